@@ -1,0 +1,1 @@
+"""The `terrace` MLIR dialect: ops, verifiers, typed builders and symbolic dimensions."""

@@ -1,0 +1,161 @@
+"""The awkward parts of MLIR's Python bindings, kept here so that an upgrade touches little else."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from torch_mlir import ir
+from torch_mlir.dialects import torch as torch_dialect
+from torch_mlir.passmanager import PassManager
+
+DYNAMIC: int = ir.ShapedType.get_dynamic_size()
+
+
+def new_context() -> ir.Context:
+    context = ir.Context()
+    # Our verifiers are Python functions, which must not run on MLIR's own threads.
+    context.enable_multithreading(False)
+    torch_dialect.register_dialect(context)
+    return context
+
+
+def to_attribute(value: Any) -> ir.Attribute:
+    """Encode nested lists and dicts of booleans, integers and strings."""
+    if isinstance(value, ir.Attribute):
+        return value
+    if isinstance(value, bool):
+        return ir.BoolAttr.get(value)
+    if isinstance(value, str):
+        return ir.StringAttr.get(value)
+    if isinstance(value, Mapping):
+        return ir.DictAttr.get({key: to_attribute(item) for key, item in value.items()})
+    if isinstance(value, Sequence):
+        return ir.ArrayAttr.get([to_attribute(item) for item in value])
+    return ir.IntegerAttr.get(ir.IntegerType.get_signless(64), int(value))
+
+
+def from_attribute(attribute: ir.Attribute) -> Any:
+    """Undo `to_attribute`. Any other kind of attribute comes back as it is."""
+    if isinstance(attribute, ir.BoolAttr | ir.IntegerAttr | ir.StringAttr | ir.FloatAttr):
+        return attribute.value
+    if isinstance(attribute, ir.ArrayAttr):
+        return [from_attribute(item) for item in attribute]
+    if isinstance(attribute, ir.DictAttr):
+        return {entry.name: from_attribute(entry.attr) for entry in attribute}
+    return attribute
+
+
+def get_attribute(op: ir.OpView, name: str, default: Any = None) -> Any:
+    attributes = op.attributes
+    return from_attribute(attributes[name]) if name in attributes else default
+
+
+def set_attribute(op: ir.OpView, name: str, value: Any) -> None:
+    op.attributes[name] = to_attribute(value)
+
+
+def create(
+    name: str,
+    operands: Sequence[ir.Value] = (),
+    results: Sequence[ir.Type] = (),
+    regions: int = 0,
+    **attributes: Any,
+) -> ir.OpView:
+    """Build any op by name, at the current insertion point."""
+    encoded = {key: to_attribute(value) for key, value in attributes.items()}
+    return ir.Operation.create(name, list(results), list(operands), encoded, regions=regions).opview
+
+
+@contextmanager
+def draft_block(arguments: Sequence[ir.Type] = ()) -> Iterator[ir.Block]:
+    """A block for an op whose types are not known yet. It is erased unless moved into a region."""
+    holder = create("scf.execute_region", regions=1)
+    try:
+        yield holder.regions[0].blocks.append(*arguments)
+    finally:
+        holder.erase()
+
+
+def op_name(op: ir.OpView) -> str:
+    """The op's full name. `op.name` will not do: on a function it is the symbol's name."""
+    return op.operation.name
+
+
+def producer(value: ir.Value) -> ir.OpView | None:
+    owner = value.owner
+    return None if isinstance(owner, ir.Block) else owner
+
+
+def producer_name(value: ir.Value) -> str | None:
+    op = producer(value)
+    return None if op is None else op_name(op)
+
+
+def users(value: ir.Value) -> list[ir.OpView]:
+    return [use.owner for use in value.uses]
+
+
+def is_unused(op: ir.OpView) -> bool:
+    return all(next(iter(result.uses), None) is None for result in op.results)
+
+
+def body_of(op: ir.OpView, region: int = 0) -> ir.Block:
+    return op.regions[region].blocks[0]
+
+
+def terminator(block: ir.Block) -> ir.OpView:
+    return ir.InsertionPoint.at_block_terminator(block).ref_operation.opview
+
+
+def blocks_in(op: ir.OpView) -> Iterator[ir.Block]:
+    for region in op.regions:
+        yield from region.blocks
+
+
+def walk(op: ir.OpView) -> list[ir.OpView]:
+    """Every op nested in `op`, in program order, as a list that is safe to rewrite from."""
+    found: list[ir.OpView] = []
+
+    def visit(nested: ir.Operation) -> ir.WalkResult:
+        found.append(nested.opview)
+        return ir.WalkResult.ADVANCE
+
+    op.operation.walk(visit, ir.WalkOrder.PRE_ORDER)
+    return found[1:]
+
+
+def captured_values(ops: Sequence[ir.OpView]) -> list[ir.Value]:
+    """The values that `ops` and their regions use but do not define, in order of first use."""
+    defined: set[ir.Value] = set()
+    captured: dict[ir.Value, None] = {}
+    for outer in ops:
+        for op in [outer, *walk(outer)]:
+            captured.update((value, None) for value in op.operands if value not in defined)
+            defined.update(op.results)
+            for block in blocks_in(op):
+                defined.update(block.arguments)
+    return list(captured)
+
+
+def substitute(op: ir.OpView, values: Mapping[ir.Value, ir.Value]) -> None:
+    """Make `op` and its regions use `values[v]` wherever they use `v`."""
+    for nested in [op, *walk(op)]:
+        operands = nested.operands
+        for position, operand in enumerate(operands):
+            if operand in values:
+                operands[position] = values[operand]
+
+
+def clone(op: ir.OpView, values: dict[ir.Value, ir.Value]) -> ir.OpView:
+    """Copy `op` to the insertion point, reading operands through `values` and adding results."""
+    copy = op.operation.clone()
+    substitute(copy, values)
+    values.update(zip(op.results, copy.results, strict=True))
+    return copy
+
+
+def run_upstream(pipeline: str, root: ir.Module | ir.OpView) -> None:
+    """Run a textual pipeline of upstream passes. The caller verifies the result."""
+    manager = PassManager.parse(f"{root.operation.name}({pipeline})")
+    manager.enable_verifier(False)
+    manager.run(root.operation)

@@ -1,0 +1,193 @@
+"""Ops that compute one tensor, and the constants that they fold to as they are built."""
+
+from typing import Any
+
+import numpy as np
+
+from terrace_dialects import dims, dtypes
+from terrace_dialects.definition import PURE, Dims, Op, expect
+from terrace_dialects.dims import Dim, Shape
+from terrace_dialects.dtypes import DType
+from terrace_dialects.errors import IllFormed
+from terrace_dialects.tensor import Tensor, TensorType
+from terrace_dialects.workspace import Workspace
+
+INLINE_LIMIT = 64
+"""Constants of up to this many elements stand in the IR. Larger ones are named weights."""
+
+
+class TensorOp(Op):
+    """A pure op with one result, whose type follows from its fields."""
+
+    def infer(self) -> TensorType:
+        """The result's type, or `IllFormed`. This is both the builder's rule and the verifier."""
+        raise NotImplementedError
+
+    def evaluate(self, *operands: np.ndarray) -> np.ndarray | None:
+        """The result for known operands, or None to leave the op to run.
+
+        An operand that holds symbolic sizes is an array of `Dim` objects.
+        """
+        return None
+
+    @property
+    def tensor(self) -> Tensor:
+        return Tensor(self.result)
+
+    def check(self) -> None:
+        declared, inferred = self.tensor.type, self.infer()
+        expect(declared == inferred, f"returns {declared}, but its operands give {inferred}")
+
+    @classmethod
+    def build(cls, **fields: Any) -> Tensor:
+        """Create the op, or the small constant that it is known to give.
+
+        Importers rely on this folding: a result's shape may be computed by earlier ops.
+        """
+        partial = TensorType(tuple(fields.get("shape", ())), fields.get("dtype", dtypes.F32))
+        op = cls.create([partial.to_mlir()], **fields)
+        try:
+            result = op.infer()
+        except Exception:
+            op.erase()
+            raise
+        op.result.set_type(result.to_mlir())
+        if op.operands and result.is_static and np.prod(result.static_shape) <= INLINE_LIMIT:
+            known = [_inline_value(Tensor(operand)) for operand in op.operands]
+            if (folded := fold(op, known)) is not None:
+                op.erase()
+                return constant(folded, result.dtype)
+        return op.tensor
+
+    def rebuild(self, **changes: Any) -> Tensor:
+        return self.build(**(self.fields() | changes))
+
+
+def fold(op: TensorOp, operands: list[np.ndarray | None]) -> np.ndarray | None:
+    known = [operand for operand in operands if operand is not None]
+    if len(known) < len(operands) or not op.tensor.type.is_static:
+        return None
+    with np.errstate(all="ignore"):
+        result = op.evaluate(*known)
+        if result is None:
+            return None
+        result = np.asarray(result)
+        return result if result.dtype == object else result.astype(op.tensor.dtype, copy=False)
+
+
+def check_sizes(shape: Shape) -> None:
+    expect(all(dims.bounds(dim)[1] >= 0 for dim in shape), f"the shape {shape} has a negative size")
+
+
+class ConstantOp(TensorOp, name="constant", traits=PURE):
+    """A small tensor whose elements stand in the IR.
+
+    `"terrace.constant"() {value = dense<[1, 2]> : tensor<2xi64>} : () -> tensor<2xi64>`
+    """
+
+    value: np.ndarray
+
+    def infer(self) -> TensorType:
+        value = self.value
+        return TensorType(value.shape, value.dtype)
+
+
+class WeightOp(Op, name="weight", traits=PURE):
+    """A constant kept beside the IR under the name `key`. It lasts until `place-weights`.
+
+    `"terrace.weight"() {key = "fc.bias"} : () -> tensor<1000xf32>`
+    """
+
+    key: str
+
+    def check(self) -> None:
+        expect(self.result.type.has_static_shape, "must have a static shape")
+
+
+class SizesOp(TensorOp, name="sizes", traits=PURE):
+    """Symbolic dimensions as the elements of an integer or boolean tensor, in row-major order.
+
+    `"terrace.sizes"() {values = ["batch", 3]} : () -> tensor<2xi64>`
+    """
+
+    values: Dims
+    shape: Shape
+    dtype: DType
+
+    def infer(self) -> TensorType:
+        expect(not dtypes.is_float(self.dtype), f"cannot hold {self.dtype} elements")
+        count = dims.product(self.shape)
+        expect(count == len(self.values), f"has {len(self.values)} values for {count} elements")
+        return TensorType(self.shape, self.dtype)
+
+
+class IotaOp(TensorOp, name="iota", traits=PURE):
+    """The integers from 0 up to the result's length.
+
+    `"terrace.iota"() : () -> tensor<?xi64, ["length"]>`
+    """
+
+    shape: Shape
+
+    def infer(self) -> TensorType:
+        expect(len(self.shape) == 1, "must have rank 1")
+        check_sizes(self.shape)
+        return TensorType(self.shape, dtypes.I64)
+
+    def evaluate(self, *operands: np.ndarray) -> np.ndarray:
+        return np.arange(self.tensor.type.static_shape[0])
+
+
+def constant(value: Any, dtype: DType | None = None, name: str = "constant") -> Tensor:
+    """A tensor of numbers or `Dim`s. A large one is not copied, and is kept under `name`."""
+    array = np.asarray(value)
+    if array.dtype == object and any(isinstance(item, dims.Expr) for item in array.flat):
+        dtype = dtypes.I64 if dtype is None else dtype
+        return SizesOp.build(values=list(array.flat), shape=array.shape, dtype=dtype)
+    with np.errstate(all="ignore"):
+        if array.dtype == object:
+            array = np.array(array.tolist())
+        array = array.astype(dtypes.supported(array.dtype if dtype is None else dtype), copy=False)
+    result = [TensorType(array.shape, array.dtype).to_mlir()]
+    if array.size <= INLINE_LIMIT:
+        return ConstantOp.create(result, value=array).tensor
+    return Tensor(WeightOp.create(result, key=Workspace.current().weights.add(name, array)).result)
+
+
+def iota(length: Dim) -> Tensor:
+    if isinstance(length, int) and 0 <= length <= INLINE_LIMIT:
+        return constant(np.arange(length), dtypes.I64)
+    return IotaOp.build(shape=(length,))
+
+
+def shape_of(tensor: Tensor) -> Tensor:
+    return constant(np.array(tensor.shape, dtype=object), dtypes.I64)
+
+
+def _inline_value(tensor: Tensor) -> np.ndarray | None:
+    op = tensor.producer
+    if isinstance(op, SizesOp):
+        return np.array(op.values, dtype=object).reshape(tensor.type.static_shape)
+    return op.value if isinstance(op, ConstantOp) else None
+
+
+def known_value(tensor: Tensor) -> np.ndarray | None:
+    """The elements of a constant, a weight or a tensor of sizes; None for any other tensor."""
+    op = tensor.producer
+    if not isinstance(op, WeightOp):
+        return _inline_value(tensor)
+    array = Workspace.current().weights[op.key]
+    stored = TensorType(array.shape, array.dtype)
+    if stored != tensor.type:
+        raise IllFormed(f"the weight {op.key!r} is {stored}, but the IR expects {tensor.type}")
+    return array
+
+
+def is_constant(tensor: Tensor) -> bool:
+    return isinstance(tensor.producer, ConstantOp | WeightOp)
+
+
+def weight_name(*origins: Tensor) -> str:
+    """What to call a constant that is computed from `origins`."""
+    keys = [x.producer.key for x in origins if isinstance(x.producer, WeightOp)]
+    return keys[0].partition("#")[0] if keys else "constant"

@@ -1,0 +1,84 @@
+"""Facts about sizes that must be checked or read while the model runs."""
+
+from terrace_dialects import dims, dtypes
+from terrace_dialects.definition import Dims, Op, expect
+from terrace_dialects.dims import Dim
+from terrace_dialects.errors import IllFormed
+from terrace_dialects.ops.base import constant, known_value
+from terrace_dialects.tensor import Tensor
+from terrace_dialects.workspace import Workspace
+
+
+class RequireOp(Op, name="require", has_result=False):
+    """Fail the call with an input error unless `condition` is non-zero.
+
+    Each `{}` in the message stands for one of `values`, as in Python's `str.format`.
+
+    `"terrace.require"() {condition = "(m == n)", message = "{} is not {}", values = ["m", "n"]}`
+    """
+
+    condition: Dim
+    message: str
+    values: Dims
+
+    def check(self) -> None:
+        check_placeholders(self.message, len(self.values))
+
+
+def check_placeholders(message: str, count: int) -> None:
+    found = message.replace("{{", "").count("{}")
+    expect(found == count, f"has {count} values for {found} placeholders")
+
+
+def require(condition: Dim, message: str, *values: Dim) -> None:
+    """Check a condition now if it can be decided, and otherwise when the model runs."""
+    if condition == 0:
+        raise IllFormed(message.format(*values))
+    if dims.bounds(condition)[0] <= 0:
+        RequireOp.create(condition=condition, message=message, values=values)
+
+
+def literal_text(text: str) -> str:
+    """Make `text` safe to put in a message that has placeholders."""
+    return text.replace("{", "{{").replace("}", "}}")
+
+
+class ReadSizesOp(Op, name="read_sizes", has_result=False):
+    """Give the elements of an integer tensor the names in `symbols`, for later shapes to use.
+
+    `"terrace.read_sizes"(%shape) {symbols = ["_v0", "_v1"]} : (tensor<2xi64>) -> ()`
+    """
+
+    source: Tensor
+    symbols: Dims
+
+    def check(self) -> None:
+        source, symbols = self.source, self.symbols
+        expect(dtypes.is_integer(source.dtype), f"cannot read sizes from {source.type}")
+        expect(source.size == len(symbols), f"needs a symbol for each element of {source.type}")
+        expect(all(map(dims.is_data_symbol, symbols)), "can only define data symbols")
+
+
+def read_sizes(tensor: Tensor) -> list[Dim]:
+    """The elements of an integer tensor of static shape, as dimensions."""
+    known = known_value(tensor)
+    if known is not None:
+        return [item if isinstance(item, dims.Expr) else int(item) for item in known.flat]
+    count = tensor.size
+    assert isinstance(count, int)
+    symbols: list[Dim] = [Workspace.current().new_symbol(signed=True) for _ in range(count)]
+    ReadSizesOp.create(source=tensor, symbols=symbols).check()
+    return symbols
+
+
+def named(size: Dim) -> Dim:
+    """A new symbol for a size that is computed from data, to keep later expressions short."""
+    if (
+        isinstance(size, int)
+        or dims.is_symbol(size)
+        or not any(map(dims.is_data_symbol, dims.symbols_in(size)))
+    ):
+        return size
+    symbol = Workspace.current().new_symbol(signed=dims.bounds(size)[0] < 0)
+    ReadSizesOp.create(source=constant(size), symbols=[symbol])
+    return symbol

@@ -1,0 +1,254 @@
+"""The elementwise ops: one scalar operation, from the table `KINDS`, at every position."""
+
+import math
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from terrace_dialects import dims, dtypes
+from terrace_dialects.definition import PURE, expect
+from terrace_dialects.dims import Dim
+from terrace_dialects.dtypes import BOOL, DType
+from terrace_dialects.ops.base import TensorOp, constant
+from terrace_dialects.ops.movement import broadcast_shape, stretch
+from terrace_dialects.tensor import Operand, Tensor, TensorType
+
+_FLOAT, _NUMBER, _INTEGER, _BITS, _ANY = "f", "fi", "i", "ib", "fib"
+
+
+@dataclass(frozen=True)
+class Kind:
+    arity: int
+    domain: str
+    """The operand types allowed: `f` for floats, `i` for integers and `b` for booleans."""
+    on_arrays: Callable[..., Any]
+    on_dims: Callable[..., Dim | None] | None = None
+    compares: bool = False
+
+
+def _divide(a: np.ndarray, b: np.ndarray) -> np.ndarray | None:
+    if dtypes.is_float(a.dtype):
+        return a / b
+    return (a - np.fmod(a, b)) // b if b.all() else None
+
+
+def _remainder(a: np.ndarray, b: np.ndarray) -> np.ndarray | None:
+    return np.fmod(a, b) if dtypes.is_float(a.dtype) or b.all() else None
+
+
+def _power(a: np.ndarray, b: np.ndarray) -> np.ndarray | None:
+    return np.power(a, b) if dtypes.is_float(a.dtype) or (b >= 0).all() else None
+
+
+def _truncated_quotient(a: Dim, b: Dim) -> Dim | None:
+    if dims.less(0, b) != 1:
+        return None
+    return dims.select(dims.less(a, 0), -(-a // b), a // b)
+
+
+def _truncated_remainder(a: Dim, b: Dim) -> Dim | None:
+    quotient = _truncated_quotient(a, b)
+    return None if quotient is None else a - quotient * b
+
+
+def _logical(function: Callable[[Dim, Dim], Dim]) -> Callable[[Dim, Dim], Dim | None]:
+    """Apply `function` only to conditions, for which bitwise and logical operations agree."""
+
+    def on_conditions(a: Dim, b: Dim) -> Dim | None:
+        are_conditions = all(low >= 0 and high <= 1 for low, high in map(dims.bounds, (a, b)))
+        return function(a, b) if are_conditions else None
+
+    return on_conditions
+
+
+KINDS: dict[str, Kind] = {
+    **{
+        name: Kind(1, _FLOAT, getattr(np, name))
+        for name in "exp expm1 log log1p sqrt sin cos tan sinh cosh tanh floor ceil trunc".split()
+    },
+    **{
+        f"a{name}": Kind(1, _FLOAT, getattr(np, f"arc{name}"))
+        for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")
+    },
+    "erf": Kind(1, _FLOAT, np.vectorize(math.erf, otypes=[float])),
+    "round": Kind(1, _FLOAT, np.rint),
+    "neg": Kind(1, _NUMBER, np.negative, operator.neg),
+    "abs": Kind(1, _NUMBER, np.abs, lambda a: dims.maximum(a, -a)),
+    "add": Kind(2, _NUMBER, np.add, operator.add),
+    "sub": Kind(2, _NUMBER, np.subtract, operator.sub),
+    "mul": Kind(2, _NUMBER, np.multiply, operator.mul),
+    "div": Kind(2, _NUMBER, _divide, _truncated_quotient),
+    "rem": Kind(2, _NUMBER, _remainder, _truncated_remainder),
+    "pow": Kind(2, _NUMBER, _power),
+    "atan2": Kind(2, _FLOAT, np.arctan2),
+    "min": Kind(2, _ANY, np.minimum, dims.minimum),
+    "max": Kind(2, _ANY, np.maximum, dims.maximum),
+    "and": Kind(2, _BITS, np.bitwise_and, _logical(dims.minimum)),
+    "or": Kind(2, _BITS, np.bitwise_or, _logical(dims.maximum)),
+    "xor": Kind(2, _BITS, np.bitwise_xor, _logical(lambda a, b: 1 - dims.equal(a, b))),
+    "shl": Kind(2, _INTEGER, np.left_shift),
+    "shr": Kind(2, _INTEGER, np.right_shift),
+    "eq": Kind(2, _ANY, np.equal, dims.equal, compares=True),
+    "ne": Kind(2, _ANY, np.not_equal, lambda a, b: 1 - dims.equal(a, b), compares=True),
+    "lt": Kind(2, _ANY, np.less, dims.less, compares=True),
+    "le": Kind(2, _ANY, np.less_equal, dims.less_equal, compares=True),
+    "select": Kind(3, _ANY, np.where, dims.select),
+}
+
+
+class ElementwiseOp(TensorOp):
+    """A scalar operation at every position. Operands of rank 0, and axes of size 1, repeat."""
+
+    @property
+    def inputs(self) -> list[Tensor]:
+        return [Tensor(operand) for operand in self.operands]
+
+    def infer(self) -> TensorType:
+        inputs, name = self.inputs, self.kind
+        expect(name in KINDS, f"has the unknown kind {name!r}")
+        kind = KINDS[name]
+        expect(len(inputs) == kind.arity, f"{name} takes {kind.arity} operands, not {len(inputs)}")
+        if name == "select":
+            expect(inputs[0].dtype == BOOL, f"select needs a bool condition, not {inputs[0].dtype}")
+        dtype = inputs[-1].dtype
+        for other in inputs[name == "select" :]:
+            expect(other.dtype == dtype, f"{name} cannot mix {other.dtype} and {dtype}")
+        category = "f" if dtypes.is_float(dtype) else "b" if dtype == BOOL else "i"
+        expect(category in kind.domain, f"{name} is not defined for {dtype}")
+        shape = broadcast_shape(*(operand.shape for operand in inputs))
+        for operand in inputs:
+            fits = operand.rank == 0 or repeats_to(operand.shape, shape)
+            expect(fits, f"cannot repeat {operand.type} to {list(shape)}")
+        return TensorType(shape, BOOL if kind.compares else dtype)
+
+    def evaluate(self, *operands: np.ndarray) -> np.ndarray | None:
+        kind = KINDS[self.kind]
+        if all(operand.dtype != object for operand in operands):
+            return kind.on_arrays(*(x.astype(dtypes.arithmetic_type(x.dtype)) for x in operands))
+        return _map_dims(kind.on_dims, *operands) if kind.on_dims else None
+
+
+class UnaryOp(ElementwiseOp, name="unary", traits=PURE):
+    """One of `KINDS`, of one operand. `round` goes to the nearest even value.
+
+    `"terrace.unary"(%x) {kind = "exp"} : (tensor<4xf32>) -> tensor<4xf32>`
+    """
+
+    source: Tensor
+    kind: str
+
+
+class BinaryOp(ElementwiseOp, name="binary", traits=PURE):
+    """One of `KINDS`, of two operands. `min` and `max` give NaN if either operand is NaN.
+
+    Integer `div` and `rem` round toward zero, and a zero divisor is an input error.
+
+    `"terrace.binary"(%x, %y) {kind = "add"}
+    : (tensor<2x3xf32>, tensor<1x3xf32>) -> tensor<2x3xf32>`
+    """
+
+    left: Tensor
+    right: Tensor
+    kind: str
+
+
+class SelectOp(ElementwiseOp, name="select", traits=PURE):
+    """The second operand where the first is true, and the third elsewhere.
+
+    `"terrace.select"(%mask, %x, %y) : (tensor<4xi1>, tensor<4xf32>, tensor<f32>) -> tensor<4xf32>`
+    """
+
+    condition: Tensor
+    if_true: Tensor
+    if_false: Tensor
+    kind = "select"
+
+
+def repeats_to(shape: tuple[Dim, ...], full: tuple[Dim, ...]) -> bool:
+    return len(shape) == len(full) and all(a in (1, b) for a, b in zip(shape, full, strict=True))
+
+
+def _map_dims(function: Callable[..., Dim | None], *operands: np.ndarray) -> np.ndarray | None:
+    arrays = np.broadcast_arrays(*operands)
+    results = [
+        function(*(item if isinstance(item, dims.Expr) else int(item) for item in items))
+        for items in zip(*(array.flat for array in arrays), strict=True)
+    ]
+    return None if None in results else np.array(results, dtype=object).reshape(arrays[0].shape)
+
+
+def elementwise(kind: str, *operands: Operand) -> Tensor:
+    """Apply one of `KINDS` with NumPy's broadcasting. Plain numbers take the tensors' type."""
+    typed = [x for x in operands[kind == "select" :] if isinstance(x, Tensor)]
+    inputs = [as_tensor(operand, typed[0].dtype) for operand in operands]
+    shape = broadcast_shape(*(x.shape for x in inputs))
+    inputs = [stretch(x, shape) if x.rank else x for x in inputs]
+    op = (UnaryOp, BinaryOp, SelectOp)[len(inputs) - 1]
+    return op.build(**dict(zip(op.FIELDS, inputs, strict=False)), kind=kind)
+
+
+def as_tensor(operand: Operand, dtype: DType) -> Tensor:
+    """A number or a dimension as a tensor of rank 0. A tensor comes back as it is."""
+    if isinstance(operand, Tensor):
+        return operand
+    if isinstance(operand, dims.Expr):
+        return cast(constant(operand), dtype)
+    return constant(operand, dtype)
+
+
+class CastOp(TensorOp, name="cast", traits=PURE):
+    """Convert to the result's element type. Floats round toward zero, and integers wrap.
+
+    `"terrace.cast"(%x) : (tensor<4xf32>) -> tensor<4xi64>`
+    """
+
+    source: Tensor
+    dtype: DType
+
+    def infer(self) -> TensorType:
+        return TensorType(self.source.shape, self.dtype)
+
+    def evaluate(self, *operands: np.ndarray) -> np.ndarray | None:
+        source, dtype = operands[0], self.dtype
+        if source.dtype == object:
+            if dtype == BOOL:
+                return _map_dims(lambda dim: 1 - dims.equal(dim, 0), source)
+            return source if dtype in (dtypes.I32, dtypes.I64) else None
+        if dtypes.is_float(source.dtype) and dtypes.is_integer(dtype):
+            # NumPy's answer for a value that does not fit depends on the machine.
+            wide = source.astype(dtypes.F64)
+            if not ((wide >= dtypes.lowest(dtype)) & (wide < dtypes.highest(dtype) + 1)).all():
+                return None
+        return source.astype(dtype)
+
+
+def cast(source: Tensor, dtype: DType) -> Tensor:
+    return source if source.dtype == dtype else CastOp.build(source=source, dtype=dtype)
+
+
+def widen(source: Tensor) -> Tensor:
+    """Half precision as f32, so that a formula of several steps rounds only once."""
+    return cast(source, dtypes.arithmetic_type(source.dtype))
+
+
+def select(condition: Tensor, if_true: Operand, if_false: Operand) -> Tensor:
+    return elementwise("select", condition, if_true, if_false)
+
+
+def minimum(left: Operand, right: Operand) -> Tensor:
+    return elementwise("min", left, right)
+
+
+def maximum(left: Operand, right: Operand) -> Tensor:
+    return elementwise("max", left, right)
+
+
+def equal(left: Operand, right: Operand) -> Tensor:
+    return elementwise("eq", left, right)
+
+
+def not_equal(left: Operand, right: Operand) -> Tensor:
+    return elementwise("ne", left, right)

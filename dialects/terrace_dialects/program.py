@@ -1,0 +1,133 @@
+"""A whole model as a module: its entry function, and the attributes that describe it."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from torch_mlir import ir
+from torch_mlir.dialects import func
+
+from terrace_dialects import bindings, dim_text, dims
+from terrace_dialects.errors import IllFormed
+from terrace_dialects.ops import WeightOp
+from terrace_dialects.tensor import TensorType
+from terrace_dialects.weights import Weights
+from terrace_dialects.workspace import Workspace
+
+ENTRY = "main"
+_WEIGHT_FILE = "terrace.weight_file"
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output."""
+
+    name: str
+    type: TensorType
+
+    @property
+    def display_shape(self) -> list[int | str]:
+        return [dim_text.display(dim) for dim in self.type.shape]
+
+
+@dataclass(frozen=True)
+class Signature:
+    inputs: Sequence[Port]
+    outputs: Sequence[Port]
+    structure: Any = None
+    """How arguments and results nest around the ports, as JSON that only the loader reads."""
+
+    def attach(self, module: ir.Module) -> None:
+        for key, ports in (("terrace.inputs", self.inputs), ("terrace.outputs", self.outputs)):
+            entries = [{"name": p.name, "type": ir.TypeAttr.get(p.type.to_mlir())} for p in ports]
+            bindings.set_attribute(module.operation, key, entries)
+        if self.structure is not None:
+            bindings.set_attribute(
+                module.operation, "terrace.structure", json.dumps(self.structure)
+            )
+
+    @staticmethod
+    def of(module: ir.Module) -> "Signature | None":
+        op = module.operation
+        if "terrace.inputs" not in op.attributes:
+            return None
+        inputs, outputs = (
+            [
+                Port(entry["name"], TensorType.from_mlir(entry["type"].value))
+                for entry in bindings.get_attribute(op, key)
+            ]
+            for key in ("terrace.inputs", "terrace.outputs")
+        )
+        structure = json.loads(bindings.get_attribute(op, "terrace.structure", "null"))
+        return Signature(inputs, outputs, structure)
+
+    @staticmethod
+    def infer(function: func.FuncOp) -> "Signature":
+        """Names for a function written by hand, which has none."""
+        inputs, results = function.type.inputs, function.type.results
+        names = ["output"] if len(results) == 1 else map(str, range(len(results)))
+        return Signature(
+            [Port(f"arg{i}", TensorType.from_mlir(t)) for i, t in enumerate(inputs)],
+            [Port(name, TensorType.from_mlir(t)) for name, t in zip(names, results, strict=True)],
+        )
+
+
+def functions(module: ir.Module) -> list[func.FuncOp]:
+    return [op for op in module.body.operations if isinstance(op, func.FuncOp)]
+
+
+def entry_function(module: ir.Module) -> func.FuncOp:
+    for function in functions(module):
+        if function.sym_name.value == ENTRY:
+            return function
+    raise IllFormed(f"the module has no function named @{ENTRY}")
+
+
+def set_function_type(function: func.FuncOp) -> None:
+    """Make a function's type agree with its arguments and with what it returns."""
+    block = function.entry_block
+    results = [value.type for value in bindings.terminator(block).operands]
+    signature = ir.FunctionType.get([argument.type for argument in block.arguments], results)
+    function.attributes["function_type"] = ir.TypeAttr.get(signature)
+
+
+def set_typical_sizes(module: ir.Module, sizes: dict[dims.Expr, int]) -> None:
+    if sizes:
+        entries = {str(symbol): size for symbol, size in sizes.items()}
+        bindings.set_attribute(module.operation, "terrace.typical_sizes", entries)
+
+
+def typical_sizes(module: ir.Module) -> dict[Any, int]:
+    """The value of each symbol that schedules should be chosen for."""
+    entries = bindings.get_attribute(module.operation, "terrace.typical_sizes", {})
+    return {dim_text.parse(symbol): size for symbol, size in entries.items()}
+
+
+def parse(text: str, folder: Path) -> ir.Module:
+    """Read IR into the current workspace. A relative weight file is looked for in `folder`."""
+    module = ir.Module.parse(text)
+    path = bindings.get_attribute(module.operation, _WEIGHT_FILE)
+    Workspace.current().weights = Weights(folder / path if path else None)
+    return module
+
+
+def save_weights(module: ir.Module, path: Path) -> None:
+    Workspace.current().weights.save(path)
+    bindings.set_attribute(module.operation, _WEIGHT_FILE, str(path.resolve()))
+
+
+def forget_stale_weight_file(module: ir.Module) -> None:
+    """Once passes have made new weights, the file's names may stand for other values."""
+    if Workspace.current().weights.changed and _WEIGHT_FILE in module.operation.attributes:
+        del module.operation.attributes[_WEIGHT_FILE]
+
+
+def drop_unused_weights(module: ir.Module) -> None:
+    ops = bindings.walk(module.operation)
+    Workspace.current().weights.keep_only(op.key for op in ops if isinstance(op, WeightOp))
+
+
+def to_text(module: ir.Module, locations: bool = True) -> str:
+    return module.operation.get_asm(enable_debug_info=locations, assume_verified=True)

@@ -1,0 +1,64 @@
+"""The one thing that lives beside the IR: large constants, which the IR refers to by name."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from terrace_dialects.errors import IllFormed
+
+
+class Weights:
+    """Named arrays, read on demand from a safetensors file or added by importers and passes."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        self.path = path
+        self.changed = False
+        self._loaded: dict[str, np.ndarray] | None = None if path else {}
+        self._suffixes: dict[str, int] = {}
+
+    @property
+    def _arrays(self) -> dict[str, np.ndarray]:
+        if self._loaded is None:
+            try:
+                self._loaded = safetensors.numpy.load_file(str(self.path))
+            except (OSError, safetensors.SafetensorError) as error:
+                raise IllFormed(f"cannot read the weight file {self.path}: {error}") from None
+        return self._loaded
+
+    def __getitem__(self, key: str) -> np.ndarray:
+        if key in self._arrays:
+            return self._arrays[key]
+        if self.path:
+            raise IllFormed(f"the weight file {self.path} has no tensor named {key!r}")
+        raise IllFormed(
+            f"the IR uses the weight {key!r} but names no weight file; "
+            "write one by passing weights=PATH to terrace.lower"
+        )
+
+    def items(self) -> Iterable[tuple[str, np.ndarray]]:
+        return self._arrays.items()
+
+    def add(self, name: str, array: np.ndarray) -> str:
+        """Keep `array` without copying it, and return its key: `name`, made unique."""
+        key = name
+        while key in self._arrays or key == "__metadata__":  # Reserved by the file format.
+            self._suffixes[name] = self._suffixes.get(name, 0) + 1
+            key = f"{name}#{self._suffixes[name]}"
+        self._arrays[key] = array
+        self.changed = True
+        return key
+
+    def keep_only(self, keys: Iterable[str]) -> None:
+        if self._loaded is not None:
+            self._loaded = {key: self._loaded[key] for key in keys if key in self._loaded}
+
+    def save(self, path: Path) -> None:
+        arrays = {key: np.asarray(array, order="C") for key, array in self._arrays.items()}
+        try:
+            safetensors.numpy.save_file(arrays, str(path))
+        except safetensors.SafetensorError as error:
+            raise OSError(f"cannot write the weight file {path}: {error}") from None
+        self.path, self.changed = path, False

@@ -1,0 +1,44 @@
+"""The ambient state of one compilation, entered with `with` like MLIR's own context."""
+
+import itertools
+from contextlib import ExitStack
+from contextvars import ContextVar
+from typing import Self
+
+from torch_mlir import ir
+
+from terrace_dialects import bindings, dims
+from terrace_dialects.definition import TerraceDialect
+from terrace_dialects.weights import Weights
+
+_current: ContextVar["Workspace"] = ContextVar("workspace")
+
+
+class Workspace:
+    """An MLIR context with our dialect loaded, the weights, and a supply of new symbols."""
+
+    def __init__(self) -> None:
+        import terrace_dialects.ops  # noqa: F401  # The ops must exist before the dialect loads.
+
+        self.context = bindings.new_context()
+        self.weights = Weights()
+        self._numbers = itertools.count()
+        with self.context:
+            TerraceDialect.load()
+
+    def __enter__(self) -> Self:
+        self._entered = ExitStack()
+        self._entered.enter_context(self.context)
+        self._entered.enter_context(ir.Location.unknown())
+        self._entered.callback(_current.reset, _current.set(self))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._entered.close()
+
+    @staticmethod
+    def current() -> "Workspace":
+        return _current.get()
+
+    def new_symbol(self, *, signed: bool = False) -> dims.Expr:
+        return dims.data_symbol(next(self._numbers), signed=signed)
