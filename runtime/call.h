@@ -1,0 +1,53 @@
+/* The context of one call: its tensors, its memory and its error. */
+#ifndef TERRACE_CALL_H
+#define TERRACE_CALL_H
+
+#include <stdatomic.h>
+#include <stddef.h>
+
+#include "kernel_abi.h"
+#include "terrace.h"
+#include "thread_pool.h"
+
+enum { TERRACE_ALIGNMENT = 64, TERRACE_MESSAGE_BYTES = 2048 };
+
+/* Intermediate tensors' memory, which outlives a call so that the next one finds it mapped. */
+typedef struct terrace_arena {
+  struct terrace_arena *next;
+  void *data;
+  size_t bytes;
+} terrace_arena;
+
+/* The header in front of each buffer from the call's allocator. */
+typedef struct terrace_block {
+  struct terrace_block *previous, *next;
+} terrace_block;
+
+struct terrace_call {
+  const terrace_tensor *inputs;
+  terrace_tensor *outputs;
+  int32_t input_count, output_count;
+  const void *weights;
+  size_t weight_bytes;
+  terrace_pool *pool;
+  terrace_arena *arena;
+  terrace_block *blocks;
+  const char *site;
+  atomic_int status;
+  char *message; /* TERRACE_MESSAGE_BYTES long. */
+};
+
+/* Record an error unless the call has one, and return NULL. */
+__attribute__((format(printf, 3, 4))) void *
+terrace_call_fail(terrace_call *call, terrace_status status, const char *format, ...);
+
+/* Aligned memory for a tensor, `header` bytes more than it needs, or NULL and an error. */
+void *terrace_call_reserve(terrace_call *call, size_t header, int64_t element_bytes, int64_t rank,
+                           const int64_t *shape);
+
+/* Free what a call that ended early still holds. */
+void terrace_call_free_all(terrace_call *call);
+
+void terrace_arena_release(terrace_arena *arena);
+
+#endif

@@ -1,0 +1,41 @@
+/* What generated code calls and defines. `lower-runtime-calls` emits the other side.
+ *
+ * A function that returns a pointer returns NULL once it has recorded an error in the call. */
+#ifndef TERRACE_KERNEL_ABI_H
+#define TERRACE_KERNEL_ABI_H
+
+#include <stdint.h>
+
+typedef struct terrace_call terrace_call;
+
+/* Runs the tasks from `begin` up to `end`. `arguments` holds each buffer's address followed by its
+ * dynamic sizes, and each scalar. A kernel neither allocates nor launches. */
+typedef void terrace_kernel(terrace_call *call, const int64_t *arguments, int64_t begin,
+                            int64_t end);
+
+/* The generated host function. It returns a terrace_status. */
+int32_t terrace_main(terrace_call *call);
+
+/* Check an input against `shape`, and replace each -1 in it by the actual size. */
+void *terrace_call_input(terrace_call *call, int64_t position, int64_t dtype, int64_t rank,
+                         int64_t *shape, const char *name, const char *declared_shape);
+void *terrace_call_output(terrace_call *call, int64_t position, int64_t dtype, int64_t rank,
+                          const int64_t *shape, const char *name);
+
+const void *terrace_call_weights(terrace_call *call, int64_t bytes);
+void *terrace_call_arena(terrace_call *call, int64_t bytes);
+void *terrace_call_allocate(terrace_call *call, int64_t element_bytes, int64_t rank,
+                            const int64_t *shape);
+void terrace_call_free(terrace_call *call, void *buffer);
+
+/* `site` names the source ops that the kernel computes, for any error that it reports. */
+int32_t terrace_call_launch(terrace_call *call, const char *site, terrace_kernel *kernel,
+                            const int64_t *arguments, int64_t tasks);
+
+/* Record an input error, with one of `values` for each {} in `message`. The first error of a call
+ * is the one that is kept. A kernel passes NULL as its site. */
+void terrace_call_reject(terrace_call *call, const char *site, const char *message,
+                         const int64_t *values);
+int32_t terrace_call_status(terrace_call *call);
+
+#endif

@@ -1,0 +1,76 @@
+/* The arena, the allocator for sizes that depend on data, and the weights. */
+#include <inttypes.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "call.h"
+
+static void *out_of_memory(terrace_call *call, int64_t bytes) {
+  return terrace_call_fail(call, TERRACE_OUT_OF_MEMORY, "cannot allocate %" PRId64 " bytes", bytes);
+}
+
+void terrace_arena_release(terrace_arena *arena) {
+  if (arena->data) munmap(arena->data, arena->bytes);
+  arena->data = NULL;
+  arena->bytes = 0;
+}
+
+void *terrace_call_arena(terrace_call *call, int64_t bytes) {
+  terrace_arena *arena = call->arena;
+  size_t needed = bytes ? (size_t)bytes : 1;
+  if (needed > arena->bytes) {
+    terrace_arena_release(arena);
+    void *data = mmap(NULL, needed, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (data == MAP_FAILED) return out_of_memory(call, bytes);
+    madvise(data, needed, MADV_HUGEPAGE); /* Only a hint, so its failure does not matter. */
+    arena->data = data;
+    arena->bytes = needed;
+  }
+  return arena->data;
+}
+
+void *terrace_call_reserve(terrace_call *call, size_t header, int64_t element_bytes, int64_t rank,
+                           const int64_t *shape) {
+  int64_t bytes = element_bytes;
+  bool overflows = false;
+  for (int64_t axis = 0; axis < rank; axis++)
+    overflows |= shape[axis] < 0 || __builtin_mul_overflow(bytes, shape[axis], &bytes);
+  if (overflows)
+    return terrace_call_fail(call, TERRACE_OUT_OF_MEMORY, "a tensor is too large to address");
+  void *memory;
+  if (posix_memalign(&memory, TERRACE_ALIGNMENT, header + (bytes ? (size_t)bytes : 1)))
+    return out_of_memory(call, bytes);
+  return memory;
+}
+
+void *terrace_call_allocate(terrace_call *call, int64_t element_bytes, int64_t rank,
+                            const int64_t *shape) {
+  terrace_block *block = terrace_call_reserve(call, TERRACE_ALIGNMENT, element_bytes, rank, shape);
+  if (!block) return NULL;
+  *block = (terrace_block){.next = call->blocks};
+  if (block->next) block->next->previous = block;
+  call->blocks = block;
+  return (char *)block + TERRACE_ALIGNMENT;
+}
+
+static void free_block(terrace_call *call, terrace_block *block) {
+  if (block->next) block->next->previous = block->previous;
+  *(block->previous ? &block->previous->next : &call->blocks) = block->next;
+  free(block);
+}
+
+void terrace_call_free(terrace_call *call, void *buffer) {
+  free_block(call, (terrace_block *)((char *)buffer - TERRACE_ALIGNMENT));
+}
+
+void terrace_call_free_all(terrace_call *call) {
+  while (call->blocks) free_block(call, call->blocks);
+}
+
+const void *terrace_call_weights(terrace_call *call, int64_t bytes) {
+  if (call->weight_bytes == (size_t)bytes) return call->weights;
+  return terrace_call_fail(call, TERRACE_BAD_MODEL,
+                           "the weight file has %zu bytes, but the model needs %" PRId64,
+                           call->weight_bytes, bytes);
+}

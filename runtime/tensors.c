@@ -1,0 +1,83 @@
+/* Checking the caller's tensors against what the model takes and gives. */
+#include <inttypes.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "call.h"
+
+static const struct {
+  const char *name;
+  int64_t bytes;
+} DTYPES[] = {
+    [0] = {"an unsupported type", 1},    [TERRACE_BOOL] = {"bool", 1},
+    [TERRACE_INT8] = {"int8", 1},        [TERRACE_INT16] = {"int16", 2},
+    [TERRACE_INT32] = {"int32", 4},      [TERRACE_INT64] = {"int64", 8},
+    [TERRACE_UINT8] = {"uint8", 1},      [TERRACE_UINT16] = {"uint16", 2},
+    [TERRACE_UINT32] = {"uint32", 4},    [TERRACE_UINT64] = {"uint64", 8},
+    [TERRACE_FLOAT16] = {"float16", 2},  [TERRACE_BFLOAT16] = {"bfloat16", 2},
+    [TERRACE_FLOAT32] = {"float32", 4},  [TERRACE_FLOAT64] = {"float64", 8},
+};
+
+typedef struct {
+  char text[TERRACE_MAX_RANK * 22 + 3];
+} shape_text;
+
+static shape_text spell(int64_t rank, const int64_t *shape) {
+  shape_text spelled = {"("};
+  char *end = spelled.text + 1;
+  for (int64_t axis = 0; axis < rank && axis < TERRACE_MAX_RANK; axis++)
+    end += sprintf(end, "%s%" PRId64, axis ? ", " : "", shape[axis]);
+  strcpy(end, ")");
+  return spelled;
+}
+
+/* A size of -1 in `shape` admits any. Without `declared`, messages show `shape` itself. */
+static bool conforms(terrace_call *call, const char *role, const char *name,
+                     const terrace_tensor *tensor, int64_t dtype, int64_t rank,
+                     const int64_t *shape, const char *declared) {
+  if (tensor->dtype != dtype) {
+    bool is_known = tensor->dtype >= TERRACE_BOOL && tensor->dtype <= TERRACE_FLOAT64;
+    return terrace_call_fail(call, TERRACE_BAD_INPUT, "%s %s has dtype %s, but %s is expected",
+                             role, name, DTYPES[is_known ? tensor->dtype : 0].name,
+                             DTYPES[dtype].name);
+  }
+  bool fits = tensor->rank == rank;
+  for (int64_t axis = 0; fits && axis < rank; axis++)
+    fits = tensor->shape[axis] >= 0 && (shape[axis] < 0 || shape[axis] == tensor->shape[axis]);
+  if (fits) return true;
+  shape_text given = spell(tensor->rank, tensor->shape), needed = spell(rank, shape);
+  declared = declared ? declared : needed.text;
+  if (tensor->rank != rank)
+    return terrace_call_fail(call, TERRACE_BAD_INPUT,
+                             "%s %s has rank %d and shape %s, but rank %d and shape %s are expected",
+                             role, name, tensor->rank, given.text, (int)rank, declared);
+  return terrace_call_fail(call, TERRACE_BAD_INPUT, "%s %s has shape %s, but %s is expected", role,
+                           name, given.text, declared);
+}
+
+void *terrace_call_input(terrace_call *call, int64_t position, int64_t dtype, int64_t rank,
+                         int64_t *shape, const char *name, const char *declared_shape) {
+  if (position >= call->input_count)
+    return terrace_call_fail(call, TERRACE_BAD_INPUT, "input %s is missing", name);
+  const terrace_tensor *input = &call->inputs[position];
+  if (!conforms(call, "input", name, input, dtype, rank, shape, declared_shape)) return NULL;
+  bool is_empty = false;
+  for (int64_t axis = 0; axis < rank; axis++) is_empty |= !(shape[axis] = input->shape[axis]);
+  if (input->data) return input->data;
+  if (is_empty) return call; /* Any address will do, except the one that means failure. */
+  return terrace_call_fail(call, TERRACE_BAD_INPUT, "input %s has no data", name);
+}
+
+void *terrace_call_output(terrace_call *call, int64_t position, int64_t dtype, int64_t rank,
+                          const int64_t *shape, const char *name) {
+  if (position >= call->output_count)
+    return terrace_call_fail(call, TERRACE_BAD_INPUT, "there is no place for output %s", name);
+  terrace_tensor *output = &call->outputs[position];
+  if (output->data)
+    return conforms(call, "output", name, output, dtype, rank, shape, NULL) ? output->data : NULL;
+  output->dtype = (int32_t)dtype;
+  output->rank = (int32_t)rank;
+  memcpy(output->shape, shape, (size_t)rank * sizeof *shape);
+  return output->data = terrace_call_reserve(call, 0, DTYPES[dtype].bytes, rank, shape);
+}
