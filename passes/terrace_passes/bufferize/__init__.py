@@ -1,0 +1,1 @@
+"""From tensors to buffers, each with a place and a lifetime."""

@@ -1,0 +1,72 @@
+"""Building ops on scalars that may turn out to be vectors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch_mlir import ir
+
+from terrace_dialects import bindings
+
+
+def width_of(value: ir.Value) -> int | None:
+    """The number of lanes, or None for a scalar."""
+    kind = value.type
+    return kind.shape[0] if isinstance(kind, ir.VectorType) else None
+
+
+def element_type(value: ir.Value) -> ir.Type:
+    kind = value.type
+    return kind.element_type if isinstance(kind, ir.ShapedType) else kind
+
+
+def splat(value: ir.Value, width: int | None) -> ir.Value:
+    if width is None or width_of(value):
+        return value
+    vector = ir.VectorType.get([width], value.type)
+    return bindings.create("vector.broadcast", [value], [vector]).result
+
+
+def apply(
+    name: str, operands: Sequence[ir.Value], result: ir.Type | None = None, **attributes: Any
+) -> ir.Value:
+    """An elementwise op. If any operand is a vector, the others are broadcast to match.
+
+    The result's element type defaults to that of the last operand.
+    """
+    width = next(filter(None, map(width_of, operands)), None)
+    result = element_type(operands[-1]) if result is None else result
+    if width:
+        operands, result = [splat(x, width) for x in operands], ir.VectorType.get([width], result)
+    return bindings.create(name, operands, [result], **attributes).result
+
+
+def constant(number: float, kind: ir.Type) -> ir.Value:
+    if isinstance(kind, ir.FloatType):
+        value = ir.FloatAttr.get(kind, float(number))
+    else:
+        value = ir.IntegerAttr.get(kind, (int(number) + 2**63) % 2**64 - 2**63)
+    return bindings.create("arith.constant", [], [kind], value=value).result
+
+
+def integer(bits: int) -> ir.Type:
+    return ir.IntegerType.get_signless(bits)
+
+
+_INTEGER_PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule")
+_FLOAT_PREDICATES = {"oeq": 1, "olt": 4, "ole": 5, "une": 13}
+
+
+def compare(predicate: str, left: ir.Value, right: ir.Value) -> ir.Value:
+    if isinstance(element_type(left), ir.FloatType):
+        name, code = "arith.cmpf", _FLOAT_PREDICATES[predicate]
+    else:
+        name, code = "arith.cmpi", _INTEGER_PREDICATES.index(predicate)
+    return apply(name, [left, right], integer(1), predicate=code)
+
+
+def select(condition: ir.Value, if_true: ir.Value, if_false: ir.Value) -> ir.Value:
+    return apply("arith.select", [condition, if_true, if_false])
+
+
+def fastmath(flags: str) -> ir.Attribute:
+    return ir.Attribute.parse(f"#arith.fastmath<{flags}>")

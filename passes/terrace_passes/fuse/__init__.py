@@ -1,0 +1,1 @@
+"""From one function of `linalg` ops to a host function that calls kernels."""

@@ -1,0 +1,121 @@
+"""Choosing which loop nests to compute inside which others."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+from torch_mlir import ir
+
+from terrace_dialects import bindings
+from terrace_passes.emit import index
+from terrace_passes.emit.nest import Nest, Read, is_nest
+
+MAX_EVALUATIONS = 32
+"""How many bodies one fused nest may hold. This bounds code size, and the depth of inlining."""
+
+_INDEX_OPS = ("linalg.", "affine.", "scf.", "tensor.", "arith.constant", "arith.cmpi")
+
+
+@dataclass
+class Group:
+    """A nest whose result is stored, and the producers that are computed inside it."""
+
+    root: Nest
+    inlined: dict[ir.Value, Nest] = field(default_factory=dict)
+    evaluations: int = 1
+
+
+@dataclass(frozen=True)
+class _Membership:
+    group: Group
+    paths: frozenset[Hashable]
+    """One for each position at which the root's body evaluates this nest."""
+    repeats: bool
+    """Whether the root evaluates some element of this nest at more than one of its points."""
+
+
+def is_free(nest: Nest) -> bool:
+    """Whether it only moves elements, so that computing it again costs no more than a load."""
+    return all(bindings.op_name(op).startswith(_INDEX_OPS) for op in nest.body_ops)
+
+
+def _visits_once(nest: Nest, read: Read) -> bool:
+    """Whether each point of the nest reads a different element."""
+    loops = [index.loops_in(position) for position in read.position]
+    moving = {loop for loop, extent in enumerate(nest.static_extents()) if extent != 1}
+    is_linear = all(isinstance(atom, index.Loop) for i in read.position for atom in index.atoms(i))
+    return is_linear and all(len(used) <= 1 for used in loops) and moving <= set().union(*loops)
+
+
+def epilogue_source(nest: Nest, candidates: set[ir.Value]) -> ir.Value | None:
+    """The last of `candidates` that `nest` reads, point for point and in no other way."""
+    if nest.is_reduction:
+        return None
+    loaded = {load.operands[0] for load in nest.loads}
+    for read in reversed(nest.reads):
+        same = [other for other in nest.reads if other.source == read.source]
+        is_in_place = read.source not in loaded and all(map(nest.reads_in_place, same))
+        if read.source in candidates and is_in_place:
+            return read.source
+    return None
+
+
+def _epilogues(nests: list[Nest]) -> set[ir.Value]:
+    """Reductions, and the chains of elementwise nests that can follow them in registers."""
+    found: set[ir.Value] = set()
+    for nest in nests:
+        if nest.is_reduction or epilogue_source(nest, found):
+            found.add(nest.op.result)
+    return found
+
+
+def _enclosing_nest(op: ir.OpView, block: ir.Block) -> ir.OpView | None:
+    """The nest of `block` that `op` is, or is in the body of."""
+    while op.operation.block != block:
+        op = op.operation.parent.opview
+    return op if is_nest(op) else None
+
+
+def choose_groups(block: ir.Block) -> list[Group]:
+    """Visit nests from last to first, putting each in the group of its users if they have one."""
+    nests = [Nest(op) for op in block.operations if is_nest(op)]
+    by_op = {nest.op: nest for nest in nests}
+    epilogues = _epilogues(nests)
+    members: dict[ir.OpView | None, _Membership] = {}
+    groups = []
+    for nest in reversed(nests):
+        users = {_enclosing_nest(user, block) for user in bindings.users(nest.op.result)}
+        joined = None
+        if None not in users and len({id(members[user].group) for user in users}) == 1:
+            consumers = [(by_op[user], members[user]) for user in users]
+            joined = _join(nest, consumers, nest.op.result in epilogues)
+        if joined:
+            joined.group.inlined[nest.op.result] = nest
+            joined.group.evaluations += len(joined.paths)
+        else:
+            groups.append(Group(nest))
+        members[nest.op] = joined or _Membership(groups[-1], frozenset([()]), repeats=False)
+    return groups
+
+
+def _join(
+    nest: Nest, consumers: list[tuple[Nest, _Membership]], is_epilogue: bool
+) -> _Membership | None:
+    result, group = nest.op.result, consumers[0][1].group
+    # A contraction reads each operand many times, and wants it in memory as it is.
+    if nest.is_reduction or group.root.panel or any(c.destination == result for c, _ in consumers):
+        return None
+    paths: set[Hashable] = set()
+    repeats = False
+    for consumer, member in consumers:
+        reads = [read for read in consumer.reads if read.source == result]
+        loads = [load for load in consumer.loads if load.operands[0] == result]
+        steps = [None if consumer.reads_in_place(r) else r.position for r in reads] + loads
+        paths |= {path if step is None else (path, step) for path in member.paths for step in steps}
+        repeats |= member.repeats or not all(_visits_once(consumer, read) for read in reads)
+        repeats |= bool(loads) and not is_free(consumer)
+    if group.evaluations + len(paths) > MAX_EVALUATIONS or (repeats and not is_free(nest)):
+        return None
+    # An epilogue costs nothing where it is, while its values are still in registers.
+    if is_epilogue and (paths != {()} or group.root.is_reduction):
+        return None
+    return _Membership(group, frozenset(paths), repeats)

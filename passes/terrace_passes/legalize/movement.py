@@ -1,0 +1,227 @@
+"""Lowerings of constants, and of the ops that rearrange or pick elements."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from torch_mlir import ir
+
+from terrace_dialects import bindings, dims, dtypes, ops
+from terrace_dialects.tensor import Tensor, TensorType
+from terrace_passes.emit import control, index, shaped
+from terrace_passes.emit.index import Index
+from terrace_passes.emit.scalar import Scalar, storage_array, storage_type
+from terrace_passes.legalize.lowering import Lowering, Point, lowers
+from terrace_passes.rewriting import has_one_use
+
+
+@lowers(ops.ConstantOp)
+def _constant(to: Lowering, op: ops.ConstantOp) -> ir.Value:
+    dense = dtypes.dense_attribute(storage_array(op.value))
+    return bindings.create("arith.constant", [], [dense.type], value=dense).result
+
+
+@lowers(ops.WeightOp)
+def _weight(to: Lowering, op: ops.WeightOp) -> ir.Value:
+    weight = Tensor(op.result).type
+    stored = shaped.tensor_type(weight.static_shape, storage_type(weight.dtype))
+    return ops.WeightOp.create([stored], key=op.key).result
+
+
+@lowers(ops.SizesOp)
+def _sizes(to: Lowering, op: ops.SizesOp) -> ir.Value:
+    first, *others = to.shape(op.values)
+    strides = shaped.row_major_strides(op.tensor.type.static_shape)
+
+    def element(point: Point) -> Scalar:
+        flat, chosen = sum(i * stride for i, stride in zip(point, strides, strict=True)), first
+        for position, size in enumerate(others, start=1):
+            chosen = index.select(index.compare("eq", flat, position), size, chosen)
+        return Scalar.from_index(chosen)
+
+    return to.map(op.tensor.type, element)
+
+
+@lowers(ops.IotaOp)
+def _iota(to: Lowering, op: ops.IotaOp) -> ir.Value:
+    return to.map(op.tensor.type, lambda point: Scalar.from_index(point[0]))
+
+
+@lowers(ops.ReshapeOp)
+def _reshape(to: Lowering, op: ops.ReshapeOp) -> ir.Value:
+    return shaped.reshape(to.value(op.source), to.shape(op.shape))
+
+
+@lowers(ops.TransposeOp)
+def _transpose(to: Lowering, op: ops.TransposeOp) -> ir.Value:
+    inverse = np.argsort(op.permutation)
+    return to.map(op.tensor.type, lambda point: to.read(op.source, [point[i] for i in inverse]))
+
+
+@lowers(ops.BroadcastOp)
+def _broadcast(to: Lowering, op: ops.BroadcastOp) -> ir.Value:
+    sizes = zip(op.source.shape, op.shape, strict=True)
+    steps = [1 if a == b else to.size(1 - dims.equal(a, 1)) for a, b in sizes]
+
+    def element(point: Point) -> Scalar:
+        return to.read(op.source, [i * step for i, step in zip(point, steps, strict=True)])
+
+    return to.map(op.tensor.type, element)
+
+
+@lowers(ops.SliceOp)
+def _slice(to: Lowering, op: ops.SliceOp) -> ir.Value:
+    def element(point: Point) -> Scalar:
+        axes = zip(to.shape(op.starts), point, op.steps, strict=True)
+        return to.read(op.source, [start + i * step for start, i, step in axes])
+
+    return to.map(op.tensor.type, element)
+
+
+def _parts(op: ops.ConcatOp) -> list[Tensor]:
+    """The leaves of a tree of concatenations. Its inner nodes are left unused."""
+    parts, pending = [], [op.right, op.left]
+    while pending:
+        part = pending.pop()
+        inner = part.value.owner
+        if _is_inner_node(inner):
+            pending += [inner.right, inner.left]
+        else:
+            parts.append(part)
+    return parts
+
+
+def _is_inner_node(op: ir.OpView | ir.Block) -> bool:
+    if not isinstance(op, ops.ConcatOp) or not has_one_use(op.tensor):
+        return False
+    (user,) = bindings.users(op.result)
+    is_alike = isinstance(user, ops.ConcatOp) and user.axis == op.axis
+    return is_alike and user.operation.block == op.operation.block
+
+
+@lowers(ops.ConcatOp)
+def _concat(to: Lowering, op: ops.ConcatOp) -> ir.Value:
+    """Each part is copied into its slice. Fusion then has its producer write there instead."""
+    result, axis = to.empty(op.tensor.type), op.axis
+    if _is_inner_node(op):
+        return result
+    offset: dims.Dim = 0
+    for part in _parts(op):
+        if part.shape[axis] != 0:
+            copy = to.map(part.type, lambda point, part=part: to.read(part, point))  # type: ignore[misc]
+            offsets = to.shape(ops.replaced((0,) * part.rank, axis, offset))
+            result = shaped.insert_slice(copy, result, offsets)
+            offset += part.shape[axis]
+    return result
+
+
+def _guarded(
+    limits: Sequence[tuple[Index, Index]], inside: Callable[[], Scalar], outside: Scalar
+) -> Scalar:
+    """`inside()` if each position is below its limit and not negative.
+
+    Each axis has a branch of its own, so that only the vectorized one needs a mask.
+    """
+    if not limits:
+        return inside()
+    (element,) = control.if_else(
+        index.compare("ult", *limits[0]),
+        lambda: [_guarded(limits[1:], inside, outside).value],
+        lambda: [outside.value],
+    )
+    return Scalar(element, outside.dtype)
+
+
+def _reflect(position: Index, size: Index) -> Index:
+    period = index.maximum(2 * size - 2, 1)
+    phase = position % period
+    return index.minimum(phase, period - phase)
+
+
+_BORDERS: dict[str, Callable[[Index, Index], Index]] = {
+    "edge": lambda position, size: index.minimum(index.maximum(position, 0), size - 1),
+    "reflect": _reflect,
+    "wrap": lambda position, size: position % index.maximum(size, 1),
+}
+
+
+@lowers(ops.PadOp)
+def _pad(to: Lowering, op: ops.PadOp) -> ir.Value:
+    source, low, sizes = op.source, to.shape(op.low), to.shape(op.source.shape)
+    padded = [axis for axis in range(source.rank) if source.shape[axis] != op.tensor.shape[axis]]
+
+    def element(point: Point) -> Scalar:
+        position = [i - amount for i, amount in zip(point, low, strict=True)]
+        if op.mode == "constant":
+            limits = [(position[axis], sizes[axis]) for axis in padded]
+            return _guarded(limits, lambda: to.read(source, position), to.read(op.fill, []))
+        for axis in padded:
+            position[axis] = _BORDERS[op.mode](position[axis], sizes[axis])
+        return to.read(source, position)
+
+    return to.map(op.tensor.type, element)
+
+
+@lowers(ops.PackOp)
+def _pack(to: Lowering, op: ops.PackOp) -> ir.Value:
+    source, width, axis = op.source, op.width, op.axis
+    columns = source.shape[-1]
+
+    def element(point: Point) -> Scalar:
+        column = point[axis] * width + point[-1]
+        position = [*point[:axis], *point[axis + 1 : -1], column]
+        limits = [] if columns % width == 0 else [(column, to.size(columns))]
+        return _guarded(limits, lambda: to.read(source, position), Scalar.constant(0, source.dtype))
+
+    return to.map(op.tensor.type, element)
+
+
+def checked_index(given: Index, size: Index, wrap: bool) -> Index:
+    """Report an index that is out of range, and give 0 in its place."""
+    position = index.select(index.compare("slt", given, 0), given + size, given) if wrap else given
+    in_range = index.compare("ult", position, size)
+    message = "index {} is out of range for an axis of size {}"
+    ops.CheckOp.create(
+        condition=in_range, values=[*map(index.value, (given, size))], message=message
+    )
+    return index.select(in_range, position, 0)
+
+
+@lowers(ops.GatherOp)
+def _gather(to: Lowering, op: ops.GatherOp) -> ir.Value:
+    source, indices, axis = op.source, op.indices, op.axis
+    end = axis + indices.rank
+
+    def element(point: Point) -> Scalar:
+        given = to.read(indices, point[axis:end]).to_index()
+        position = checked_index(given, to.size(source.shape[axis]), op.wrap)
+        return to.read(source, [*point[:axis], position, *point[end:]])
+
+    return to.map(op.tensor.type, element)
+
+
+@lowers(ops.NonZeroOp)
+def _nonzero(to: Lowering, op: ops.NonZeroOp) -> ir.Value:
+    """One kernel counts, the host allocates, and a second kernel writes the positions."""
+    mask, rows = op.mask, op.shape[0]
+    assert isinstance(rows, dims.Expr)
+    counted = TensorType((), dtypes.I64)
+    total = to.reduce(counted, mask.shape, 0, lambda _, k: [to.read(mask, k)], Scalar.__add__)
+    to.size.bind({rows: to.load(total, dtypes.I64, []).to_index()})
+
+    def visit(point: Point, state: control.State) -> control.State:
+        def append() -> control.State:
+            result, row = state[0], index.of(state[1])
+            for axis, coordinate in enumerate(point):
+                result = shaped.insert(Scalar.from_index(coordinate).value, result, [row, axis])
+            return [result, index.value(row + 1)]
+
+        return control.if_else(to.read(mask, point).value, append, lambda: state)
+
+    def scan(_: Point, shared: control.State) -> list[control.Tile]:
+        whole = shaped.extract_slice(shared[0], [0, 0], to.shape(op.shape))
+        state = control.nested_loops(
+            to.shape(mask.shape), [whole, index.value(0)], visit, control.scf_for
+        )
+        return [(state[0], [0, 0], to.shape(op.shape))]
+
+    return to.kernel(control.forall([1], [to.empty(op.tensor.type)], scan))[0]

@@ -1,0 +1,125 @@
+"""Symbolic dimensions as `index` values, each computed once and as early as it can be."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import reduce
+
+from torch_mlir import ir
+
+from terrace_dialects import bindings, dims, ops
+from terrace_dialects.dims import Dim, Expr
+from terrace_dialects.errors import IllFormed
+from terrace_passes.emit import index
+from terrace_passes.emit.index import Index
+
+TYPICAL = "terrace.typical"
+"""On an op that computes a size: the value to choose schedules for."""
+
+_UNKNOWN_TYPICAL = 64
+
+
+@dataclass(frozen=True)
+class _Stage:
+    """The place just after some symbols become known. It is marked by a temporary op."""
+
+    marker: ir.OpView
+    order: int
+    dims: list[Expr] = field(default_factory=list)
+
+
+class Sizes:
+    """Sizes that depend only on the inputs are computed on entry, where the arena needs them."""
+
+    def __init__(self, typical: dict[Expr, int]) -> None:
+        self._typical = typical
+        self._values: dict[Expr, Index] = {}
+        self._stage_of: dict[Expr, _Stage] = {}
+        self._stages: list[_Stage] = []
+
+    def is_bound(self, symbol: Dim) -> bool:
+        return symbol in self._stage_of
+
+    def bind(self, symbols: dict[Expr, Index]) -> None:
+        """Define symbols at the insertion point."""
+        if symbols:
+            self._stages.append(_Stage(index.value(0).owner, len(self._stages)))
+        for symbol, value in symbols.items():
+            self._stage_of[symbol] = self._stages[-1]
+            self._remember(symbol, value)
+
+    def __call__(self, dim: Dim) -> Index:
+        if isinstance(dim, int):
+            return dim
+        if dim not in self._values:
+            with ir.InsertionPoint(self._stage([dim]).marker):
+                name, operands = dims.decompose(dim)
+                result = reduce(_OPERATIONS[name], map(self, operands))
+                self._remember(dim, index.computed(result))
+        return self._values[dim]
+
+    def require(self, condition: Dim, message: str, shown: tuple[Dim, ...]) -> None:
+        """Check as soon as the sizes are known, before any is used, unless a branch intervenes."""
+        place = ir.InsertionPoint.current
+        if any(isinstance(dim, Expr) for dim in (condition, *shown)):
+            marker = self._stage([condition, *shown]).marker
+            place = ir.InsertionPoint(marker) if marker.operation.block == place.block else place
+        with place:
+            holds = index.compare("ne", self(condition), 0)
+            values = [index.value(self(dim)) for dim in shown]
+            ops.CheckOp.create(condition=holds, values=values, message=message)
+
+    def on_entry(self) -> ir.InsertionPoint:
+        """Where to put what must precede every check on sizes. Valid once the inputs are bound."""
+        return (
+            ir.InsertionPoint(self._stages[0].marker) if self._stages else ir.InsertionPoint.current
+        )
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """The symbols that are bound inside a block are forgotten at its end."""
+        outer = len(self._stages)
+        yield
+        while len(self._stages) > outer:
+            stage = self._stages.pop()
+            stage.marker.erase()
+            for dim in stage.dims:
+                del self._values[dim]
+                self._stage_of.pop(dim, None)
+
+    def _stage(self, used: list[Dim]) -> _Stage:
+        symbols = set().union(*map(dims.symbols_in, used))
+        for symbol in sorted(symbols, key=str):
+            if not self.is_bound(symbol):
+                raise IllFormed(f"the symbol {symbol} is used, but is not the size of any tensor")
+        return max((self._stage_of[symbol] for symbol in symbols), key=lambda stage: stage.order)
+
+    def _remember(self, dim: Expr, value: Index) -> None:
+        self._values[dim] = value
+        self._stage([dim]).dims.append(dim)
+        guesses = {s: self._typical.get(s, _UNKNOWN_TYPICAL) for s in dims.symbols_in(dim)}
+        try:
+            typical = max(min(int(str(dims.substitute(dim, guesses))), 2**31), 1)
+        except IllFormed:
+            return
+        if not isinstance(value, int):
+            bindings.set_attribute(index.value(value).owner, TYPICAL, typical)
+
+
+def _floordiv(dividend: Index, divisor: Index) -> Index:
+    if not isinstance(divisor, int):
+        # This may run before the check, or outside the branch, that rules a zero out.
+        divisor = index.select(index.compare("eq", divisor, 0), 1, divisor)
+    return dividend // divisor
+
+
+_OPERATIONS = {
+    "add": lambda a, b: a + b,
+    "mul": lambda a, b: a * b,
+    "floordiv": _floordiv,
+    "min": index.minimum,
+    "max": index.maximum,
+    "less": lambda a, b: index.select(index.compare("slt", a, b), 1, 0),
+    "equal": lambda a, b: index.select(index.compare("eq", a, b), 1, 0),
+    "broadcast": lambda a, b: index.select(index.compare("eq", a, 1), b, a),
+}

@@ -1,0 +1,87 @@
+"""Every pass, in order. The compiler and `terrace-opt` both run this list."""
+
+from torch_mlir import ir
+
+from terrace_dialects.errors import IllFormed
+from terrace_passes.bufferize.convert_to_buffers import convert_to_buffers
+from terrace_passes.bufferize.free_buffers import free_buffers
+from terrace_passes.bufferize.place_weights import place_weights
+from terrace_passes.bufferize.plan_arena import plan_arena
+from terrace_passes.framework import Observer, Phase, finished_phase, upstream
+from terrace_passes.fuse.fuse_producers import fuse_producers
+from terrace_passes.fuse.merge_kernels import merge_kernels
+from terrace_passes.fuse.outline_kernels import outline_kernels
+from terrace_passes.legalize.convert_to_linalg import convert_to_linalg
+from terrace_passes.legalize.isolate_results import isolate_results
+from terrace_passes.llvm.lower_runtime_calls import lower_runtime_calls
+from terrace_passes.simplify.fold_batch_norm import fold_batch_norm
+from terrace_passes.simplify.fold_constants import fold_constants
+from terrace_passes.simplify.merge_requirements import merge_requirements
+from terrace_passes.simplify.merge_reshapes import merge_reshapes
+from terrace_passes.simplify.pack_weights import pack_weights
+from terrace_passes.simplify.propagate_layouts import propagate_layouts
+from terrace_passes.tile.choose_tiles import choose_tiles
+from terrace_passes.tile.tile_kernels import tile_kernels
+from terrace_passes.vectorize.build_register_tiles import build_register_tiles
+from terrace_passes.vectorize.distribute_tasks import distribute_tasks
+
+_SCALARS = {"func", "scf", "arith", "math", "affine", "terrace.check"}
+_TENSORS = _SCALARS | {"linalg", "tensor", "terrace.weight"}
+_CONTEXT = {f"terrace.{name}" for name in ("weights", "arena", "alloc", "free", "output")}
+
+_remove_dead_ops = upstream("trivial-dce")
+
+PHASES = [
+    Phase(
+        "simplify",
+        [
+            _remove_dead_ops,
+            merge_requirements,
+            propagate_layouts,
+            merge_reshapes,
+            fold_constants,
+            fold_batch_norm,
+            pack_weights,
+            fold_constants,
+        ],
+        leaves={"func", "terrace", "scf", "tensor.extract"},
+    ),
+    Phase("legalize", [convert_to_linalg, isolate_results, _remove_dead_ops], leaves=_TENSORS),
+    Phase(
+        "fuse", [fuse_producers, outline_kernels, merge_kernels, _remove_dead_ops], leaves=_TENSORS
+    ),
+    Phase("tile", [choose_tiles, tile_kernels, _remove_dead_ops], leaves=_TENSORS),
+    Phase(
+        "bufferize",
+        [convert_to_buffers, plan_arena, free_buffers, place_weights, _remove_dead_ops],
+        leaves=_SCALARS | _CONTEXT | {"linalg", "memref"},
+    ),
+    Phase(
+        "vectorize",
+        [distribute_tasks, build_register_tiles, upstream("cse,trivial-dce")],
+        leaves=_SCALARS | _CONTEXT | {"vector", "memref", "terrace.launch"},
+    ),
+    Phase(
+        "llvm",
+        [
+            upstream("expand-strided-metadata,lower-affine"),
+            lower_runtime_calls,
+            upstream("lower-affine,convert-vector-to-llvm,convert-scf-to-cf"),
+            upstream("convert-math-to-llvm,convert-math-to-libm,convert-vector-to-llvm"),
+            upstream("arith-expand,convert-to-llvm,reconcile-unrealized-casts"),
+        ],
+        leaves={"llvm"},
+    ),
+]
+PHASE_NAMES = ["import", *(phase.name for phase in PHASES)]
+PASSES = {step.name: step for phase in PHASES for step in phase.passes if step.summary}
+"""Our own passes, by name."""
+
+
+def lower(module: ir.Module, until: str = "llvm", after_each: Observer | None = None) -> None:
+    """Run the phases that `module` has not been through, up to and including `until`."""
+    done = finished_phase(module)
+    if done not in PHASE_NAMES[: PHASE_NAMES.index(until) + 1]:
+        raise IllFormed(f"IR that has been through {done!r} cannot be lowered to {until!r}")
+    for phase in PHASES[PHASE_NAMES.index(done) : PHASE_NAMES.index(until)]:
+        phase.run(module, after_each)

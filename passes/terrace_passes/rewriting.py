@@ -1,0 +1,61 @@
+"""Replacing and erasing ops, in time that is linear in the size of the graph."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from torch_mlir import ir
+
+from terrace_dialects import bindings, ops
+from terrace_dialects.tensor import Tensor
+
+Pattern = Callable[[Any], Tensor | None]
+
+
+@contextmanager
+def before(op: ir.OpView, location: ir.Location | None = None) -> Iterator[None]:
+    """Build in front of `op`, under its source location unless another is given."""
+    with ir.InsertionPoint(op), location or op.location:
+        yield
+
+
+def replace(op: ir.OpView, results: Sequence[ir.Value]) -> None:
+    for old, new in zip(op.results, results, strict=True):
+        old.replace_all_uses_with(new)
+    op.erase()
+
+
+def rewrite(module: ir.Module, patterns: dict[type, Pattern]) -> None:
+    """Offer each op, in program order, to the pattern for its class.
+
+    A pattern returns a replacement, or None before it has built anything. New ops are not
+    offered again, so one sweep must be enough: operands have already been rewritten.
+    """
+    for op in bindings.walk(module.operation):
+        pattern = next((patterns[kind] for kind in type(op).__mro__ if kind in patterns), None)
+        if pattern is None:
+            continue
+        with before(op):
+            replacement = pattern(op)
+        if replacement is not None:
+            op.result.replace_all_uses_with(replacement.value)
+            _erase_with_producers(op)
+
+
+def _erase_with_producers(op: ir.OpView) -> None:
+    """Dead producers go at once, so that later patterns can trust the number of uses."""
+    pending = [op]
+    while pending:
+        dead = pending.pop()
+        producers = dict.fromkeys(map(bindings.producer, dead.operands))
+        dead.erase()
+        pending += [p for p in producers if _is_pure(p) and bindings.is_unused(p)]
+
+
+def _is_pure(op: ir.OpView | None) -> bool:
+    return isinstance(op, ops.TensorOp | ops.WeightOp) and not isinstance(op, ops.NonZeroOp)
+
+
+def has_one_use(tensor: Tensor) -> bool:
+    uses = iter(tensor.value.uses)
+    return next(uses, None) is not None and next(uses, None) is None

@@ -1,0 +1,1 @@
+"""Rewrites within the `terrace` dialect: folding, layouts and weight packing."""

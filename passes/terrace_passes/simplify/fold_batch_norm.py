@@ -1,0 +1,71 @@
+from dataclasses import dataclass
+
+import numpy as np
+from torch_mlir import ir
+
+from terrace_dialects import dtypes, locations, ops
+from terrace_dialects.tensor import Tensor
+from terrace_passes.framework import module_pass
+from terrace_passes.rewriting import has_one_use, rewrite
+
+
+@dataclass(frozen=True)
+class _Layer:
+    """A contraction with constant weights, and the bias that is added to it, if any."""
+
+    op: ops.ConvOp | ops.MatmulOp
+    weights_field: str
+    bias: Tensor | None = None
+
+
+def _split_per_channel(op: ops.ElementwiseOp) -> tuple[Tensor, Tensor] | None:
+    """The other operand, and a finite constant that varies along the last axis only."""
+    for other, factor in (op.inputs, reversed(op.inputs)):
+        if ops.is_constant(factor) and all(size == 1 for size in factor.shape[:-1]):
+            finite = np.isfinite(np.asarray(ops.known_value(factor))).all()
+            return (other, factor) if finite and other.shape == op.tensor.shape else None
+    return None
+
+
+def _match_layer(tensor: Tensor, with_bias: bool = True) -> _Layer | None:
+    op = tensor.producer
+    if not has_one_use(tensor) or tensor.dtype not in (dtypes.F32, dtypes.F64):
+        return None
+    if isinstance(op, ops.ConvOp | ops.MatmulOp) and not op.packed:
+        field = "weights" if isinstance(op, ops.ConvOp) else "right"
+        return _Layer(op, field) if ops.is_constant(getattr(op, field)) else None
+    if not (with_bias and isinstance(op, ops.ElementwiseOp) and op.kind == "add"):
+        return None
+    split = _split_per_channel(op)
+    layer = split and _match_layer(split[0], with_bias=False)
+    return _Layer(layer.op, layer.weights_field, split[1]) if split and layer else None
+
+
+def _fold_into_layer(op: ops.ElementwiseOp) -> Tensor | None:
+    """(conv(x, w) + b) * s -> conv(x, w * s) + b * s, and (conv + b) + t -> conv + (b + t)"""
+    split = _split_per_channel(op) if op.kind in ("mul", "add") else None
+    layer = split and _match_layer(split[0])
+    if not split or not layer:
+        return None
+    factor = split[1]
+    if op.kind == "add":
+        return None if layer.bias is None else layer.op.tensor + _folded("add", layer.bias, factor)
+    with locations.merge([layer.op.location, op.location]):
+        weights = _folded("mul", getattr(layer.op, layer.weights_field), factor)
+        product = layer.op.rebuild(**{layer.weights_field: weights})
+    return product if layer.bias is None else product + _folded("mul", layer.bias, factor)
+
+
+def _folded(kind: str, left: Tensor, right: Tensor) -> Tensor:
+    """Compute now, so that the next op of a chain sees a layer with constant operands again."""
+    result = ops.KINDS[kind].on_arrays(ops.known_value(left), ops.known_value(right))
+    return ops.constant(result, left.dtype, ops.weight_name(left))
+
+
+@module_pass
+def fold_batch_norm(module: ir.Module) -> None:
+    """Fold a per-channel scale and shift into the convolution or matmul before it.
+
+    Batch norm arrives as that product and sum. Expects folded constants and channels-last layouts.
+    """
+    rewrite(module, {ops.ElementwiseOp: _fold_into_layer})

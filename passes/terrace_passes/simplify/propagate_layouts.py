@@ -1,0 +1,94 @@
+from collections.abc import Sequence
+from typing import Any
+
+from torch_mlir import ir
+
+from terrace_dialects import ops
+from terrace_dialects.tensor import Tensor
+from terrace_passes.framework import module_pass
+from terrace_passes.rewriting import rewrite
+
+
+def _transposed(source: Tensor, permutation: Sequence[int]) -> Tensor:
+    """Build a transpose, merged with the one that gave `source`."""
+    inner = source.producer
+    if isinstance(inner, ops.TransposeOp):
+        source, permutation = inner.source, [inner.permutation[axis] for axis in permutation]
+    return ops.transpose(source, permutation)
+
+
+class _Layout:
+    """The order that axes had before a transpose, in which its consumers can run as well."""
+
+    def __init__(self, transpose: ops.TransposeOp) -> None:
+        self.permutation = transpose.permutation
+        self._inverse = [self.permutation.index(axis) for axis in range(len(self.permutation))]
+
+    def enter(self, tensor: Tensor) -> Tensor:
+        return _transposed(tensor, self._inverse) if tensor.rank else tensor
+
+    def reorder(self, per_axis: Sequence[Any]) -> list[Any]:
+        return [per_axis[axis] for axis in self._inverse]
+
+    def leave(self, tensor: Tensor) -> Tensor:
+        return ops.transpose(tensor, self.permutation)
+
+
+def _layout_of(*tensors: Tensor) -> _Layout | None:
+    producers = (tensor.producer for tensor in tensors)
+    return next((_Layout(op) for op in producers if isinstance(op, ops.TransposeOp)), None)
+
+
+def _merge(op: ops.TransposeOp) -> Tensor | None:
+    """transpose(transpose(x, p), q) -> transpose(x, p after q), or x when q undoes p"""
+    return _transposed(op.source, op.permutation) if _layout_of(op.source) else None
+
+
+def _sink_through_elementwise(op: ops.ElementwiseOp) -> Tensor | None:
+    """f(transpose(x, p), y) -> transpose(f(x, transpose(y, inverse p)), p)"""
+    inputs, shape = op.inputs, op.tensor.shape
+    # A small operand that is broadcast must not decide the layout of a large one.
+    layout = _layout_of(*(x for x in inputs if x.shape == shape))
+    if layout is None:
+        return None
+    return layout.leave(ops.elementwise(op.kind, *map(layout.enter, inputs)))
+
+
+def _sink_through_concat(op: ops.ConcatOp) -> Tensor | None:
+    """concat(transpose(x, p), y) -> transpose(concat(x, transpose(y, inverse p)), p)"""
+    layout = _layout_of(op.left, op.right)
+    if layout is None:
+        return None
+    left, right = layout.enter(op.left), layout.enter(op.right)
+    return layout.leave(op.rebuild(left=left, right=right, axis=layout.permutation[op.axis]))
+
+
+def _sink_through_unary(op: ops.CastOp | ops.PadOp | ops.SliceOp | ops.ReduceOp) -> Tensor | None:
+    """f(transpose(x, p)) -> transpose(f(x), p), with f's per-axis fields reordered"""
+    layout = _layout_of(op.source)
+    if layout is None:
+        return None
+    per_axis = [name for name in ("low", "high", "starts", "steps", "shape") if name in op.FIELDS]
+    changes = {name: layout.reorder(getattr(op, name)) for name in per_axis}
+    if isinstance(op, ops.ReduceOp):
+        changes["axes"] = sorted(layout.permutation[axis] for axis in op.axes)
+    return layout.leave(op.rebuild(source=layout.enter(op.source), **changes))
+
+
+@module_pass
+def propagate_layouts(module: ir.Module) -> None:
+    """Sink transposes until they cancel, so that tensors stay channels-last between layers.
+
+    Importers wrap each convolution and pool in a pair of transposes. Only those at the edges of
+    the network, and before ops that depend on the order of elements, remain.
+    """
+    unary = (ops.CastOp, ops.PadOp, ops.SliceOp, ops.ReduceOp)
+    rewrite(
+        module,
+        {
+            ops.TransposeOp: _merge,
+            ops.ElementwiseOp: _sink_through_elementwise,
+            ops.ConcatOp: _sink_through_concat,
+            **dict.fromkeys(unary, _sink_through_unary),
+        },
+    )

@@ -1,0 +1,1 @@
+"""From whole-tensor kernels to `scf.forall` over tiles."""

@@ -1,0 +1,143 @@
+"""Choosing a kernel's tiles, from nothing but its loops, its reads and the target."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+
+from torch_mlir import ir
+
+from terrace_dialects import bindings
+from terrace_passes.target import Target
+
+_ATTRIBUTE = "terrace.schedule"
+
+# A task should take 10 to 30 microseconds: long enough to repay handing it to another thread,
+# and short enough that threads finish together.
+_TASK_MULTIPLY_ADDS = 2**20
+_TASK_ELEMENTS = 2**15
+
+
+@dataclass(frozen=True)
+class Schedule:
+    tile: Sequence[int]
+    """A task's extent along each loop of the result."""
+    order: Sequence[int]
+    """Those loops, from the one that changes slowest between tasks to the fastest."""
+    vector_loop: int
+    width: int
+    """Lanes along `vector_loop`. A width of several registers gives independent chains."""
+    rows: int = 1
+    """Points that are accumulated side by side, so that they share each load of a panel."""
+
+    def attach(self, op: ir.OpView) -> None:
+        bindings.set_attribute(op, _ATTRIBUTE, asdict(self))
+
+    @staticmethod
+    def of(op: ir.OpView) -> "Schedule | None":
+        fields = bindings.get_attribute(op, _ATTRIBUTE)
+        return Schedule(**fields) if fields else None
+
+
+@dataclass(frozen=True)
+class Extent:
+    """The length of a loop: its own if that is fixed, and otherwise a typical one."""
+
+    size: int
+    is_fixed: bool = True
+    step: int = 1
+    """Tiles must start at multiples of this, because an indexing map divides the loop by it."""
+
+
+def _round_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple
+
+
+def _even_tile(extent: Extent, wanted: int, multiple: int = 1) -> int:
+    """A tile near `wanted` that splits the loop evenly, if there is one."""
+    step = math.lcm(extent.step, multiple)
+    wanted = _round_up(max(wanted, 1), step)
+    if not extent.is_fixed:
+        return wanted
+    if wanted >= extent.size:
+        return extent.size
+    near = range(_round_up(wanted // 2 + 1, step), 2 * wanted + 1, step)
+    even = [size for size in near if extent.size % size == 0]
+    return min(even, key=lambda size: abs(size - wanted), default=wanted)
+
+
+def schedule_map(result: Sequence[Extent], work: int, vector_loop: int, width: int) -> Schedule:
+    """Tile from the innermost loop outward. Each point of the result reads `work` elements."""
+    tile, points = [], max(_TASK_ELEMENTS // max(work, 1), 1)
+    for loop, extent in reversed(list(enumerate(result))):
+        tile.append(_even_tile(extent, points, width if loop == vector_loop else 1))
+        points //= min(tile[-1], extent.size)
+    return Schedule(tile[::-1], range(len(result)), vector_loop, width)
+
+
+def _block_cost(rows: int) -> float:
+    """Time for one step of a register tile. Under four rows, it waits for the FMA's latency."""
+    return max(rows, 4) + 0.25
+
+
+def _rows_cost(count: int, rows: int) -> float:
+    """Time for a tile of `count` points. The constant stands for fetching a panel into cache."""
+    return math.ceil(count / rows) * _block_cost(rows) + 2
+
+
+def _tile_rows(extents: Sequence[Extent], wanted: int, most_rows: int) -> tuple[list[int], int]:
+    """Tiles for the loops that share a panel, and how many of their points to take at a time.
+
+    Those points are numbered in one sequence, so a register tile may span image rows and images.
+    """
+    tile, inner = [1] * len(extents), 1
+    choices = range(most_rows, 0, -1)
+    for loop, extent in reversed(list(enumerate(extents))):
+        fitting = max(wanted // inner, 1)
+        if not extent.is_fixed:
+            tile[loop] = _round_up(fitting, most_rows) if inner == 1 else fitting
+            inner *= min(tile[loop], max(extent.size, most_rows if inner == 1 else 1))
+        elif extent.size <= fitting:
+            tile[loop] = extent.size
+            inner *= extent.size
+        else:
+            costs = {
+                (size, rows): extent.size // size * _rows_cost(size * inner, rows)
+                + (_rows_cost(extent.size % size * inner, rows) if extent.size % size else 0)
+                for size in range(fitting // 2 + 1, min(2 * fitting, extent.size) + 1)
+                for rows in choices
+            }
+            tile[loop], rows = min(costs, key=costs.__getitem__)
+            return tile, rows
+    return tile, min(choices, key=lambda rows: (_rows_cost(inner, rows), rows))
+
+
+def schedule_contraction(
+    result: Sequence[Extent],
+    reduced: Sequence[Extent],
+    row_loops: Sequence[int],
+    width: int,
+    element_bytes: int,
+    target: Target,
+) -> Schedule:
+    """A task's rows stay in the L2 cache while panels of `width` columns pass over them."""
+    columns = len(result) - 1
+    depth = math.prod(extent.size for extent in reduced)
+    row_bytes = element_bytes * (reduced[-1].size if reduced else 1)
+    wanted = min(max(target.l2_bytes // 4 // row_bytes, 48), 192)
+    most_rows = 6 if width > target.lanes(element_bytes) else 8
+    row_tiles, rows = _tile_rows([result[loop] for loop in row_loops], wanted, most_rows)
+
+    tile = [1] * len(result)
+    for loop, size in zip(row_loops, row_tiles, strict=True):
+        tile[loop] = size
+    points = math.prod(min(tile[loop], result[loop].size) for loop in row_loops)
+    # With few rows, the time goes into reading the weights and not into multiplying.
+    wanted = _TASK_MULTIPLY_ADDS // (max(points, 8) * depth)
+    tile[columns] = _even_tile(result[columns], wanted, width)
+
+    # Threads take neighbouring tasks. Have them split the larger operand, and share the smaller.
+    batch = [loop for loop in range(columns) if loop not in row_loops]
+    all_rows = math.prod(result[loop].size for loop in row_loops)
+    weights_are_larger = depth * result[columns].size * element_bytes > all_rows * row_bytes
+    order = [*batch, columns, *row_loops] if weights_are_larger else [*batch, *row_loops, columns]
+    return Schedule(tile, order, columns, width, rows)

@@ -1,0 +1,1 @@
+"""From tiles of `linalg` to `affine` loops over register tiles."""

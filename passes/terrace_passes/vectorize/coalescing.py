@@ -1,0 +1,52 @@
+"""Running neighbouring loops as one, where every operand is contiguous across them."""
+
+import itertools
+
+from torch_mlir import ir
+
+from terrace_dialects import bindings
+from terrace_passes.emit import index
+from terrace_passes.emit.index import Index, Loop, Quotient, Remainder
+from terrace_passes.emit.nest import Read
+from terrace_passes.tile.stages import Stages
+from terrace_passes.vectorize.memory import Buffer
+
+
+def coalesce(stages: Stages, buffers: dict[ir.Value, Buffer], extents: list[Index]) -> list[Index]:
+    """New extents, in which a loop may be 1 because the next one runs on through it.
+
+    Addresses are linear, so the inner position is simply allowed to pass its axis's end.
+    """
+    rank = stages.first.rank
+    accesses = [read for nest in stages.nests for read in nest.data_reads if read.source in buffers]
+    accesses.append(Read(stages.last.destination, tuple(map(index.loop, range(rank)))))
+    pinned = {
+        bindings.get_attribute(op, "dim")
+        for nest in stages.nests
+        for op in nest.body_ops
+        if bindings.op_name(op) == "linalg.index"
+    }
+    addresses = []
+    for access in accesses:
+        address: Index = 0
+        for position, stride in zip(access.position, buffers[access.source].strides, strict=True):
+            is_linear = not any(isinstance(a, Quotient | Remainder) for a in index.atoms(position))
+            if is_linear and isinstance(stride, int):
+                address += position * stride
+            else:
+                pinned |= index.loops_in(position)
+        addresses.append(address)
+
+    merged = list(extents)
+    for loops in (range(rank), range(rank, len(extents))):
+        moving = [loop for loop in loops if extents[loop] != 1]
+        for outer, inner in itertools.pairwise(moving):
+            size = extents[inner]
+            if isinstance(size, int) and not pinned & {outer, inner}:
+                steps = [
+                    (index.factor_of(Loop(outer), a), index.factor_of(Loop(inner), a))
+                    for a in addresses
+                ]
+                if all(far == near * size for far, near in steps):
+                    merged[outer], merged[inner] = 1, merged[outer] * size
+    return merged

@@ -1,0 +1,65 @@
+from torch_mlir import ir
+from torch_mlir.dialects import func, scf
+
+from terrace_dialects import bindings, ops, program
+from terrace_passes import host
+from terrace_passes.emit import index, shaped
+from terrace_passes.emit.index import Index
+from terrace_passes.framework import module_pass
+from terrace_passes.rewriting import before
+
+
+def _task_loop(kernel: func.FuncOp) -> scf.ForallOp | None:
+    return next((op for op in kernel.entry_block.operations if isinstance(op, scf.ForallOp)), None)
+
+
+def _recompute(value: ir.Value, known: dict[ir.Value, ir.Value]) -> ir.Value:
+    """Repeat on the host the few ops by which a kernel works out one of its sizes."""
+    if value not in known:
+        for operand in value.owner.operands:
+            _recompute(operand, known)
+        bindings.clone(value.owner, known)
+    return known[value]
+
+
+def _count_tasks(kernel: func.FuncOp, call: func.CallOp) -> Index:
+    loop = _task_loop(kernel)
+    if loop is None:
+        return 1
+    known = dict(zip(kernel.arguments, call.operands, strict=True))
+    bounds = [_recompute(bound, known) for bound in loop.dynamicUpperBound]
+    return index.product(shaped.mixed(list(loop.staticUpperBound), bounds))
+
+
+def _take_one_task(kernel: func.FuncOp) -> None:
+    task = kernel.entry_block.add_argument(ir.IndexType.get(), ir.Location.unknown())
+    program.set_function_type(kernel)
+    if (loop := _task_loop(kernel)) is None:
+        return
+    with before(loop):
+        counts = shaped.mixed(list(loop.staticUpperBound), loop.dynamicUpperBound)
+        positions = index.unravel(index.of(task), counts)
+        for argument, position in zip(loop.body.arguments, positions, strict=True):
+            argument.replace_all_uses_with(index.value(position))
+    for op in list(loop.body.operations)[:-1]:
+        op.move_before(loop)
+    loop.erase()
+
+
+@module_pass
+def distribute_tasks(module: ir.Module) -> None:
+    """Hand each kernel's `scf.forall` to the thread pool: calls become `terrace.launch`.
+
+    A kernel then takes its task's number as a last argument. That makes the tile's sizes values
+    of the function's top level, which `affine` loops may use as bounds.
+    """
+    kernels = {kernel.sym_name.value: kernel for kernel in host.kernels(module)}
+    for call in host.calls(module):
+        with before(call):
+            tasks = index.value(_count_tasks(kernels[call.callee.value], call))
+            body = ops.LaunchOp.create(tasks=tasks).body.blocks.append(tasks.type)
+            with ir.InsertionPoint(body):
+                func.CallOp([], call.callee.value, [*call.operands, *body.arguments])
+        call.erase()
+    for kernel in kernels.values():
+        _take_one_task(kernel)

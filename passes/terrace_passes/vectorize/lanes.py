@@ -1,0 +1,123 @@
+"""Running a nest's body on several lanes at once."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from torch_mlir import ir
+from torch_mlir.dialects import vector
+
+from terrace_dialects import bindings
+from terrace_passes.emit import control, index, values
+from terrace_passes.emit.control import State
+from terrace_passes.emit.index import Index, Lane
+from terrace_passes.emit.replay import Replayer
+from terrace_passes.vectorize.memory import Buffer
+
+
+def reduce_lanes(kind: str, lanes: ir.Value) -> ir.Value:
+    attributes = {"kind": ir.Attribute.parse(f"#vector.kind<{kind}>")}
+    if isinstance(lanes.type.element_type, ir.FloatType):
+        attributes["fastmath"] = values.fastmath("reassoc")  # The lanes have no order to keep.
+    return bindings.create(
+        "vector.reduction", [lanes], [lanes.type.element_type], **attributes
+    ).result
+
+
+def _negate(flags: ir.Value) -> ir.Value:
+    return values.apply("arith.xori", [flags, values.constant(1, values.integer(1))])
+
+
+class Lanes(Replayer):
+    """A value that is the same in all lanes stays a scalar. Lanes part ways through masks."""
+
+    def __init__(self, buffers: dict[ir.Value, Buffer], width: int) -> None:
+        super().__init__()
+        self.buffers, self.width = buffers, width
+        self.in_registers: dict[ir.Value, ir.Value] = {}
+        """The current element of each buffer that is never stored."""
+        self._tail_mask: ir.Value | None = None
+
+    def over(self, extent: Index, state: State, body: control.LoopBody) -> State:
+        """Loop along `extent` by whole vectors, and finish with one masked step."""
+        if self.width == 1:
+            return control.affine_for(extent, state, body)
+        lane, whole, left = index.of(Lane(self.width)), extent // self.width, extent % self.width
+        state = control.affine_for(whole, state, lambda i, s: body(i * self.width + lane, s))
+
+        def tail() -> State:
+            flags = ir.VectorType.get([self.width], values.integer(1))
+            with self._masked(vector.create_mask(flags, [index.value(left)])):
+                self._tail_mask = self.mask
+                return body(whole * self.width + lane, state)
+
+        if isinstance(left, int):
+            return tail() if left else state
+        return control.if_else(index.compare("ne", left, 0), tail, lambda: state)
+
+    @contextmanager
+    def _masked(self, active: ir.Value) -> Iterator[None]:
+        outer = self.mask
+        self.mask = active if outer is None else values.apply("arith.andi", [outer, active])
+        yield
+        self.mask = outer
+
+    def load(self, source: ir.Value, position: Sequence[Index]) -> ir.Value:
+        if source in self.in_registers:
+            return self.in_registers[source]
+        buffer, mask = self.buffers[source], self.mask
+        if mask is not None and mask is self._tail_mask:  # Then lane 0 is active.
+            is_uniform = not any(map(index.is_varying, position))
+            mask = None if is_uniform or buffer.holds_all_lanes(position, self.width) else mask
+        return buffer.load(position, self.width, mask)
+
+    def store(self, value: ir.Value, destination: ir.Value, position: Sequence[Index]) -> None:
+        self.buffers[destination].store(value, position, self.width, self.mask)
+
+    def branch(
+        self,
+        condition: ir.Value,
+        then_branch: Callable[[], State],
+        else_branch: Callable[[], State],
+    ) -> State:
+        if not values.width_of(condition):
+            return super().branch(condition, then_branch, else_branch)
+        with self._masked(condition):
+            taken = then_branch()
+        with self._masked(_negate(condition)):
+            others = else_branch()
+        return [values.select(condition, a, b) for a, b in zip(taken, others, strict=True)]
+
+    def check(self, condition: ir.Value, shown: list[ir.Value], message: str) -> None:
+        if self.mask is None and not any(map(values.width_of, [condition, *shown])):
+            return super().check(condition, shown, message)
+        failing = values.splat(_negate(condition), self.width)
+        if self.mask is not None:
+            failing = values.apply("arith.andi", [failing, self.mask])
+
+        def report_first_failure() -> State:
+            numbers = values.select(
+                failing, index.value(index.of(Lane(self.width))), index.value(self.width)
+            )
+            lane = reduce_lanes("minui", numbers)
+            of_lane = [
+                vector.extract(x, [lane], [bindings.DYNAMIC]) if values.width_of(x) else x
+                for x in shown
+            ]
+            Replayer.check(self, values.constant(0, values.integer(1)), of_lane, message)
+            return []
+
+        control.if_else(reduce_lanes("or", failing), report_first_failure, list)
+        return None
+
+    def compute(
+        self, name: str, operands: list[ir.Value], result: ir.Type, **attributes: Any
+    ) -> ir.Value:
+        if name != "math.fma":
+            return super().compute(name, operands, result, **attributes)
+        # `math.fma` must round once, so on a processor without FMA it would be a library call.
+        if any(map(values.width_of, operands)):
+            return values.apply("vector.fma", operands)
+        contract = values.fastmath("contract")
+        product = values.apply("arith.mulf", operands[:2], fastmath=contract)
+        return values.apply("arith.addf", [product, operands[2]], fastmath=contract)
