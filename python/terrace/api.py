@@ -1,0 +1,78 @@
+"""`compile` and `lower`. The compiler's own packages are imported only when one is called."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from terrace.errors import UnsupportedError
+from terrace.loading.model import Model, thread_count
+from terrace.options import Dim, Options
+
+Shapes = Mapping[str, Sequence[int | str | Dim]]
+
+
+def compile(
+    source: Any,
+    example_inputs: Sequence[Any] | None = None,
+    *,
+    example_kwargs: Mapping[str, Any] | None = None,
+    shapes: Shapes | None = None,
+    constants: Mapping[str, Any] | None = None,
+    outputs: Sequence[str] | None = None,
+    target: str = "cpu",
+    threads: int | None = None,
+    cache: bool = True,
+    tune: float = 0,
+    emulate: bool = False,
+    options: Options | None = None,
+) -> Model:
+    """Compile a model into a native library, and load it.
+
+    Args:
+        source: An `nn.Module`, an `ExportedProgram`, an `onnx.ModelProto`, or the path of an ONNX,
+            `.pt2` or `.mlir` file.
+        example_inputs: Positional arguments to trace a module with.
+        example_kwargs: Keyword arguments to trace a module with.
+        shapes: Input name to dimensions. An `int` fixes a size; a `str` or a `Dim` names a symbol.
+        constants: Input name to a value that is fixed at compile time. It stops being an input.
+        outputs: The names to compute, when they are not the model's own outputs.
+        target: `"cpu"` for this machine, or `"cpu:<name>"`, such as `"cpu:x86-64-v3"`.
+        threads: How many threads a call uses. By default, the cores that this process may use.
+        cache: Whether to reuse, and to keep, earlier compiles.
+        tune: Seconds to search for faster schedules. Only 0 is supported.
+        emulate: Whether to run a CUDA target on the CPU. Only `False` is supported.
+        options: The rarer switches.
+    """
+    from terrace import compiler
+    from terrace.frontends.request import Request
+
+    if tune or emulate:
+        raise UnsupportedError("tune= and emulate= are not supported; leave them at their defaults")
+    request = Request(source, example_inputs, example_kwargs, shapes, constants, outputs)
+    return compiler.build(request, target, thread_count(threads), cache, options or Options())
+
+
+def lower(
+    source: Any,
+    example_inputs: Sequence[Any] | None = None,
+    *,
+    until: str,
+    weights: str | os.PathLike[str] | None = None,
+    example_kwargs: Mapping[str, Any] | None = None,
+    shapes: Shapes | None = None,
+    constants: Mapping[str, Any] | None = None,
+    outputs: Sequence[str] | None = None,
+    target: str = "cpu",
+    options: Options | None = None,
+) -> str:
+    """The model's IR, as text, after the phase `until`.
+
+    The phases are import, simplify, legalize, fuse, tile, bufferize, vectorize and llvm. With a
+    path in `weights`, the weights are written there, and `compile` accepts a file with the text.
+    The other arguments are those of `compile`.
+    """
+    from terrace import compiler
+    from terrace.frontends.request import Request
+
+    request = Request(source, example_inputs, example_kwargs, shapes, constants, outputs)
+    return compiler.lower(request, target, until, weights, options or Options())

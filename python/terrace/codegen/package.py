@@ -1,0 +1,66 @@
+"""Writing a lowered module out as a model folder."""
+
+import hashlib
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+from torch_mlir import ir
+
+import terrace
+from terrace.codegen import linking, machine_code, targets
+from terrace.errors import InvalidModelError
+from terrace.loading.folder import HEADER, WEIGHTS, Manifest, TensorSpec, write_manifest
+from terrace.loading.structure import flat_structure
+from terrace_dialects.program import Port, Signature
+from terrace_dialects.workspace import Workspace
+from terrace_passes.bufferize.place_weights import weight_layout
+from terrace_passes.target import Target
+
+
+def _write_weights(module: ir.Module, path: Path) -> int:
+    weights = Workspace.current().weights
+    with path.open("wb") as file:
+        for place in weight_layout(module):
+            array = np.ascontiguousarray(weights[place.key])
+            if array.nbytes != place.size:
+                raise InvalidModelError(
+                    f"the weight {place.key!r} has {array.nbytes} bytes, not {place.size}"
+                )
+            file.seek(place.offset)
+            file.write(array.reshape(-1).view(np.uint8).data)
+        return file.tell()
+
+
+def spec_of(port: Port) -> TensorSpec:
+    return TensorSpec(port.name, port.type.dtype, tuple(port.display_shape))
+
+
+def write(module: ir.Module, folder: Path, dump_dir: str | os.PathLike[str] | None) -> None:
+    target, signature = Target.of(module), Signature.of(module)
+    if signature is None:
+        raise InvalidModelError("the IR has no terrace.inputs and terrace.outputs attributes")
+    folder.mkdir()
+    weight_bytes = _write_weights(module, folder / WEIGHTS)
+    code = machine_code.optimize(module)
+    if dump_dir is not None:
+        Path(dump_dir, "model.ll").write_text(str(code), "utf-8")
+        Path(dump_dir, "model.s").write_text(machine_code.emit_assembly(code, target), "utf-8")
+    library = linking.link(machine_code.emit_object(code, target))
+    inputs, outputs = (list(map(spec_of, ports)) for ports in (signature.inputs, signature.outputs))
+    manifest = Manifest(
+        compiler=terrace.__version__,
+        library_sha256=hashlib.sha256(library).hexdigest(),
+        weight_bytes=weight_bytes,
+        machine=target.triple.partition("-")[0],
+        cpu=target.cpu,
+        cpu_flags=targets.required_cpu_flags(target),
+        inputs=inputs,
+        outputs=outputs,
+        structure=signature.structure
+        or flat_structure([spec.name for spec in inputs], len(outputs)),
+    )
+    (folder / manifest.library).write_bytes(library)
+    shutil.copyfile(linking.runtime_file(HEADER), folder / HEADER)
+    write_manifest(manifest, folder)

@@ -1,0 +1,99 @@
+"""What both importers do around their rules: build the entry function, and gather refusals."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from torch_mlir import ir
+from torch_mlir.dialects import func
+
+from terrace.errors import InvalidModelError, UnsupportedError
+from terrace.frontends.request import Request
+from terrace_dialects import dim_text, dims, locations, ops, program
+from terrace_dialects.errors import IllFormed, NotSupported
+from terrace_dialects.program import Port, Signature
+from terrace_dialects.tensor import Tensor
+
+
+class Unknown:
+    """Stands for the result of an op that was refused, so that the import can go on."""
+
+
+class Refusals:
+    """Every op that cannot be imported, so that the user learns of them all at once."""
+
+    def __init__(self) -> None:
+        self._places: dict[str, dict[str, None]] = defaultdict(dict)
+
+    def __bool__(self) -> bool:
+        return bool(self._places)
+
+    def add(self, what: str, location: ir.Location) -> None:
+        self._places[what][locations.describe(location)] = None
+
+    @contextmanager
+    def importing(self, op: str, location: ir.Location) -> Iterator[None]:
+        """Build under `location`. A refusal is noted, and the code after the block goes on."""
+        try:
+            with location:
+                yield
+        except NotSupported as error:
+            self.add(f"{op}: {error}", location)
+        except IllFormed as error:
+            self.raise_if_any()
+            raise InvalidModelError(f"{op} at {locations.describe(location)}: {error}") from None
+
+    def raise_if_any(self) -> None:
+        if self._places:
+            lines = ["the model uses operations that Terrace does not support:"]
+            for what, places in self._places.items():
+                lines += [f"  {what}", *(f"    at {place}" for place in places if place)]
+            raise UnsupportedError("\n".join(lines))
+
+
+Body = Callable[[list[Tensor]], Mapping[str, Tensor]]
+
+
+def build_module(
+    request: Request,
+    inputs: Sequence[Port],
+    body: Body,
+    structure: Any = None,
+    example_sizes: Mapping[dims.Expr, int] | None = None,
+) -> ir.Module:
+    """A module whose entry function is built by `body`, which gives the outputs by name."""
+    module = ir.Module.create()
+    with ir.InsertionPoint(module.body):
+        function = func.FuncOp(program.ENTRY, ([port.type.to_mlir() for port in inputs], []))
+    used = set().union(*(dims.symbols_in(dim) for port in inputs for dim in port.type.shape))
+    with ir.InsertionPoint(function.add_entry_block()):
+        _require_ranges(request, used)
+        results = body([Tensor(argument) for argument in function.arguments])
+        func.ReturnOp([tensor.value for tensor in results.values()])
+    program.set_function_type(function)
+    outputs = [Port(name, tensor.type) for name, tensor in results.items()]
+    Signature(inputs, outputs, structure).attach(module)
+
+    leading = {port.type.shape[0] for port in inputs if len(port.type.shape) > 1}
+    typical = dict.fromkeys(sorted(used & leading, key=str), 1) | dict(example_sizes or {})
+    typical |= {symbol: dim.typical for symbol, dim in request.symbols.items() if dim.typical}
+    program.set_typical_sizes(module, typical)
+    module.operation.verify()
+    return module
+
+
+def _require_ranges(request: Request, used: set[dims.Expr]) -> None:
+    for symbol, dim in request.symbols.items():
+        if symbol in used:
+            require_range(symbol, dim.min, dim.max)
+
+
+def require_range(size: dims.Dim, low: int | None, high: int | None) -> None:
+    name = ops.literal_text(repr(dim_text.display(size)))
+    if low is not None:
+        ops.require(dims.less_equal(low, size), f"{name} is {{}}, but must be at least {low}", size)
+    if high is not None:
+        ops.require(
+            dims.less_equal(size, high), f"{name} is {{}}, but must be at most {high}", size
+        )

@@ -1,0 +1,104 @@
+"""The table of importer rules.
+
+A rule mirrors its op. After the node, its positional parameters are the op's inputs, and its
+keyword-only ones are attributes, with the specification's defaults. An attribute that a rule does
+not name is refused, never ignored.
+"""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+import onnx
+
+from terrace_dialects import dims, ops
+from terrace_dialects.dims import Dim
+from terrace_dialects.errors import IllFormed, NotSupported
+from terrace_dialects.tensor import Tensor
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+OLDEST_OPSET = 7
+
+
+@dataclass(frozen=True)
+class Node:
+    """What a rule may need to know besides its inputs and attributes."""
+
+    opset: int
+    output_count: int
+    import_graph: Callable[[onnx.GraphProto, Sequence[Tensor]], list[Tensor]]
+    """Build a subgraph on the given inputs, at the insertion point."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    function: Callable[..., Any]
+    since: int
+
+    @cached_property
+    def _signature(self) -> inspect.Signature:
+        return inspect.signature(self.function)
+
+    def check_attributes(self, names: Sequence[str]) -> None:
+        parameters = self._signature.parameters
+        for name in names:
+            if name not in parameters or parameters[name].kind != inspect.Parameter.KEYWORD_ONLY:
+                raise NotSupported(f"the attribute {name!r} is not supported")
+
+    def apply(
+        self, node: Node, inputs: list[Tensor | None], attributes: dict[str, Any]
+    ) -> list[Tensor]:
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        try:
+            bound = self._signature.bind(node, *inputs, **attributes)
+        except TypeError as error:
+            raise IllFormed(f"its inputs or attributes do not fit the op: {error}") from None
+        for name, value in bound.arguments.items():
+            is_omitted = value is None or (isinstance(value, tuple) and None in value)
+            if is_omitted and self._signature.parameters[name].default is not None:
+                raise IllFormed(f"the input {name!r} is required")
+        results = self.function(node, *inputs, **attributes)
+        return [results] if isinstance(results, Tensor) else list(results)
+
+
+RULES: dict[str, list[Rule]] = {}
+
+
+def rule(*op_types: str, since: int = 1) -> Callable[[Function], Function]:
+    """Register the meaning of ops from opset `since`, until that of the next rule for them."""
+
+    def register(function: Function) -> Function:
+        for op_type in op_types:
+            versions = RULES.setdefault(op_type, [])
+            assert all(other.since != since for other in versions), f"{op_type} has two rules"
+            versions.append(Rule(function, since))
+        return function
+
+    return register
+
+
+def find_rule(op_type: str, opset: int) -> Rule | None:
+    versions = [found for found in RULES.get(op_type, []) if found.since <= opset]
+    return max(versions, key=lambda found: found.since, default=None)
+
+
+def sizes(operand: Tensor | Sequence[int], what: str) -> list[Dim]:
+    """An attribute's or an input's integers, which may be known only when the model runs."""
+    if not isinstance(operand, Tensor):
+        return list(operand)
+    if not operand.type.is_static:
+        raise NotSupported(f"the length of {what} must be known at compile time")
+    return ops.read_sizes(operand)
+
+
+def integers(operand: Tensor | Sequence[int], what: str) -> list[int]:
+    """An attribute's or an input's integers, where they decide a rank or an axis."""
+    found = sizes(operand, what)
+    if any(isinstance(item, dims.Expr) for item in found):
+        raise NotSupported(
+            f"{what} must be known at compile time; if it is an input, pass it in `constants`"
+        )
+    return [item for item in found if isinstance(item, int)]

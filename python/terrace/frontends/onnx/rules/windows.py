@@ -1,0 +1,162 @@
+"""Convolution and pooling."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from terrace.frontends.onnx.registry import Node, rule
+from terrace_dialects import dims, ops
+from terrace_dialects.definition import expect
+from terrace_dialects.dims import Dim, Shape
+from terrace_dialects.ops import Window
+from terrace_dialects.tensor import Tensor
+
+Ints = Sequence[int] | None
+
+
+def _window(
+    x: Tensor, sizes: Sequence[Dim], strides: Ints, dilations: Ints, pads: Ints, auto_pad: str
+) -> Window:
+    rank = len(sizes)
+    expect(x.rank == rank + 2, f"a {rank}-d window cannot move over {x.type}")
+    expect(
+        auto_pad in ("", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"), f"auto_pad is {auto_pad!r}"
+    )
+    ones, amounts = (1,) * rank, tuple(pads if pads and auto_pad != "VALID" else [0] * 2 * rank)
+    return Window(
+        tuple(sizes),
+        tuple(strides or ones),
+        tuple(dilations or ones),
+        amounts[:rank],
+        amounts[rank:],
+    )
+
+
+def _padded_by(window: Window, totals: Sequence[Dim], auto_pad: str) -> Window:
+    """SAME_UPPER puts the odd element of an axis's padding at its end."""
+    half = tuple(total // 2 for total in totals)
+    rest = tuple(total - part for total, part in zip(totals, half, strict=True))
+    low, high = (half, rest) if auto_pad == "SAME_UPPER" else (rest, half)
+    return replace(window, low=low, high=high)
+
+
+def _sliding(
+    x: Tensor, sizes: Sequence[Dim], strides: Ints, dilations: Ints, pads: Ints, auto_pad: str
+) -> Window:
+    window = _window(x, sizes, strides, dilations, pads, auto_pad)
+    if not auto_pad.startswith("SAME"):
+        return window
+    totals = [
+        dims.maximum((dims.ceildiv(size, stride) - 1) * stride + window.reach(axis) - size, 0)
+        for axis, (size, stride) in enumerate(zip(x.shape[2:], window.strides, strict=True))
+    ]
+    return _padded_by(window, totals, auto_pad)
+
+
+def _kernel_of(weights: Tensor, kernel_shape: Ints) -> Shape:
+    if kernel_shape:
+        weights = ops.conform(weights, (*weights.shape[:2], *kernel_shape), "the weight tensor")
+    return weights.shape[2:]
+
+
+@rule("Conv")
+def conv(
+    node: Node,
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = None,
+    group: int = 1,
+    kernel_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Tensor:
+    _kernel_of(weights, kernel_shape)
+    window = _sliding(x, weights.shape[2:], strides, dilations, pads, auto_pad)
+    return ops.convolution(x, weights, bias, window, group)
+
+
+@rule("ConvTranspose")
+def conv_transpose(
+    node: Node,
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = None,
+    group: int = 1,
+    kernel_shape: Ints = None,
+    output_padding: Ints = None,
+    output_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Tensor:
+    window = _window(x, _kernel_of(weights, kernel_shape), strides, dilations, pads, auto_pad)
+    spatial, rank = x.shape[2:], len(window.sizes)
+    extra = output_padding or [0] * rank
+    expect(
+        len(extra) == rank <= len(output_shape or extra), "it needs one value for each spatial axis"
+    )
+    if output_shape or auto_pad.startswith("SAME"):
+        wanted = (
+            output_shape[-rank:]
+            if output_shape
+            else [n * s for n, s in zip(spatial, window.strides, strict=True)]
+        )
+        totals = [
+            (spatial[i] - 1) * window.strides[i] + window.reach(i) + extra[i] - wanted[i]
+            for i in range(rank)
+        ]
+        # A result that is larger than the convolution reaches grows at its end.
+        window = _padded_by(window, [dims.maximum(total, 0) for total in totals], auto_pad)
+        window = replace(
+            window, high=tuple(t - low for t, low in zip(totals, window.low, strict=True))
+        )
+    window = replace(window, high=tuple(a - b for a, b in zip(window.high, extra, strict=True)))
+    return ops.transposed_convolution(x, weights, bias, window, group)
+
+
+@rule("MaxPool")
+def max_pool(
+    node: Node,
+    x: Tensor,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Ints = None,
+    pads: Ints = None,
+    storage_order: int = 0,
+    strides: Ints = None,
+) -> Tensor:
+    """`storage_order` concerns only the indices, an output that is refused."""
+    window = _sliding(x, kernel_shape, strides, dilations, pads, auto_pad)
+    return ops.max_pool(x, window, _rounds_up(ceil_mode, auto_pad))
+
+
+@rule("AveragePool")
+def average_pool(
+    node: Node,
+    x: Tensor,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Tensor:
+    window = _sliding(x, kernel_shape, strides, dilations, pads, auto_pad)
+    return ops.average_pool(x, window, _rounds_up(ceil_mode, auto_pad), bool(count_include_pad))
+
+
+def _rounds_up(ceil_mode: int, auto_pad: str) -> bool:
+    """With automatic padding, the specification's two formulas for the size agree."""
+    return bool(ceil_mode) and auto_pad in ("", "NOTSET")
+
+
+rule("GlobalAveragePool")(lambda node, x: ops.mean(x, range(2, x.rank)))
+rule("GlobalMaxPool")(lambda node, x: ops.reduce("max", x, range(2, x.rank)))

@@ -1,0 +1,1 @@
+"""The PyTorch importer: `torch.export`, then the torch dialect, then ours."""

@@ -1,0 +1,125 @@
+"""From a module to an `ExportedProgram` that holds only ops which have rules, where it can."""
+
+import inspect
+import traceback
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.fx.experimental._config as symbolic_config
+from torch.export import ExportedProgram
+from torch.utils import _pytree as pytree
+
+from terrace.errors import InputError, InvalidModelError, TerraceError, UnsupportedError
+from terrace.frontends.pytorch import calling
+from terrace.frontends.pytorch.registry import RULES
+from terrace.frontends.request import Request
+from terrace.loading import arrays
+from terrace_dialects import dims
+
+_TORCH_FOLDER = str(Path(torch.__file__).parent)
+
+
+def read_program(path: Path) -> ExportedProgram:
+    try:
+        with path.open("rb") as file:
+            return torch.export.load(file)
+    except Exception as error:
+        raise InvalidModelError(
+            f"{path} is not a program saved by torch.export.save. A state_dict or a TorchScript "
+            "file cannot be compiled; build the module, and pass that"
+        ) from error
+
+
+@contextmanager
+def _tracing() -> Iterator[None]:
+    """Without size-oblivious reasoning, a size that is 1 in the example would stay 1 for good."""
+    try:
+        with (
+            symbolic_config.patch(backed_size_oblivious=True),
+            torch.no_grad(),
+            warnings.catch_warnings(),
+        ):
+            warnings.simplefilter("ignore", FutureWarning)
+            yield
+    except TerraceError:
+        raise
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)[1:]
+        own = [f for f in frames if not f.filename.startswith((_TORCH_FOLDER, __file__, "<"))]
+        place = f" at {own[-1].filename}:{own[-1].lineno}" if own else ""
+        reason = str(error).strip().partition("\n\n")[0]
+        raise UnsupportedError(f"torch.export cannot trace the model{place}: {reason}") from error
+
+
+def _check_mode(module: torch.nn.Module) -> None:
+    layers = torch.nn.modules
+    for name, layer in module.named_modules():
+        drops = isinstance(layer, layers.dropout._DropoutNd) and layer.p > 0
+        if layer.training and (drops or getattr(layer, "track_running_stats", False)):
+            raise UnsupportedError(
+                f"{name or 'the module'!r} ({type(layer).__name__}) is in training mode; "
+                "call .eval() on the model before compiling it"
+            )
+
+
+def _example_tensor(value: Any) -> Any:
+    """A tensor of its own for each input: export would merge two inputs that are one tensor."""
+    if isinstance(value, np.ndarray):
+        return arrays.to_torch(np.array(value, order="C"))
+    if isinstance(value, torch.Tensor):
+        return value.detach().clone(memory_format=torch.contiguous_format)
+    return value
+
+
+def _resized(
+    example: torch.Tensor, shape: dims.Shape, symbols: dict[dims.Dim, int]
+) -> torch.Tensor:
+    """An example that has the fixed sizes in `shape`, and one size for each of its symbols."""
+    sizes = [
+        dim if isinstance(dim, int) else symbols.setdefault(dim, size)
+        for dim, size in zip(shape, example.shape, strict=True)
+    ]
+    return example if sizes == list(example.shape) else example.new_zeros(sizes)
+
+
+def export(module: torch.nn.Module, request: Request) -> ExportedProgram:
+    if isinstance(module, torch.jit.ScriptModule):
+        raise UnsupportedError("TorchScript modules are not supported; pass the original nn.Module")
+    if request.example_inputs is None and not request.example_kwargs:
+        raise InputError("a module must be traced, so it needs example_inputs, such as (x,)")
+    _check_mode(module)
+    args, kwargs = request.example_inputs or (), request.example_kwargs
+    try:
+        inspect.signature(module.forward).bind(*args, **kwargs)
+    except TypeError as error:
+        raise InputError(f"the example inputs do not fit the module's forward: {error}") from None
+
+    leaves, layout = pytree.tree_flatten((args, kwargs))
+    names = calling.leaf_names(calling.parameter_names(module, len(args)), args, kwargs)
+    examples = dict(zip(names, map(_example_tensor, leaves), strict=True))
+    request.check_input_names([n for n, x in examples.items() if isinstance(x, torch.Tensor)])
+    dynamic, symbols = torch.export.ShapesCollection(), dict[dims.Dim, int]()
+    for name in request.shapes:
+        shape = request.shape_of(name, tuple(examples[name].shape), may_free=True)
+        examples[name] = _resized(examples[name], shape, symbols)
+        free = [axis for axis, dim in enumerate(shape) if isinstance(dim, dims.Expr)]
+        dynamic[examples[name]] = dict.fromkeys(free, torch.export.Dim.DYNAMIC)
+    args, kwargs = pytree.tree_unflatten(list(examples.values()), layout)
+    with _tracing():
+        return torch.export.export(
+            module, args, kwargs, dynamic_shapes=dynamic if request.shapes else None
+        )
+
+
+def decompose(program: ExportedProgram) -> ExportedProgram:
+    """This also removes mutation, so it is needed even when every op has a rule."""
+    table: Mapping[Any, Any] = torch.export.default_decompositions().materialize()
+    with _tracing():
+        return program.run_decompositions(
+            {op: f for op, f in table.items() if str(op) not in RULES}
+        )

@@ -1,0 +1,50 @@
+"""What `torch.export` assumed about sizes while tracing, as checks that run with the model."""
+
+import sympy
+import torch
+from torch.export import ExportedProgram
+
+from terrace.frontends.assembly import require_range
+from terrace.frontends.pytorch.sizes import Sizes, expression_of
+from terrace_dialects import dim_text, dims, ops
+from terrace_dialects.dims import Dim
+
+
+def require_guard(condition: Dim) -> None:
+    symbols = sorted(dims.symbols_in(condition), key=str)
+    shown = ", ".join(f"{ops.literal_text(repr(dim_text.display(s)))} is {{}}" for s in symbols)
+    assumed = ops.literal_text(str(condition))
+    ops.require(condition, f"{shown}, but tracing the model assumed that {assumed} is 1", *symbols)
+
+
+def _shape_environment(
+    program: ExportedProgram,
+) -> "torch.fx.experimental.symbolic_shapes.ShapeEnv | None":
+    for node in program.graph.find_nodes(op="placeholder"):
+        for size in getattr(node.meta.get("val"), "shape", ()):
+            if isinstance(size, torch.SymInt):
+                return size.node.shape_env
+    return None
+
+
+def require_assumptions(program: ExportedProgram, sizes: Sizes) -> None:
+    """Those about the inputs' sizes. Any about sizes from data are assertions in the graph."""
+    for expression, limits in program.range_constraints.items():
+        if isinstance(expression, sympy.Basic) and sizes.knows(expression):
+            low, high = (int(n) if n.is_Integer else None for n in (limits.lower, limits.upper))
+            # PyTorch records "at least 2" for any size, and means by it that 0 and 1 work as well.
+            require_range(
+                sizes(expression), None if low == 2 and not sizes.is_oblivious else low, high
+            )
+    environment = _shape_environment(program)
+    if environment is None:
+        return
+    for guard in environment.guards:
+        expression = environment.replace(guard.expr)
+        if sizes.knows(expression):
+            require_guard(sizes(expression))
+
+
+def require_size(theirs: object, ours: Dim, sizes: Sizes) -> None:
+    """An input's size may be tied to those of others."""
+    require_guard(dims.equal(ours, sizes(expression_of(theirs))))

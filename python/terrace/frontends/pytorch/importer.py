@@ -1,0 +1,178 @@
+"""A PyTorch model's inputs and outputs, around the conversion of its ops."""
+
+import inspect
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
+from torch.utils import _pytree as pytree
+
+from terrace.errors import InputError, UnsupportedError
+from terrace.frontends.assembly import build_module
+from terrace.frontends.pytorch import calling, guards
+from terrace.frontends.pytorch.converter import Converter
+from terrace.frontends.pytorch.export import decompose, export
+from terrace.frontends.pytorch.sizes import Sizes, expression_of
+from terrace.frontends.pytorch.torch_dialect import TorchFunction
+from terrace.frontends.pytorch.types import dtype_of
+from terrace.frontends.request import Imported, Request
+from terrace.loading.structure import Tree, flat_structure
+from terrace_dialects import dims, dtypes, ops
+from terrace_dialects.program import Port
+from terrace_dialects.tensor import Tensor, TensorType
+
+
+class _Inputs:
+    """The program's tensor inputs, by the names that users know them by."""
+
+    def __init__(self, program: ExportedProgram, names: list[str], request: Request) -> None:
+        placeholders = {node.name: node for node in program.graph.find_nodes(op="placeholder")}
+        specs = [
+            s.arg for s in program.graph_signature.input_specs if s.kind == InputKind.USER_INPUT
+        ]
+        leaves = iter(
+            a.value if isinstance(a, ConstantArgument) else placeholders[a.name].meta["val"]
+            for a in specs
+        )
+        layout = program.call_spec.in_spec
+        args, kwargs = pytree.tree_unflatten([object() for _ in specs], layout)
+        self.examples: dict[str, torch.Tensor] = {}
+        positions = itertools.count()
+
+        def leaf(name: str, _: Any) -> Tree:
+            value = next(leaves)
+            if not isinstance(value, torch.Tensor):
+                return calling.constant_tree(name, value)
+            self.examples[name] = value
+            return {"ignored": None} if name in request.constants else {"tensor": next(positions)}
+
+        described = calling.describe_arguments(names[: len(args)], args, kwargs, leaf)
+        self.parameters = [entry for entry in described if "ignored" not in entry[1]]
+        self.positional = sum("ignored" not in tree for _, tree in described[: len(args)])
+        request.check_input_names(self.examples)
+        self.types = {name: self._type_of(name, request) for name in self.examples}
+
+    def _type_of(self, name: str, request: Request) -> TensorType:
+        example = self.examples[name]
+        spelled = map(expression_of, example.shape)
+        declared = tuple(int(e) if e.is_Integer else dims.symbol(str(e)) for e in spelled)
+        return TensorType(request.shape_of(name, declared), dtype_of(example.dtype))
+
+    def example_sizes(self) -> dict[dims.Expr, int]:
+        pairs = (
+            p
+            for name, x in self.examples.items()
+            for p in zip(self.types[name].shape, x.shape, strict=True)
+        )
+        hints = {dim: size.node.hint for dim, size in pairs if isinstance(size, torch.SymInt)}
+        return {
+            dim: int(hint) for dim, hint in hints.items() if isinstance(dim, dims.Expr) and hint
+        }
+
+
+def _positional_names(source: Any, program: ExportedProgram) -> list[str]:
+    count = program.call_spec.in_spec.child(0).num_children
+    if isinstance(source, torch.nn.Module):
+        return calling.parameter_names(source, count)
+    names = program.module_call_graph[0].signature.forward_arg_names
+    return list(names or (f"arg{i}" for i in range(count)))
+
+
+def _allow_keywords_by_position(source: Any, inputs: _Inputs) -> None:
+    """An argument that was traced as a keyword may still be passed in its place."""
+    if not isinstance(source, torch.nn.Module):
+        return
+    declared = inspect.signature(source.forward).parameters.values()
+    order = [p.name for p in declared if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    trees = dict(inputs.parameters)
+    leading = list(itertools.takewhile(trees.__contains__, order))
+    if len(leading) > inputs.positional:
+        inputs.parameters = [[name, trees[name]] for name in dict.fromkeys([*leading, *trees])]
+        inputs.positional = len(leading)
+
+
+def _refuse_mutation(program: ExportedProgram) -> None:
+    changed = [
+        s.target for s in program.graph_signature.output_specs if s.kind != OutputKind.USER_OUTPUT
+    ]
+    if changed:
+        raise UnsupportedError(
+            f"the model changes {', '.join(map(repr, changed))} in place, which a compiled model "
+            "cannot do; clone an input before changing it, and call .eval() on the model"
+        )
+
+
+def _describe_outputs(
+    program: ExportedProgram,
+) -> tuple[list[str | None], Tree, Callable[[list[Any]], Any]]:
+    """Each leaf's name (None for a constant), their tree, and how to rebuild the source's own."""
+    specs = [spec.arg for spec in program.graph_signature.output_specs]
+    layout, remaining, positions = program.call_spec.out_spec, iter(specs), itertools.count()
+    names: list[str | None] = []
+
+    def leaf(name: str, _: Any) -> Tree:
+        spec = next(remaining)
+        is_constant = isinstance(spec, ConstantArgument)
+        names.append(None if is_constant else name or "output")
+        return (
+            calling.constant_tree(name, spec.value) if is_constant else {"tensor": next(positions)}
+        )
+
+    def rebuild(outputs: list[Any]) -> Any:
+        given = iter(outputs)
+        leaves = [s.value if isinstance(s, ConstantArgument) else next(given) for s in specs]
+        return pytree.tree_unflatten(leaves, layout)
+
+    tree = calling.describe(pytree.tree_unflatten([object() for _ in specs], layout), "", leaf)
+    return names, tree, rebuild
+
+
+def import_pytorch(source: torch.nn.Module | ExportedProgram, request: Request) -> Imported:
+    traced = source if isinstance(source, ExportedProgram) else export(source, request)
+    program = decompose(traced)
+    _refuse_mutation(program)
+    inputs = _Inputs(program, _positional_names(source, traced), request)
+    _allow_keywords_by_position(source, inputs)
+    ports = [Port(name, t) for name, t in inputs.types.items() if name not in request.constants]
+    names, result, rebuild = _describe_outputs(program)
+    for name in request.outputs or ():
+        if name not in names:
+            known = ", ".join(repr(name) for name in names if name)
+            raise InputError(f"outputs names {name!r}, but the model's outputs are {known}")
+    function = TorchFunction(program)
+
+    def body(arguments: list[Tensor]) -> dict[str, Tensor]:
+        given, sizes = iter(arguments), Sizes(is_oblivious=traced is not source)
+        tensors = [
+            ops.constant(request.constant_for(name, t), name=name)
+            if name in request.constants
+            else next(given)
+            for name, t in inputs.types.items()
+        ]
+        pairs = [
+            p
+            for x, t in zip(inputs.examples.values(), tensors, strict=True)
+            for p in zip(x.shape, t.shape, strict=True)
+        ]
+        for theirs, ours in pairs:
+            sizes.bind(theirs, ours)
+        for theirs, ours in pairs:
+            guards.require_size(theirs, ours, sizes)
+        guards.require_assumptions(program, sizes)
+        converter = Converter(function, sizes)
+        results = dict(zip(names, converter.run(tensors), strict=True))
+        converter.refusals.raise_if_any()
+        return {
+            name: ops.as_tensor(results[name], dtypes.I64)
+            for name in request.outputs or names
+            if name
+        }
+
+    if request.outputs:
+        result = flat_structure([], len(request.outputs))["result"]
+    structure = {"positional": inputs.positional, "parameters": inputs.parameters, "result": result}
+    module = build_module(request, ports, body, structure, inputs.example_sizes())
+    return Imported(module, None if request.outputs else rebuild)

@@ -1,0 +1,124 @@
+"""Elementwise arithmetic, comparisons and matrix products, with PyTorch's type promotion."""
+
+from collections.abc import Callable
+
+from terrace.frontends.pytorch.registry import Node, rule
+from terrace.frontends.pytorch.types import promoted
+from terrace_dialects import dtypes, ops
+from terrace_dialects.dtypes import BOOL
+from terrace_dialects.tensor import Operand, Tensor
+
+_UNARY = [name for name, kind in ops.KINDS.items() if kind.arity == 1]
+_ROUNDING = ("floor", "ceil", "round", "trunc")
+
+
+def _overloads(name: str) -> tuple[str, str]:
+    return f"{name}.Tensor", f"{name}.Scalar"
+
+
+def _register_unary(kind: str) -> None:
+    @rule(kind)
+    def unary(node: Node, x: Tensor) -> Tensor:
+        is_whole = kind in _ROUNDING and not dtypes.is_float(x.dtype)
+        return x if is_whole else ops.elementwise(kind, node.operand(x))
+
+
+def _register_binary(names: tuple[str, ...], formula: Callable[[Tensor, Tensor], Tensor]) -> None:
+    rule(*names)(lambda node, x, other: formula(node.operand(x), node.operand(other)))
+
+
+def _register_comparison(name: str, formula: Callable[[Tensor, Tensor], Tensor]) -> None:
+    @rule(*_overloads(name))
+    def compare(node: Node, x: Tensor, other: Operand) -> Tensor:
+        dtype = promoted(x, other)
+        if dtypes.is_integer(dtype) and not isinstance(other, Tensor) and dtype.itemsize < 8:
+            dtype = dtypes.I64  # The number need not fit the tensor's type.
+        return formula(ops.cast(x, dtype), ops.cast(ops.as_tensor(other, dtype), dtype))
+
+
+def _register_logical(kind: str) -> None:
+    _register_binary(_overloads(f"bitwise_{kind}"), lambda a, b: ops.elementwise(kind, a, b))
+    _register_binary((f"logical_{kind}",), lambda a, b: ops.elementwise(kind, a, b))
+
+
+for _kind in _UNARY:
+    _register_unary(_kind)
+for _kind in ("and", "or", "xor"):
+    _register_logical(_kind)
+
+_register_binary(_overloads("mul"), lambda a, b: a & b if a.dtype == BOOL else a * b)
+_register_binary(_overloads("div"), lambda a, b: a / b)
+_register_binary(_overloads("remainder"), ops.floor_mod)
+_register_binary(_overloads("fmod"), lambda a, b: ops.elementwise("rem", a, b))
+_register_binary(("floor_divide",), ops.floor_divide)
+_register_binary(("atan2",), lambda a, b: ops.elementwise("atan2", a, b))
+_register_binary(("minimum",), ops.minimum)
+_register_binary(("maximum",), ops.maximum)
+
+_register_comparison("eq", ops.equal)
+_register_comparison("ne", ops.not_equal)
+_register_comparison("lt", lambda a, b: a < b)
+_register_comparison("le", lambda a, b: a <= b)
+_register_comparison("gt", lambda a, b: a > b)
+_register_comparison("ge", lambda a, b: a >= b)
+
+rule("bitwise_not", "logical_not")(lambda node, x: ~node.operand(x))
+rule("reciprocal")(lambda node, x: 1 / node.operand(x))
+rule("rsqrt")(lambda node, x: 1 / ops.sqrt(node.operand(x)))
+rule("isnan")(lambda node, x: ops.is_nan(x))
+rule("sign")(
+    lambda node, x: x if x.dtype == BOOL else ops.cast(x > 0, x.dtype) - ops.cast(x < 0, x.dtype)
+)
+rule("_to_copy", "clone", "alias", "detach", "lift_fresh_copy")(lambda node, x: x)
+rule("where.self")(
+    lambda node, condition, x, other: ops.select(condition, node.operand(x), node.operand(other))
+)
+
+
+def _scaled(node: Node, value: Operand, alpha: Operand) -> Tensor:
+    return node.operand(value) if alpha == 1 else node.operand(value) * node.operand(alpha)
+
+
+@rule(*_overloads("add"))
+def add(node: Node, x: Tensor, other: Operand, alpha: Operand) -> Tensor:
+    if node.dtype == BOOL:
+        return x | (node.operand(other) & node.operand(alpha))
+    return node.operand(x) + _scaled(node, other, alpha)
+
+
+@rule(*_overloads("sub"))
+def sub(node: Node, x: Tensor, other: Operand, alpha: Operand) -> Tensor:
+    return node.operand(x) - _scaled(node, other, alpha)
+
+
+@rule("div.Tensor_mode", "div.Scalar_mode")
+def div(node: Node, x: Tensor, other: Operand, rounding_mode: str | None) -> Tensor:
+    a, b = node.operand(x), node.operand(other)
+    if rounding_mode == "floor":
+        return ops.floor_divide(a, b)
+    return ops.elementwise("trunc", a / b) if rounding_mode and dtypes.is_float(a.dtype) else a / b
+
+
+@rule("pow.Tensor_Tensor", "pow.Tensor_Scalar", "pow.Scalar")
+def power(node: Node, x: Operand, exponent: Operand) -> Tensor:
+    if exponent == 0.5:
+        return ops.sqrt(node.operand(x))
+    return ops.power(node.operand(x), node.operand(exponent))
+
+
+@rule("clamp", "clamp.Tensor")
+def clamp(node: Node, x: Tensor, min: Operand | None, max: Operand | None) -> Tensor:
+    low, high = (None if limit is None else node.operand(limit) for limit in (min, max))
+    return ops.clamp(node.operand(x), low, high)
+
+
+rule("mm", "bmm")(lambda node, x, mat2: ops.matmul(x, mat2))
+rule("matmul")(lambda node, x, other: ops.matmul(x, other))
+rule("addmm")(
+    lambda node, x, mat1, mat2, beta, alpha: ops.scaled_product(mat1, mat2, alpha, x, beta)
+)
+
+
+@rule("linear")
+def linear(node: Node, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return ops.scaled_product(x, ops.move_axis(weight, 0, -1), 1, bias, 1)

@@ -1,0 +1,45 @@
+"""Ops that make a tensor from numbers, read numbers from one, or assert something of them."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from terrace.frontends.pytorch.guards import require_guard
+from terrace.frontends.pytorch.registry import Node, rule
+from terrace_dialects import dims, dtypes, ops
+from terrace_dialects.dims import Dim
+from terrace_dialects.errors import NotSupported
+from terrace_dialects.tensor import Operand, Tensor
+
+rule("full")(lambda node, size, fill_value: ops.broadcast(node.operand(fill_value), size))
+rule("full_like")(lambda node, x, fill_value: ops.broadcast(node.operand(fill_value), x.shape))
+rule("fill.Scalar")(lambda node, x, value: ops.broadcast(node.operand(value), x.shape))
+rule("scalar_tensor")(lambda node, s: node.operand(s))
+rule("empty.memory_format")(lambda node, size: ops.broadcast(node.operand(0), size))
+rule("copy")(lambda node, x, src: ops.broadcast(src, x.shape))
+rule("_assert_scalar")(lambda node, x, assert_msg: require_guard(x))
+rule("sym_constrain_range_for_size")(lambda node, size, min, max: None)
+
+
+@rule("_assert_tensor_metadata")
+def assert_metadata(node: Node, a: Tensor, size: Any, stride: Any) -> None:
+    """It restates what tracing saw, and that is what is compiled."""
+
+
+@rule("arange.start_step")
+def arange(node: Node, start: Operand, end: Operand, step: Operand) -> Tensor:
+    limits: Sequence[Any] = (start, end, step)
+    if all(map(dims.is_dim, limits)):
+        count: Dim = -((limits[0] - limits[1]) // limits[2])
+        return ops.iota(dims.maximum(count, 0)) * step + start
+    if not all(isinstance(limit, int | float) for limit in limits):
+        raise NotSupported("a range with a fractional start or step must have a fixed length")
+    count = max(math.ceil((limits[1] - limits[0]) / limits[2]), 0)
+    return ops.cast(ops.iota(count), dtypes.F64) * step + start
+
+
+@rule("_local_scalar_dense")
+def item(node: Node, x: Tensor) -> Dim:
+    if not dtypes.is_integer(x.dtype):
+        raise NotSupported(f"item() of a {x.dtype} tensor is not supported")
+    return ops.read_sizes(ops.reshape(x, ()))[0]

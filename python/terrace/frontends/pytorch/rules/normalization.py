@@ -1,0 +1,69 @@
+"""Normalization layers."""
+
+from collections.abc import Sequence
+
+from terrace.frontends.pytorch.registry import Node, rule
+from terrace_dialects import ops
+from terrace_dialects.dims import Dim
+from terrace_dialects.errors import NotSupported
+from terrace_dialects.tensor import Tensor
+
+
+@rule("_native_batch_norm_legit_no_training")
+def batch_norm(
+    node: Node,
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor,
+    running_var: Tensor,
+    momentum: float,
+    eps: float,
+) -> Tensor:
+    return ops.batch_norm(x, weight, bias, running_mean, running_var, eps)
+
+
+@rule("_native_batch_norm_legit.no_stats")
+def batch_norm_of_the_batch(
+    node: Node,
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> Tensor:
+    """Instance norm arrives as this, with the batch folded into the channels."""
+    if not training:
+        raise NotSupported("batch norm needs either running statistics or those of the batch")
+    normal = ops.standardize(x, [0, *range(2, x.rank)], eps)[0]
+    scale, shift = (None if v is None else ops.along_channels(v, x) for v in (weight, bias))
+    return ops.scale_and_shift(normal, scale, shift)
+
+
+@rule("native_layer_norm")
+def layer_norm(
+    node: Node,
+    x: Tensor,
+    normalized_shape: Sequence[Dim],
+    weight: Tensor | None,
+    bias: Tensor | None,
+    eps: float,
+) -> list[Tensor]:
+    normal, *statistics = ops.standardize(x, range(x.rank - len(normalized_shape), x.rank), eps)
+    return [ops.scale_and_shift(normal, weight, bias), *statistics]
+
+
+@rule("native_group_norm")
+def group_norm(
+    node: Node,
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    N: Dim,
+    C: Dim,
+    HxW: Dim,
+    group: int,
+    eps: float,
+) -> Tensor:
+    return ops.group_norm(x, group, weight, bias, eps)

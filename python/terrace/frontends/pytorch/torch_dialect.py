@@ -1,0 +1,122 @@
+"""From an `ExportedProgram` to torch-mlir's torch dialect, with names and weights kept."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch_mlir import ir
+from torch_mlir.extras import fx_importer
+
+from terrace.frontends.pytorch.registry import RULES
+from terrace_dialects import bindings, locations
+
+EXTERNAL = "terrace.external"
+"""The name of a `torch.operator` that stands for a weight, a size or an op that has no rule."""
+
+_TORCH_FOLDER = str(Path(torch.__file__).parent)
+_FRAME = re.compile(r'File "([^"]+)", line (\d+)')
+
+
+def location_of(node: torch.fx.Node) -> ir.Location:
+    """The module path and the node's name, and the innermost line outside PyTorch itself."""
+    paths = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
+    name = f"{paths[-1]}/{node.name}" if paths and paths[-1] else node.name
+    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
+    own = [frame for frame in frames if not frame[0].startswith(_TORCH_FOLDER)] or frames
+    return locations.source_location(name, *((own[-1][0], int(own[-1][1])) if own else ()))
+
+
+def is_size(node: torch.fx.Node) -> bool:
+    return isinstance(
+        node.meta.get("val"), torch.SymInt | torch.SymFloat | torch.SymBool | int | float
+    )
+
+
+@dataclass(frozen=True)
+class Weight:
+    name: str
+    tensor: torch.Tensor
+
+
+class TorchFunction:
+    """The program as a function of the torch dialect, and what its ops came from.
+
+    An op's `origin` attribute is a position in `origins`, which holds an FX node or a `Weight`.
+    """
+
+    def __init__(self, program: ExportedProgram) -> None:
+        self.origins: list[torch.fx.Node | Weight] = []
+        owner = self
+
+        class Hooks(fx_importer.FxImporterHooks):
+            def resolve_input(self, importer: Any, value: Any, info: Any) -> ir.Value:
+                return owner._external(Weight(info.input_spec.target, value), [], [info.ir_type])[0]
+
+            def resolve_literal(self, importer: Any, literal: Any, info: Any) -> ir.Value | None:
+                if not isinstance(literal, torch.Tensor):
+                    return None
+                kind = importer._cc.tensor_to_vtensor_type(literal)
+                return owner._external(Weight("constant", literal), [], [kind])[0]
+
+        class Nodes(fx_importer.GraphNodeImporter):
+            def import_nodes(self, nodes: Any, **options: Any) -> None:
+                for node in nodes:
+                    if node.op == "call_function":
+                        with location_of(node), ir.InsertionPoint(self._b):
+                            owner._import_node(self, node)
+
+            def import_constant(self, loc: ir.Location, node: torch.fx.Node, constant: Any) -> None:
+                # The base class would turn a bool tensor into bytes and back.
+                with loc, ir.InsertionPoint(self._b):
+                    value = Hooks().resolve_literal(self, constant, None) or self._import_literal(
+                        constant
+                    )
+                self.bind_node_value(node, value)
+
+        class Importer(fx_importer.FxImporter):
+            def _import_all_child_modules(self, *arguments: Any) -> None:
+                """Only higher-order ops have them, and no rule reads those."""
+
+        self._importer = Importer(
+            context=ir.Context.current, hooks=Hooks(), graph_node_importer_cls=Nodes
+        )
+        self.function = self._importer.import_program(program)
+
+    def _tag(self, op: ir.OpView, origin: torch.fx.Node | Weight) -> None:
+        bindings.set_attribute(op, "origin", len(self.origins))
+        self.origins.append(origin)
+
+    def _external(
+        self, origin: Any, operands: list[ir.Value], results: list[ir.Type]
+    ) -> list[ir.Value]:
+        attributes = {"name": ir.StringAttr.get(EXTERNAL)}
+        op = ir.Operation.create("torch.operator", results, operands, attributes).opview
+        self._tag(op, origin)
+        return list(op.results)
+
+    def _import_node(self, importer: Any, node: torch.fx.Node) -> None:
+        """torch-mlir stops at the first node that it does not know, and misreads some arithmetic on
+        sizes. So those nodes become external, and sizes are later read from their expressions."""
+        location, value = ir.Location.current, node.meta.get("val")
+        if str(node.target) in RULES:
+            importer._import_torch_op_overload(location, node, node.target)
+            # Indexing a block walks all of it, so do that only for an op with no result.
+            has_result = bool(node.target._schema.returns)
+            self._tag(
+                importer.resolve_node_value(node).owner
+                if has_result
+                else importer._b.operations[-1],
+                node,
+            )
+        elif getattr(node.target, "__name__", "") == "getitem":
+            importer._import_getitem(location, node)
+        else:
+            items = value if isinstance(value, list | tuple) else [value]
+            types = [importer._cc.value_info_to_type(item) for item in items]
+            for position, result in enumerate(self._external(node, [], types)):
+                importer.bind_node_value(node, result, position)
+            if isinstance(value, list | tuple):
+                importer._multi_result_nodes.add(node)

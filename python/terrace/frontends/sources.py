@@ -1,0 +1,72 @@
+"""Recognizing what kind of model the caller has given, and handing it to its importer."""
+
+import importlib.util
+import os
+import sys
+from pathlib import Path
+
+from torch_mlir import ir
+
+from terrace.errors import InputError, InvalidModelError, ResourceError
+from terrace.frontends.request import Imported, Request
+from terrace_dialects import program
+
+
+def import_source(request: Request) -> Imported:
+    source = request.source
+    if isinstance(source, str | os.PathLike):
+        return _import_file(request, Path(source))
+    onnx, torch = sys.modules.get("onnx"), sys.modules.get("torch")
+    if onnx and isinstance(source, onnx.ModelProto):
+        from terrace.frontends.onnx.importer import import_onnx
+
+        return import_onnx(source, request)
+    if torch and isinstance(source, torch.nn.Module | torch.export.ExportedProgram):
+        from terrace.frontends.pytorch.importer import import_pytorch
+
+        return import_pytorch(source, request)
+    raise InputError(
+        f"cannot compile a {type(source).__name__}; give an nn.Module, an ExportedProgram, an "
+        "onnx.ModelProto, or the path of an ONNX, .pt2 or .mlir file"
+    )
+
+
+def _import_file(request: Request, path: Path) -> Imported:
+    if path.is_dir():
+        raise InvalidModelError(f"{path} is a folder; a compiled model is opened with terrace.load")
+    try:
+        with path.open("rb") as file:
+            start = file.read(64)
+    except OSError as error:
+        raise InvalidModelError(f"cannot read {path}: {error.strerror}") from None
+    if not start:
+        raise InvalidModelError(f"{path} is empty")
+    if start.startswith(b"version https://git-lfs"):
+        raise InvalidModelError(f"{path} is a Git LFS pointer; fetch the model with `git lfs pull`")
+    if path.suffix.lower() == ".mlir":
+        return _import_ir(request, path)
+    if not start.startswith(b"PK\x03\x04"):
+        from terrace.frontends.onnx.importer import import_onnx
+        from terrace.frontends.onnx.protos import read_model
+
+        return import_onnx(read_model(path), request)
+    if importlib.util.find_spec("torch") is None:
+        raise ResourceError(f"reading {path} needs PyTorch; install Terrace with its `torch` extra")
+    from terrace.frontends.pytorch.export import read_program
+    from terrace.frontends.pytorch.importer import import_pytorch
+
+    return import_pytorch(read_program(path), request)
+
+
+def _import_ir(request: Request, path: Path) -> Imported:
+    if request.shapes or request.constants or request.outputs:
+        raise InputError(
+            "shapes, constants and outputs do not apply to IR, which has them built in"
+        )
+    try:
+        module = program.parse(path.read_text("utf-8-sig"), path.parent)
+    except (ir.MLIRError, UnicodeError) as error:
+        raise InvalidModelError(f"{path} is not valid IR: {error}") from None
+    if program.Signature.of(module) is None:
+        program.Signature.infer(program.entry_function(module)).attach(module)
+    return Imported(module)

@@ -1,0 +1,1 @@
+"""Opening and running a compiled model. Nothing here needs more than NumPy."""

@@ -1,0 +1,66 @@
+"""From what callers pass to the arrays that a library reads, and back. Types are never changed."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from terrace.errors import InputError
+from terrace.loading.folder import TensorSpec, dtype_named
+
+
+def is_torch_tensor(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def from_torch(tensor: Any) -> np.ndarray:
+    torch = sys.modules["torch"]
+    if tensor.dtype == torch.bfloat16:
+        return tensor.detach().view(torch.int16).numpy(force=True).view(dtype_named("bfloat16"))
+    return tensor.numpy(force=True)
+
+
+def to_torch(array: np.ndarray) -> Any:
+    torch = sys.modules["torch"]
+    if array.dtype.name == "bfloat16":
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+def _from_python(value: Any, dtype: np.dtype[Any]) -> np.ndarray:
+    """Python's numbers have no width, so they take the model's, if they are of its kind."""
+    array = np.asarray(value)
+    kinds = {"b": "b", "i": "iu", "u": "iu"}.get(dtype.kind, "fiu")
+    return np.array(value, dtype) if array.dtype.kind in kinds or array.size == 0 else array
+
+
+def as_input(value: Any, spec: TensorSpec) -> np.ndarray:
+    try:
+        if is_torch_tensor(value):
+            array = from_torch(value)
+        elif type(value) in (bool, int, float, list, tuple):
+            array = _from_python(value, spec.dtype)
+        else:
+            array = np.asarray(value)
+    except (TypeError, ValueError, OverflowError, RuntimeError) as error:
+        raise InputError(
+            f"input {spec} cannot be read from a {type(value).__name__}: {error}"
+        ) from None
+    if array.dtype != spec.dtype and array.dtype.newbyteorder("=") != spec.dtype:
+        found = (
+            f"is a {type(value).__name__}" if array.dtype == object else f"has dtype {array.dtype}"
+        )
+        raise InputError(f"input {spec.name!r} {found}, but a tensor of {spec.dtype} is expected")
+    is_usable = array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative
+    return array if is_usable else np.array(array, spec.dtype, order="C")
+
+
+def check_output(array: Any, spec: TensorSpec, others: list[np.ndarray]) -> np.ndarray:
+    """The library checks the type and the shape, once it knows the shape."""
+    is_usable = isinstance(array, np.ndarray) and array.flags.carray and array.dtype.isnative
+    if not is_usable:
+        raise InputError(f"output {spec.name!r} needs a writable, contiguous NumPy array")
+    if any(np.may_share_memory(array, other) for other in others):
+        raise InputError(f"output {spec.name!r} overlaps an input or another output")
+    return array

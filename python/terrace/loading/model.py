@@ -1,0 +1,139 @@
+"""A compiled model, ready to call."""
+
+import os
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, BinaryIO, Self
+
+import numpy as np
+
+from terrace.errors import InputError, InvalidModelError, TerraceError
+from terrace.loading import arrays, folder, structure
+from terrace.loading.folder import TensorSpec
+from terrace.loading.native import Library
+
+_MAX_THREADS = 4096
+
+
+def thread_count(threads: int | None) -> int:
+    if threads is None:
+        return len(os.sched_getaffinity(0))
+    if not isinstance(threads, int | np.integer) or not 1 <= threads <= _MAX_THREADS:
+        raise InputError(f"threads must be an integer from 1 to {_MAX_THREADS}, not {threads!r}")
+    return int(threads)
+
+
+def _close_files(files: Mapping[str, BinaryIO]) -> None:
+    for file in files.values():
+        file.close()
+
+
+class Model:
+    """Made by `terrace.compile` and `terrace.load`. Several threads may call one model at once."""
+
+    def __init__(
+        self, path: Path, threads: int, rebuild_result: Callable[[list[Any]], Any] | None = None
+    ) -> None:
+        self._manifest = manifest = folder.read_manifest(path)
+        folder.check_cpu(manifest)
+        self._threads, self._rebuild_result = threads, rebuild_result
+        # Open files outlive their folder, so the model can be saved whatever becomes of that.
+        self._files: dict[str, BinaryIO] = {}
+        self._close_files = weakref.finalize(self, _close_files, self._files)
+        try:
+            for name in manifest.files:
+                self._files[name] = (path / name).open("rb")
+        except OSError as error:
+            raise InvalidModelError(f"cannot read {error.filename}: {error.strerror}") from None
+        self._library: Library | None = Library(
+            path / manifest.library, path / folder.WEIGHTS, threads
+        )
+
+    @property
+    def inputs(self) -> list[TensorSpec]:
+        return list(self._manifest.inputs)
+
+    @property
+    def outputs(self) -> list[TensorSpec]:
+        return list(self._manifest.outputs)
+
+    @property
+    def threads(self) -> int:
+        return self._threads
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Call the model like its source. NumPy in gives NumPy out; torch in, torch out."""
+        values = structure.flatten_arguments(self._manifest.structure, args, kwargs)
+        results: list[Any] = self._run(values, {})
+        if any(map(arrays.is_torch_tensor, values)):
+            results = list(map(arrays.to_torch, results))
+        if self._rebuild_result:
+            return self._rebuild_result(results)
+        return structure.build_result(self._manifest.structure["result"], results)
+
+    def run(
+        self, feed: Mapping[str, Any], *, out: Mapping[str, np.ndarray] | None = None
+    ) -> dict[str, np.ndarray]:
+        """Inputs by name in, and outputs by name out. `out` gives arrays to write outputs into."""
+        inputs, outputs = self._manifest.inputs, self._manifest.outputs
+        _check_names("input", feed, inputs, complete=True)
+        _check_names("output", {} if out is None else out, outputs, complete=False)
+        results = self._run([feed[spec.name] for spec in inputs], out or {})
+        return {spec.name: result for spec, result in zip(outputs, results, strict=True)}
+
+    def _run(self, values: Sequence[Any], out: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+        library, specs = self._open_library(), self._manifest.outputs
+        inputs = list(map(arrays.as_input, values, self._manifest.inputs))
+        outputs: list[np.ndarray | None] = []
+        for spec in specs:
+            if spec.name in out:
+                taken = [*inputs, *(array for array in outputs if array is not None)]
+                outputs.append(arrays.check_output(out[spec.name], spec, taken))
+            else:
+                outputs.append(None)
+        return library.run(inputs, outputs, [spec.dtype for spec in specs])
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model as a folder. An earlier model there is replaced; anything else is not."""
+        self._open_library()
+        folder.save(self._files, Path(path))
+
+    def close(self) -> None:
+        """Release the library, its threads and its memory, once calls in progress have ended."""
+        self._library = None
+        self._close_files()
+
+    def _open_library(self) -> Library:
+        library = self._library
+        if library is None:
+            raise TerraceError("the model has been closed")
+        return library
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(map(str, specs)) for specs in (self.inputs, self.outputs))
+        return f"<terrace.Model ({inputs}) -> ({outputs})>"
+
+
+def _check_names(role: str, given: Any, specs: Sequence[TensorSpec], complete: bool) -> None:
+    if not isinstance(given, Mapping):
+        raise InputError(f"{role}s must be a dict from name to array, not a {type(given).__name__}")
+    names = dict.fromkeys(spec.name for spec in specs)
+    problems = [f"there is no {role} {name!r}" for name in given if name not in names]
+    problems += [f"{role} {name!r} is missing" for name in names if complete and name not in given]
+    if problems:
+        expected = ", ".join(map(str, specs)) or "none"
+        raise InputError(f"{'; '.join(problems)}. The model's {role}s are {expected}")
+
+
+def load(path: str | os.PathLike[str], *, threads: int | None = None, device: int = 0) -> Model:
+    """Open a saved model. It is native code: load only what you would trust as a library."""
+    if device != 0:
+        raise InputError(f"a CPU model has only device 0, not {device!r}")
+    return Model(Path(path), thread_count(threads))

@@ -1,0 +1,81 @@
+"""How a source's arguments and results nest around the library's flat inputs and outputs.
+
+The structure is JSON: `{"positional": n, "parameters": [[name, tree], ...], "result": tree}`. The
+first `n` parameters may be given by position. A tree is an object with one of these keys:
+
+- `tensor`: the position of an input or output
+- `list`, `tuple`: trees
+- `dict`: pairs of a key and a tree
+- `constant`: a value that was fixed when the model was traced
+- `ignored`: an input that `constants` has replaced
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from terrace.errors import InputError
+
+Tree = dict[str, Any]
+
+
+def flat_structure(input_names: Sequence[str], output_count: int) -> Tree:
+    """One parameter for each input. The result is a lone tensor, or a tuple of several."""
+    outputs = [{"tensor": position} for position in range(output_count)]
+    return {
+        "positional": len(input_names),
+        "parameters": [[name, {"tensor": position}] for position, name in enumerate(input_names)],
+        "result": outputs[0] if output_count == 1 else {"tuple": outputs},
+    }
+
+
+def flatten_arguments(structure: Tree, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    """The value of each input, in order."""
+    parameters = dict(structure["parameters"])
+    expected = f"the model takes {', '.join(map(repr, parameters)) or 'no arguments'}"
+    if len(args) > structure["positional"]:
+        raise InputError(f"{len(args)} positional arguments were given, but {expected}")
+    given = dict(zip(parameters, args, strict=False))
+    for name in kwargs:
+        if name in given or name not in parameters:
+            problem = "was given twice" if name in given else "is unknown"
+            raise InputError(f"the argument {name!r} {problem}; {expected}")
+    given |= kwargs
+    found: dict[int, Any] = {}
+    for name, tree in parameters.items():
+        if name in given:
+            _collect(tree, given[name], name, found)
+        elif "constant" not in tree:
+            raise InputError(f"the argument {name!r} is missing; {expected}")
+    return [found[position] for position in range(len(found))]
+
+
+def _collect(tree: Tree, value: Any, path: str, found: dict[int, Any]) -> None:
+    ((kind, content),) = tree.items()
+    if kind == "tensor":
+        found[content] = value
+    elif kind == "constant":
+        if not isinstance(value, type(content) | int | float) or value != content:
+            raise InputError(f"{path!r} was fixed at {content!r} when the model was compiled")
+    elif kind == "dict":
+        keys = [key for key, _ in content]
+        if not isinstance(value, Mapping) or set(value) != set(keys):
+            raise InputError(f"{path!r} must be a dict with the keys {keys}")
+        for key, item in content:
+            _collect(item, value[key], f"{path}.{key}", found)
+    elif kind != "ignored":
+        if not isinstance(value, list | tuple) or len(value) != len(content):
+            raise InputError(f"{path!r} must be a {kind} of length {len(content)}")
+        for position, item in enumerate(content):
+            _collect(item, value[position], f"{path}.{position}", found)
+
+
+def build_result(tree: Tree, outputs: Sequence[Any]) -> Any:
+    ((kind, content),) = tree.items()
+    if kind == "tensor":
+        return outputs[content]
+    if kind == "constant":
+        return content
+    if kind == "dict":
+        return {key: build_result(item, outputs) for key, item in content}
+    items = [build_result(item, outputs) for item in content]
+    return items if kind == "list" else tuple(items)
