@@ -1,0 +1,1 @@
+"""The `terrace` and `terrace-opt` commands."""

@@ -1,0 +1,198 @@
+"""The `terrace` command."""
+
+import json
+import statistics
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+from rich.console import Console
+
+import terrace
+from terrace.loading.folder import read_manifest
+from terrace_tools import feeds
+
+app = typer.Typer(
+    help="Compile PyTorch and ONNX models into native libraries, and run them.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Source = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX, .pt2 or .mlir file.")]
+AnyModel = Annotated[
+    Path, typer.Argument(metavar="MODEL", help="A compiled model, or a source to compile.")
+]
+Shapes = Annotated[
+    list[str] | None, typer.Option("--shape", help="An input's shape: x=batch,3,224,224.")
+]
+Inputs = Annotated[
+    list[str] | None,
+    typer.Option("--input", "-i", help="NAME=FILE.npy, an .npz file, or the next input's .npy."),
+]
+Target = Annotated[str, typer.Option(help="cpu, or cpu:NAME such as cpu:x86-64-v3.")]
+Threads = Annotated[
+    int | None, typer.Option(help="By default, all cores that the process may use.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+
+@contextmanager
+def _progress(message: str) -> Iterator[None]:
+    console = Console(stderr=True)
+    with console.status(message) if console.is_terminal else console.capture():
+        yield
+
+
+def _report(facts: dict[str, Any], lines: Sequence[str], as_json: bool) -> None:
+    print(
+        json.dumps(facts, indent=2, default=terrace.TensorSpec.to_json)
+        if as_json
+        else "\n".join(lines)
+    )
+
+
+def _signature_lines(
+    inputs: Sequence[terrace.TensorSpec], outputs: Sequence[terrace.TensorSpec]
+) -> list[str]:
+    return [*(f"input   {spec}" for spec in inputs), *(f"output  {spec}" for spec in outputs)]
+
+
+def _open(path: Path, shapes: dict[str, Any], target: str, threads: int | None) -> terrace.Model:
+    if path.is_dir():
+        return terrace.load(path, threads=threads)
+    with _progress("Compiling"):
+        return terrace.compile(path, shapes=shapes, target=target, threads=threads)
+
+
+@app.command("compile")
+def compile_model(
+    source: Source,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="By default, MODEL.terrace here.")
+    ] = None,
+    shape: Shapes = None,
+    target: Target = "cpu",
+    threads: Threads = None,
+    cache: Annotated[bool, typer.Option(help="Reuse earlier compiles.")] = True,
+    dump_dir: Annotated[
+        Path | None, typer.Option(help="Write the IR after each pass here.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Compile a model, and save it as a folder."""
+    output = output or Path(f"{source.stem}.terrace")
+    shapes, options = feeds.parse_shapes(shape or ()), terrace.Options(dump_dir=dump_dir)
+    with _progress("Compiling"):
+        model = terrace.compile(
+            source, shapes=shapes, target=target, threads=threads, cache=cache, options=options
+        )
+        model.save(output)
+    facts = {"path": str(output), "inputs": model.inputs, "outputs": model.outputs}
+    _report(facts, [*_signature_lines(model.inputs, model.outputs), f"saved   {output}"], as_json)
+
+
+@app.command()
+def run(
+    path: AnyModel,
+    files: Annotated[
+        list[str] | None, typer.Argument(metavar="[INPUT]...", help="The same as --input.")
+    ] = None,
+    inputs: Inputs = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Write the outputs to this .npz file.")
+    ] = None,
+    shape: Shapes = None,
+    target: Target = "cpu",
+    threads: Threads = None,
+    as_json: Json = False,
+) -> None:
+    """Run a model on arrays from files."""
+    model = _open(path, feeds.parse_shapes(shape or ()), target, threads)
+    results = model.run(feeds.read_feed([*(files or ()), *(inputs or ())], model.inputs))
+    if output:
+        feeds.write_npz(output, results)
+    facts, lines = [], []
+    for name, array in results.items():
+        spec = terrace.TensorSpec(name, array.dtype, array.shape)
+        facts.append(
+            spec.to_json() | ({"values": array.tolist()} if as_json and not output else {})
+        )
+        lines += [str(spec), *([] if output else [np.array2string(array, threshold=64)])]
+    _report({"outputs": facts}, lines, as_json)
+
+
+@app.command()
+def bench(
+    path: AnyModel,
+    inputs: Inputs = None,
+    shape: Shapes = None,
+    target: Target = "cpu",
+    threads: Threads = None,
+    runs: Annotated[int, typer.Option(min=1, help="How many calls to time.")] = 50,
+    as_json: Json = False,
+) -> None:
+    """Time a model. Without --input it gets random values, and a size that is not given is 1."""
+    shapes = feeds.parse_shapes(shape or ())
+    model = _open(path, shapes, target, threads)
+    feed = (
+        feeds.read_feed(inputs, model.inputs) if inputs else feeds.random_feed(model.inputs, shapes)
+    )
+    model.run(feed)
+    times = []
+    for _ in range(runs):
+        started = time.perf_counter()
+        model.run(feed)
+        times.append(1000 * (time.perf_counter() - started))
+    used = [terrace.TensorSpec(name, array.dtype, array.shape) for name, array in feed.items()]
+    median = statistics.median(times)
+    facts = {
+        "inputs": used,
+        "threads": model.threads,
+        "runs": runs,
+        "median_ms": median,
+        "min_ms": min(times),
+    }
+    summary = f"median  {median:.3f} ms of {runs} runs, with {model.threads} threads"
+    _report(facts, [*_signature_lines(used, []), summary], as_json)
+
+
+@app.command()
+def inspect(
+    path: AnyModel, shape: Shapes = None, target: Target = "cpu", as_json: Json = False
+) -> None:
+    """Show a model's inputs, outputs, target and size."""
+    facts: dict[str, Any]
+    if path.is_dir():
+        manifest = read_manifest(path)
+        facts = {
+            key: getattr(manifest, key) for key in ("inputs", "outputs", "cpu", "weight_bytes")
+        }
+    else:
+        from terrace import compiler
+        from terrace.frontends.request import Request
+
+        with _progress("Importing"):
+            facts = compiler.summarize(
+                Request(path, shapes=feeds.parse_shapes(shape or ())), target
+            )
+    lines = _signature_lines(facts["inputs"], facts["outputs"])
+    lines += [f"cpu     {facts['cpu']}", f"weights {facts['weight_bytes'] / 1e6:.1f} MB"]
+    if "ops" in facts:
+        lines.append(
+            "ops     " + ", ".join(f"{count} {name}" for name, count in facts["ops"].items())
+        )
+    _report(facts, lines, as_json)
+
+
+def main() -> None:
+    try:
+        app()
+    except terrace.TerraceError as error:
+        sys.exit(f"terrace: error: {error}")

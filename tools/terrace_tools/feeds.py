@@ -1,0 +1,105 @@
+"""Shapes and tensors as they are given on the command line."""
+
+import re
+import zipfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from terrace import InputError, ResourceError, TensorSpec
+
+
+def parse_shapes(flags: Sequence[str]) -> dict[str, tuple[int | str, ...]]:
+    """`x=batch,3,224,224`. The name ends at the last `=`, and `x=` is a scalar."""
+    shapes: dict[str, tuple[int | str, ...]] = {}
+    for flag in flags:
+        name, separator, listed = flag.rpartition("=")
+        words = [word.strip() for word in listed.strip().strip("()[]").rstrip(", ").split(",")]
+        if not separator or name in shapes or ("" in words and words != [""]):
+            raise InputError(
+                f"cannot read --shape {flag!r}; give each input once, as x=batch,3,224,224"
+            )
+        for word in words:
+            if re.match(r"[-+]?\.?\d", word) and not word.isdecimal():
+                raise InputError(
+                    f"--shape {flag!r} holds {word!r}; a size is a whole number or a name"
+                )
+        shapes[name] = tuple(int(word) if word.isdecimal() else word for word in words if word)
+    return shapes
+
+
+def _load(path: Path) -> np.ndarray | dict[str, np.ndarray]:
+    try:
+        loaded = np.load(path, allow_pickle=False)
+        if isinstance(loaded, np.ndarray):
+            return loaded
+        with loaded:
+            return dict(loaded)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror or error}") from None
+    except (ValueError, EOFError, zipfile.BadZipFile):
+        raise InputError(f"{path} is not a .npy or .npz file of numbers") from None
+
+
+def read_feed(flags: Sequence[str], specs: Sequence[TensorSpec]) -> dict[str, np.ndarray]:
+    """Each flag is `name=file.npy`, an `.npz` file, or an `.npy` file for the next input."""
+    feed: dict[str, np.ndarray] = {}
+    for flag in flags:
+        name = next((spec.name for spec in specs if flag.startswith(f"{spec.name}=")), None)
+        if name is None and "=" in flag and not Path(flag).exists():
+            name = flag.partition("=")[0]
+        loaded = _load(Path(flag if name is None else flag[len(name) + 1 :]))
+        if isinstance(loaded, np.ndarray):
+            name = name or next((spec.name for spec in specs if spec.name not in feed), None)
+            if name is None:
+                raise InputError(f"{flag} is one more than the model's {len(specs)} inputs")
+            loaded = {name: loaded}
+        elif name is not None:
+            raise InputError(
+                f"{flag}: an .npz file names its own arrays, so give it without {name}="
+            )
+        if repeated := feed.keys() & loaded.keys():
+            raise InputError(f"the input {repeated.pop()!r} is given twice")
+        feed |= loaded
+    return feed
+
+
+def random_feed(
+    specs: Sequence[TensorSpec], shapes: Mapping[str, Sequence[int | str]]
+) -> dict[str, np.ndarray]:
+    """Floats are normal, and integers are 0 or 1, which any index may be. Free symbols are 1."""
+    for name in shapes.keys() - {spec.name for spec in specs}:
+        raise InputError(f"--shape names {name!r}, but the inputs are {', '.join(map(str, specs))}")
+    pairs = (
+        pair for spec in specs for pair in zip(spec.shape, shapes.get(spec.name, ()), strict=False)
+    )
+    symbols = {dim: size for dim, size in pairs if isinstance(size, int)}
+    random, feed = np.random.default_rng(0), {}
+    for spec in specs:
+        shape = [
+            n if isinstance(n, int) else symbols.get(n, 1)
+            for n in shapes.get(spec.name, spec.shape)
+        ]
+        values = (
+            random.integers(0, 2, shape)
+            if spec.dtype.kind in "biu"
+            else random.standard_normal(shape)
+        )
+        feed[spec.name] = np.asarray(values, spec.dtype)
+    return feed
+
+
+def write_npz(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
+    """`np.savez` takes names as keywords, and so cannot write an array called `file`."""
+    try:
+        with zipfile.ZipFile(path, "w") as archive:
+            for name, array in arrays.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    # The format has no bfloat16, and f32 holds each of its values exactly.
+                    np.save(
+                        member,
+                        array.astype(np.float32) if array.dtype.name == "bfloat16" else array,
+                    )
+    except OSError as error:
+        raise ResourceError(f"cannot write {path}: {error.strerror}") from None

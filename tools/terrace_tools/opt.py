@@ -1,0 +1,189 @@
+"""`terrace-opt`: run passes on IR, in the manner of `mlir-opt`."""
+
+import argparse
+import re
+import sys
+import tempfile
+import time
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+
+from torch_mlir import ir
+from torch_mlir.passmanager import PassManager
+
+from terrace_dialects import program
+from terrace_dialects.errors import IllFormed, NotSupported
+from terrace_dialects.workspace import Workspace
+from terrace_passes import pipeline
+from terrace_passes.framework import Pass, PassFailure, Phase, upstream
+from terrace_tools.diagnostics import Diagnostic, diagnostics_of, mismatches
+
+_SEPARATOR = "// -----"
+_STEPS: dict[str, Pass | Phase] = {
+    **{f"terrace-{phase.name}": phase for phase in pipeline.PHASES},
+    **pipeline.PASSES,
+}
+_SWITCHES = {
+    "split-input-file": f"treat the parts between lines of `{_SEPARATOR}` as separate inputs",
+    "verify-diagnostics": "succeed if the errors are exactly those in expected-error comments",
+    "mlir-print-ir-after-all": "print the IR to standard error after each pass",
+    "mlir-print-debuginfo": "print source locations",
+    "mlir-timing": "print each pass's time to standard error",
+}
+
+
+def _parser() -> argparse.ArgumentParser:
+    listing = [
+        f"  --{name:24}{step.summary if isinstance(step, Pass) else 'The whole phase.'}"
+        for name, step in _STEPS.items()
+    ]
+    parser = argparse.ArgumentParser(
+        prog="terrace-opt",
+        description="Run passes on MLIR that may use the terrace dialect.",
+        epilog="\n".join(["passes, which run in the order given:", *listing])
+        + "\n\nAny upstream MLIR pass is a flag too: --canonicalize, or --NAME='OPTION=VALUE'.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("input", nargs="?", default="-", help="a file; by default, standard input")
+    parser.add_argument(
+        "-o", dest="output", default="-", help="a file; by default, standard output"
+    )
+    for name, summary in _SWITCHES.items():
+        parser.add_argument(f"--{name}", action="store_true", help=summary)
+    parser.add_argument("--pass-pipeline", help="passes as text: builtin.module(cse,terrace-fuse)")
+    return parser
+
+
+def _pipeline_elements(text: str) -> list[str]:
+    match = re.fullmatch(r"\s*(?:builtin\.module|any)\((.*)\)\s*", text, re.DOTALL)
+    if match is None:
+        raise ValueError("a pass pipeline must have the form builtin.module(...)")
+    elements, depth = [""], 0
+    for character in match[1]:
+        depth += (character in "({") - (character in ")}")
+        if character == "," and depth == 0:
+            elements.append("")
+        else:
+            elements[-1] += character
+    return [element.strip() for element in elements if element.strip()]
+
+
+def _find_step(text: str) -> Pass | Phase:
+    if text in _STEPS:
+        return _STEPS[text]
+    try:
+        with ir.Context():
+            PassManager.parse(f"builtin.module({text})")
+    except ValueError as error:
+        anchor = re.search(r"restricted to '([\w.]+)'", str(error))
+        if anchor is None or "(" in text:
+            raise ValueError(f"{text!r} is not a pass, or has bad options; see --help") from None
+        return upstream(f"{anchor[1]}({text})")
+    return upstream(text)
+
+
+def _read_command_line(words: Sequence[str]) -> tuple[argparse.Namespace, list[Pass | Phase]]:
+    """Pass flags are set aside first, since their order counts. As in LLVM, one dash will do."""
+    own, elements = [], []
+    for word in words:
+        name, _, options = word.lstrip("-").partition("=")
+        if not word.startswith("-") or name in ("", "o", "h"):
+            own.append(word)
+        elif name in (*_SWITCHES, "pass-pipeline", "help"):
+            own.append("--" + word.lstrip("-"))
+        else:
+            elements.append(f"{name}{{{options}}}" if options else name)
+    parser = _parser()
+    arguments = parser.parse_args(own)
+    try:
+        if arguments.pass_pipeline is not None:
+            if elements:
+                raise ValueError("--pass-pipeline cannot be combined with flags for passes")
+            elements = _pipeline_elements(arguments.pass_pipeline)
+        return arguments, list(map(_find_step, elements))
+    except ValueError as error:
+        parser.exit(1, f"terrace-opt: error: {error}\n")
+
+
+def _keep_new_weights(module: ir.Module, output: str) -> None:
+    """Weights that passes have made go to a new file, since other IR may still need the old one."""
+    weights = Workspace.current().weights
+    if weights.changed:
+        beside = (
+            Path(output)
+            if output != "-"
+            else weights.path or Path(tempfile.gettempdir(), "terrace")
+        )
+        stem = beside.name.partition(".")[0]
+        program.save_weights(module, beside.with_name(f"{stem}.{uuid.uuid4().hex[:8]}.safetensors"))
+
+
+def _transform(text: str, steps: Sequence[Pass | Phase], arguments: argparse.Namespace) -> str:
+    with Workspace():
+        module = program.parse(text, Path(arguments.input).parent)
+        started = time.perf_counter()
+
+        def after_each(step: Pass, module: ir.Module) -> None:
+            nonlocal started
+            if arguments.mlir_timing:
+                print(f"{time.perf_counter() - started:10.4f} s  {step.name}", file=sys.stderr)
+            if arguments.mlir_print_ir_after_all:
+                print(f"// -----// IR Dump After {step.name} //----- //", file=sys.stderr)
+                print(program.to_text(module, arguments.mlir_print_debuginfo), file=sys.stderr)
+            started = time.perf_counter()
+
+        if arguments.mlir_timing:
+            print("===- Execution time report -===", file=sys.stderr)
+        for step in steps:
+            step.run(module, after_each)
+        _keep_new_weights(module, arguments.output)
+        return program.to_text(module, arguments.mlir_print_debuginfo)
+
+
+def _parts(text: str, split: bool) -> list[str]:
+    """Each part starts with blank lines, so that its line numbers are those of the file."""
+    parts, lines = [], 0
+    for part in (
+        re.split(rf"^\s*?{_SEPARATOR}[ \t\r]*$", text, flags=re.MULTILINE) if split else [text]
+    ):
+        start = text.index(part, lines)
+        parts.append("\n" * text.count("\n", 0, start) + part)
+        lines = start + len(part)
+    return parts
+
+
+def run(words: Sequence[str]) -> int:
+    arguments, steps = _read_command_line(words)
+    results: list[str] = []
+    problems: list[Diagnostic] = []
+    try:
+        data = (
+            sys.stdin.buffer.read()
+            if arguments.input == "-"
+            else Path(arguments.input).read_bytes()
+        )
+        for part in _parts(data.decode("utf-8-sig"), arguments.split_input_file):
+            errors = []
+            try:
+                results.append(_transform(part, steps, arguments))
+            except (ir.MLIRError, IllFormed, NotSupported, PassFailure) as error:
+                errors = diagnostics_of(error)
+            problems += mismatches(part, errors) if arguments.verify_diagnostics else errors
+        text = f"{_SEPARATOR}\n".join(results)
+        if arguments.output == "-":
+            sys.stdout.write(text)
+        elif not problems:
+            Path(arguments.output).write_text(text, "utf-8")
+    except (OSError, UnicodeError) as error:
+        problems.append(Diagnostic(str(error)))
+    for problem in problems:
+        print(
+            problem.show("<stdin>" if arguments.input == "-" else arguments.input), file=sys.stderr
+        )
+    return 1 if problems else 0
+
+
+def main() -> None:
+    sys.exit(run(sys.argv[1:]))
