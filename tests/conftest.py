@@ -1,0 +1,13 @@
+import os
+
+import pytest
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Tests neither read nor fill the user's compile cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TERRACE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
