@@ -1,0 +1,23 @@
+import numpy as np
+import pytest
+
+import terrace
+from support.random_graphs import RandomGraph
+
+
+def check(seed, symbolic):
+    model, outputs, feeds = RandomGraph(seed, symbolic).model()
+    compiled = terrace.compile(model, cache=False)
+    for number, feed in enumerate(feeds):
+        results = compiled.run(feed)
+        for value in outputs:
+            expected = value.arrays[number]
+            # The graph's values are all near 1, so a small result is a difference of larger ones.
+            scale = max(np.abs(expected).max(), 1)
+            np.testing.assert_allclose(results[value.name], expected, 0, 1e-4 * scale, strict=True)
+
+
+@pytest.mark.parametrize("symbolic", [False, True], ids=["fixed", "symbolic"])
+@pytest.mark.parametrize("seed", range(20))
+def test_matches_the_reference_evaluator(seed, symbolic):
+    check(seed, symbolic)
