@@ -1,5 +1,7 @@
 """The awkward parts of MLIR's Python bindings, kept here so that an upgrade touches little else."""
 
+import sys
+import types
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -9,6 +11,11 @@ from torch_mlir.dialects import torch as torch_dialect
 from torch_mlir.passmanager import PassManager
 
 DYNAMIC: int = ir.ShapedType.get_dynamic_size()
+
+
+# Each time they wrap an op, the bindings try to import a module named after its dialect, and they
+# do not remember a failure. That search took half of the time of every pass.
+sys.modules.setdefault("torch_mlir.dialects.terrace", types.ModuleType("terrace"))
 
 
 def new_context() -> ir.Context:

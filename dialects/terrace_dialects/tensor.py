@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TypeAlias
 
 from torch_mlir import ir
@@ -21,6 +21,7 @@ class TensorType:
     dtype: DType
 
     @staticmethod
+    @cache  # A workspace clears this as it ends, since each type keeps its context alive.
     def from_mlir(tensor: ir.Type) -> TensorType:
         if not isinstance(tensor, ir.RankedTensorType):
             raise IllFormed(f"expected a ranked tensor, not {tensor}")
@@ -48,8 +49,12 @@ class TensorType:
     def with_shape(self, shape: Sequence[Dim]) -> TensorType:
         return TensorType(tuple(shape), self.dtype)
 
-    def __str__(self) -> str:
+    @cached_property
+    def _text(self) -> str:
         return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+
+    def __str__(self) -> str:
+        return self._text
 
 
 def mlir_sizes(shape: Sequence[Dim]) -> list[int]:

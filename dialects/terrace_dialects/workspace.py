@@ -9,6 +9,7 @@ from torch_mlir import ir
 
 from terrace_dialects import bindings, dims
 from terrace_dialects.definition import TerraceDialect
+from terrace_dialects.tensor import TensorType
 from terrace_dialects.weights import Weights
 
 _current: ContextVar["Workspace"] = ContextVar("workspace")
@@ -31,6 +32,7 @@ class Workspace:
         self._entered.enter_context(self.context)
         self._entered.enter_context(ir.Location.unknown())
         self._entered.callback(_current.reset, _current.set(self))
+        self._entered.callback(TensorType.from_mlir.cache_clear)
         return self
 
     def __exit__(self, *exception: object) -> None:
