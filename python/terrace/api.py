@@ -4,11 +4,17 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from terrace.errors import UnsupportedError
+from terrace.errors import InputError, UnsupportedError
 from terrace.loading.model import Model, thread_count
 from terrace.options import Dim, Options
 
 Shapes = Mapping[str, Sequence[int | str | Dim]]
+
+
+def _options(given: object) -> Options:
+    if given is not None and not isinstance(given, Options):
+        raise InputError(f"options must be a terrace.Options, not a {type(given).__name__}")
+    return given or Options()
 
 
 def compile(
@@ -36,7 +42,8 @@ def compile(
         shapes: Input name to dimensions. An `int` fixes a size; a `str` or a `Dim` names a symbol.
         constants: Input name to a value that is fixed at compile time. It stops being an input.
         outputs: The names to compute, when they are not the model's own outputs.
-        target: `"cpu"` for this machine, or `"cpu:<name>"`, such as `"cpu:x86-64-v3"`.
+        target: `"cpu"` for this machine, or `"cpu:<name>"`, such as `"cpu:x86-64-v3"`. A model
+            for a processor with features that this one lacks can be saved, but not called.
         threads: How many threads a call uses. By default, the cores that this process may use.
         cache: Whether to reuse, and to keep, earlier compiles.
         tune: Seconds to search for faster schedules. Only 0 is supported.
@@ -49,7 +56,7 @@ def compile(
     if tune or emulate:
         raise UnsupportedError("tune= and emulate= are not supported; leave them at their defaults")
     request = Request(source, example_inputs, example_kwargs, shapes, constants, outputs)
-    return compiler.build(request, target, thread_count(threads), cache, options or Options())
+    return compiler.build(request, target, thread_count(threads), cache, _options(options))
 
 
 def lower(
@@ -75,4 +82,4 @@ def lower(
     from terrace.frontends.request import Request
 
     request = Request(source, example_inputs, example_kwargs, shapes, constants, outputs)
-    return compiler.lower(request, target, until, weights, options or Options())
+    return compiler.lower(request, target, until, weights, _options(options))

@@ -61,18 +61,19 @@ def _link_or_copy(source: str, destination: str) -> None:
         shutil.copyfile(source, destination)
 
 
-def fetch(key: str, destination: Path) -> bool:
+def fetch(key: str, destination: Path) -> model_folder.Manifest | None:
     """Give `destination` its own links to an entry, which another process may evict at any time."""
     entry = location() / "models" / key
     try:
         shutil.copytree(entry, destination, copy_function=_link_or_copy)
-        model_folder.read_manifest(destination)
-        os.utime(entry)
+        manifest = model_folder.read_manifest(destination)
     except (OSError, InvalidModelError):
         shutil.rmtree(destination, ignore_errors=True)
         shutil.rmtree(entry, ignore_errors=True)
-        return False
-    return True
+        return None
+    with contextlib.suppress(OSError):  # A cache that is read-only still serves.
+        os.utime(entry)
+    return manifest
 
 
 def store(key: str, source: Path) -> None:
@@ -87,8 +88,11 @@ def store(key: str, source: Path) -> None:
 
 
 def _evict(models: Path) -> None:
-    total = 0
+    """Keep the most recently used entries that fit. One that is too large displaces no others."""
+    kept = 0
     for entry in sorted(models.iterdir(), key=lambda path: path.stat().st_mtime, reverse=True):
-        total += sum(file.stat().st_size for file in entry.iterdir())
-        if total > LIMIT_BYTES:
+        size = sum(file.stat().st_size for file in entry.glob("*"))
+        if kept + size > LIMIT_BYTES:
             shutil.rmtree(entry, ignore_errors=True)
+        else:
+            kept += size

@@ -22,7 +22,7 @@ from terrace.errors import (
 )
 from terrace.frontends.request import Imported, Request
 from terrace.frontends.sources import import_source
-from terrace.loading.model import Model
+from terrace.loading.model import Model, as_path
 from terrace.options import Options
 from terrace_dialects import bindings, program
 from terrace_dialects.errors import IllFormed, NotSupported
@@ -49,6 +49,8 @@ def _compiling() -> Iterator[None]:
 
 
 def _import(request: Request, target_name: str) -> Imported:
+    if not isinstance(target_name, str):
+        raise InputError(f"target must be a name such as 'cpu', not {target_name!r}")
     target = targets.describe(target_name)
     imported = import_source(request)
     if not Target.is_attached(imported.module):
@@ -63,7 +65,7 @@ def _import(request: Request, target_name: str) -> Imported:
 def _dumper(module: ir.Module, options: Options) -> Observer | None:
     if options.dump_dir is None:
         return None
-    folder, numbers = Path(options.dump_dir), itertools.count(1)
+    folder, numbers = as_path(options.dump_dir, "dump_dir"), itertools.count(1)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "00-import.mlir").write_text(program.to_text(module), "utf-8")
 
@@ -88,7 +90,7 @@ def lower(
         module = _import(request, target).module
         pipeline.lower(module, until, _dumper(module, options))
         if weights is not None:
-            program.save_weights(module, Path(weights))
+            program.save_weights(module, as_path(weights, "weights"))
         program.forget_stale_weight_file(module)
         return program.to_text(module)
 
@@ -114,9 +116,10 @@ def build(request: Request, target: str, threads: int, use_cache: bool, options:
         imported = _import(request, target)
         module, folder = imported.module, Path(scratch) / "model"
         key = cache.key_of(module) if use_cache and options.dump_dir is None else None
-        if key is None or not cache.fetch(key, folder):
+        manifest = None if key is None else cache.fetch(key, folder)
+        if manifest is None:
             pipeline.lower(module, after_each=_dumper(module, options))
-            package.write(module, folder, options.dump_dir)
+            manifest = package.write(module, folder, options.dump_dir)
             if key is not None:
                 cache.store(key, folder)
-        return Model(folder, threads, imported.rebuild_result)
+        return Model(folder, manifest, threads, imported.rebuild_result)

@@ -2,8 +2,13 @@
 
 import os
 from dataclasses import KW_ONLY, dataclass
+from numbers import Integral
 
 from terrace.errors import InputError
+
+
+def is_size(value: object) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool) and 0 <= int(value) < 2**63
 
 
 @dataclass(frozen=True)
@@ -19,9 +24,13 @@ class Dim:
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name:
             raise InputError(f"a dimension's name must be a non-empty string, not {self.name!r}")
-        given = [size for size in (self.min, self.typical, self.max) if size is not None]
-        if not all(isinstance(size, int) and size >= 0 for size in given) or given != sorted(given):
+        fields = ("min", "typical", "max")
+        given = {field: size for field in fields if (size := getattr(self, field)) is not None}
+        sizes = list(given.values())
+        if not all(map(is_size, sizes)) or sizes != sorted(sizes):
             raise InputError(f"{self} needs integers with 0 <= min <= typical <= max")
+        for field, size in given.items():
+            object.__setattr__(self, field, int(size))  # It may be one of NumPy's integers.
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,7 +11,7 @@ from torch_mlir import ir
 import terrace
 from terrace.codegen import linking, machine_code, targets
 from terrace.errors import InvalidModelError
-from terrace.loading.folder import HEADER, WEIGHTS, Manifest, TensorSpec, write_manifest
+from terrace.loading.folder import HEADER, WEIGHTS, Manifest, TensorSpec, crc32_of, write_manifest
 from terrace.loading.structure import flat_structure
 from terrace_dialects.program import Port, Signature
 from terrace_dialects.workspace import Workspace
@@ -37,7 +37,7 @@ def spec_of(port: Port) -> TensorSpec:
     return TensorSpec(port.name, port.type.dtype, tuple(port.display_shape))
 
 
-def write(module: ir.Module, folder: Path, dump_dir: str | os.PathLike[str] | None) -> None:
+def write(module: ir.Module, folder: Path, dump_dir: str | os.PathLike[str] | None) -> Manifest:
     target, signature = Target.of(module), Signature.of(module)
     if signature is None:
         raise InvalidModelError("the IR has no terrace.inputs and terrace.outputs attributes")
@@ -53,6 +53,7 @@ def write(module: ir.Module, folder: Path, dump_dir: str | os.PathLike[str] | No
         compiler=terrace.__version__,
         library_sha256=hashlib.sha256(library).hexdigest(),
         weight_bytes=weight_bytes,
+        weight_crc32=crc32_of(folder / WEIGHTS),
         machine=target.triple.partition("-")[0],
         cpu=target.cpu,
         cpu_flags=targets.required_cpu_flags(target),
@@ -64,3 +65,4 @@ def write(module: ir.Module, folder: Path, dump_dir: str | os.PathLike[str] | No
     (folder / manifest.library).write_bytes(library)
     shutil.copyfile(linking.runtime_file(HEADER), folder / HEADER)
     write_manifest(manifest, folder)
+    return manifest

@@ -13,7 +13,11 @@ from terrace_passes.target import Target
 _X86_LEVELS: dict[str, dict[str, str]] = {
     "x86-64": {},
     "x86-64-v2": {"ssse3": "ssse3", "sse4.1": "sse4_1", "sse4.2": "sse4_2", "popcnt": "popcnt"},
-    "x86-64-v3": {name: name for name in ("avx", "avx2", "fma", "f16c", "bmi2", "movbe")},
+    "x86-64-v3": {
+        **{name: name for name in ("avx", "avx2", "fma", "f16c", "bmi2", "movbe")},
+        "bmi": "bmi1",
+        "lzcnt": "abm",
+    },
     "x86-64-v4": {f"avx512{part}": f"avx512{part}" for part in ("f", "bw", "cd", "dq", "vl")},
 }
 _X86_EXTRAS = {
@@ -21,7 +25,11 @@ _X86_EXTRAS = {
     "gfni": "gfni",
     "avxvnni": "avx_vnni",
     "avx512vbmi": "avx512vbmi",
-    **{f"avx512{part}": f"avx512_{part}" for part in ("vbmi2", "vnni", "bf16", "fp16")},
+    "avx512ifma": "avx512ifma",
+    **{
+        f"avx512{part}": f"avx512_{part}"
+        for part in ("vbmi2", "vnni", "bf16", "fp16", "bitalg", "vpopcntdq")
+    },
 }
 _X86_FLAGS = {k: v for level in (*_X86_LEVELS.values(), _X86_EXTRAS) for k, v in level.items()}
 
@@ -40,7 +48,7 @@ def describe(name: str) -> Target:
     if name == "cpu":
         features = [f"{'+' if on else '-'}{f}" for f, on in llvm.get_host_cpu_features().items()]
         return _target(llvm.get_host_cpu_name(), sorted(features), _host_l2_bytes())
-    kind, _, cpu = str(name).partition(":")
+    kind, _, cpu = name.partition(":")
     known = _X86_CPUS if platform.machine() == "x86_64" else _ARM_CPUS
     if kind != "cpu" or cpu not in known:
         names = ", ".join(f"cpu:{cpu}" for cpu in known)

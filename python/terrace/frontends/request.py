@@ -1,7 +1,6 @@
 """What the caller asked to compile, and what a frontend gives back."""
 
-import operator
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +10,7 @@ from torch_mlir import ir
 from terrace.errors import InputError
 from terrace.loading import arrays
 from terrace.loading.folder import TensorSpec
-from terrace.options import Dim
+from terrace.options import Dim, is_size
 from terrace_dialects import dims
 from terrace_dialects.dims import Shape
 from terrace_dialects.tensor import TensorType
@@ -22,6 +21,15 @@ class Imported:
     module: ir.Module
     rebuild_result: Callable[[list[Any]], Any] | None = None
     """Puts outputs into the source's own container types, which a saved model cannot hold."""
+
+
+def _read_outputs(given: Any) -> list[str]:
+    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not all(isinstance(name, str) for name in names):
+        raise InputError(f"outputs must be a list of names, not {given!r}")
+    if not names:
+        raise InputError("outputs must name at least one tensor")
+    return list(dict.fromkeys(names))
 
 
 class Request:
@@ -53,11 +61,7 @@ class Request:
             name: self._read_shape(name, shape) for name, shape in (shapes or {}).items()
         }
         self.constants = dict(constants or {})
-        self.outputs = (
-            [outputs] if isinstance(outputs, str) else outputs and list(dict.fromkeys(outputs))
-        )
-        if self.outputs is not None and not self.outputs:
-            raise InputError("outputs must name at least one tensor")
+        self.outputs = None if outputs is None else _read_outputs(outputs)
 
     def _read_shape(self, name: str, shape: Any) -> Shape:
         if isinstance(shape, str) or not isinstance(shape, Sequence):
@@ -74,11 +78,11 @@ class Request:
             elif dim not in (known, Dim(dim.name)):
                 raise InputError(f"shapes describes {dim.name!r} in two ways: {known} and {dim}")
             return symbol
-        if isinstance(given, bool) or not hasattr(given, "__index__") or given < 0:
+        if not is_size(given):
             raise InputError(
                 f"shapes[{name!r}] holds {given!r}; a size is a whole number, or a name"
             )
-        return operator.index(given)
+        return int(given)
 
     def check_input_names(self, names: Collection[str]) -> None:
         for argument, given in (("shapes", self.shapes), ("constants", self.constants)):

@@ -9,13 +9,14 @@ from torch_mlir import ir
 
 from terrace.errors import InputError, InvalidModelError, ResourceError
 from terrace.frontends.request import Imported, Request
+from terrace.loading.model import as_path
 from terrace_dialects import program
 
 
 def import_source(request: Request) -> Imported:
     source = request.source
     if isinstance(source, str | os.PathLike):
-        return _import_file(request, Path(source))
+        return _import_file(request, as_path(source, "the source"))
     onnx, torch = sys.modules.get("onnx"), sys.modules.get("torch")
     if onnx and isinstance(source, onnx.ModelProto):
         from terrace.frontends.onnx.importer import import_onnx
@@ -32,7 +33,7 @@ def import_source(request: Request) -> Imported:
 
 
 def _import_file(request: Request, path: Path) -> Imported:
-    if path.is_dir():
+    if os.path.isdir(path):
         raise InvalidModelError(f"{path} is a folder; a compiled model is opened with terrace.load")
     try:
         with path.open("rb") as file:

@@ -7,6 +7,7 @@ import os
 import platform
 import shutil
 import tempfile
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,10 +15,12 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from terrace.errors import InputError, InvalidModelError, ResourceError, UnsupportedError
+from terrace.errors import InputError, InvalidModelError, ResourceError
+from terrace.loading.structure import check_structure
 
 FORMAT, FORMAT_VERSION = "terrace-model", 1
 MANIFEST, WEIGHTS, HEADER = "manifest.json", "weights.bin", "terrace.h"
+_CHUNK_BYTES = 2**22
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,7 @@ class Manifest:
     compiler: str
     library_sha256: str
     weight_bytes: int
+    weight_crc32: int
     machine: str
     cpu: str
     cpu_flags: list[str]
@@ -65,6 +69,15 @@ def dtype_named(name: str) -> np.dtype[Any]:
     return np.dtype(name)
 
 
+def crc32_of(path: Path) -> int:
+    """Enough to notice damage, and much faster than a hash on gigabytes of weights."""
+    crc = 0
+    with path.open("rb") as file:
+        while chunk := file.read(_CHUNK_BYTES):
+            crc = zlib.crc32(chunk, crc)
+    return crc
+
+
 def write_manifest(manifest: Manifest, folder: Path) -> None:
     fields = {"format": FORMAT, "version": FORMAT_VERSION, **vars(manifest)}
     (folder / MANIFEST).write_text(
@@ -76,9 +89,11 @@ def _read_fields(folder: Path) -> dict[str, Any]:
     try:
         fields = json.loads((folder / MANIFEST).read_text("utf-8"))
     except OSError as error:
-        reason = (
-            f"cannot read {MANIFEST}: {error.strerror}" if folder.is_dir() else "no such folder"
-        )
+        reason = f"cannot read {MANIFEST}: {error.strerror}"
+        if os.path.isfile(folder):
+            reason = "it is a file, not a folder; a source model is given to terrace.compile"
+        elif isinstance(error, FileNotFoundError) and not os.path.isdir(folder):
+            reason = "no such folder"
         raise InvalidModelError(f"{folder} is not a saved Terrace model: {reason}") from None
     except (ValueError, RecursionError) as error:
         raise InvalidModelError(f"{folder / MANIFEST} is not valid JSON: {error}") from None
@@ -104,9 +119,14 @@ def read_manifest(folder: Path) -> Manifest:
         manifest = Manifest(
             **{field.name: fields[field.name] for field in dataclasses.fields(Manifest)}
         )
+        check_structure(manifest.structure, len(manifest.inputs), len(manifest.outputs))
+        if not isinstance(manifest.cpu_flags, list):
+            raise TypeError("cpu_flags is not a list")
         library = hashlib.sha256((folder / manifest.library).read_bytes()).hexdigest()
         weight_bytes = (folder / WEIGHTS).stat().st_size
-    except (KeyError, TypeError, ValueError) as error:
+        weight_crc32 = crc32_of(folder / WEIGHTS)
+        (folder / HEADER).stat()
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise InvalidModelError(f"{folder / MANIFEST} is damaged: {error!r}") from None
     except OSError as error:
         raise InvalidModelError(f"cannot read {error.filename}: {error.strerror}") from None
@@ -116,26 +136,27 @@ def read_manifest(folder: Path) -> Manifest:
         raise InvalidModelError(
             f"{folder / WEIGHTS} has {weight_bytes} bytes, but should have {manifest.weight_bytes}"
         )
+    if weight_crc32 != manifest.weight_crc32:
+        raise InvalidModelError(f"{folder / WEIGHTS} is damaged: its checksum differs")
     return manifest
 
 
-def check_cpu(manifest: Manifest) -> None:
-    """Refuse code that this processor would stop at with an illegal instruction."""
+def cpu_mismatch(manifest: Manifest) -> str | None:
+    """Why this processor would stop at an illegal instruction in the model, if it would."""
     if manifest.machine != platform.machine():
-        raise UnsupportedError(
-            f"the model is for {manifest.machine}, but this is {platform.machine()}"
-        )
+        return f"the model is for {manifest.machine}, but this is {platform.machine()}"
     try:
         with open("/proc/cpuinfo") as facts:
             flags = next((line.split() for line in facts if line.startswith("flags")), None)
     except OSError:
-        return
+        return None
     missing = [flag for flag in manifest.cpu_flags if flags is not None and flag not in flags]
-    if missing:
-        raise UnsupportedError(
-            f"the model was compiled for {manifest.cpu}, but this processor lacks "
-            f"{', '.join(missing)}; compile it again here, or for an older target"
-        )
+    if not missing:
+        return None
+    return (
+        f"the model was compiled for {manifest.cpu}, but this processor lacks "
+        f"{', '.join(missing)}; compile it again here, or for an older target"
+    )
 
 
 def save(files: Mapping[str, BinaryIO], destination: Path) -> None:
@@ -179,5 +200,5 @@ def _check_replaceable(destination: Path) -> None:
 
 def _copy(source: BinaryIO, path: Path) -> None:
     with path.open("wb") as copy:
-        while chunk := os.pread(source.fileno(), 2**22, copy.tell()):
+        while chunk := os.pread(source.fileno(), _CHUNK_BYTES, copy.tell()):
             copy.write(chunk)

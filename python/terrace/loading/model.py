@@ -1,6 +1,7 @@
 """A compiled model, ready to call."""
 
 import os
+import reprlib
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -8,9 +9,9 @@ from typing import Any, BinaryIO, Self
 
 import numpy as np
 
-from terrace.errors import InputError, InvalidModelError, TerraceError
+from terrace.errors import InputError, InvalidModelError, TerraceError, UnsupportedError
 from terrace.loading import arrays, folder, structure
-from terrace.loading.folder import TensorSpec
+from terrace.loading.folder import Manifest, TensorSpec
 from terrace.loading.native import Library
 
 _MAX_THREADS = 4096
@@ -19,9 +20,17 @@ _MAX_THREADS = 4096
 def thread_count(threads: int | None) -> int:
     if threads is None:
         return len(os.sched_getaffinity(0))
-    if not isinstance(threads, int | np.integer) or not 1 <= threads <= _MAX_THREADS:
+    is_integer = isinstance(threads, int | np.integer) and not isinstance(threads, bool)
+    if not is_integer or not 1 <= threads <= _MAX_THREADS:
         raise InputError(f"threads must be an integer from 1 to {_MAX_THREADS}, not {threads!r}")
     return int(threads)
+
+
+def as_path(path: Any, role: str) -> Path:
+    name = os.fsdecode(path) if isinstance(path, str | bytes | os.PathLike) else ""
+    if not name or "\0" in name:
+        raise InputError(f"{role} must be a path, not {reprlib.repr(path)}")
+    return Path(name)
 
 
 def _close_files(files: Mapping[str, BinaryIO]) -> None:
@@ -30,13 +39,19 @@ def _close_files(files: Mapping[str, BinaryIO]) -> None:
 
 
 class Model:
-    """Made by `terrace.compile` and `terrace.load`. Several threads may call one model at once."""
+    """Made by `terrace.compile` and `terrace.load`. Several threads may call one model at once.
+
+    A model that was compiled for another processor can be saved here, but not called.
+    """
 
     def __init__(
-        self, path: Path, threads: int, rebuild_result: Callable[[list[Any]], Any] | None = None
+        self,
+        path: Path,
+        manifest: Manifest,
+        threads: int,
+        rebuild_result: Callable[[list[Any]], Any] | None = None,
     ) -> None:
-        self._manifest = manifest = folder.read_manifest(path)
-        folder.check_cpu(manifest)
+        self._manifest, self._is_closed = manifest, False
         self._threads, self._rebuild_result = threads, rebuild_result
         # Open files outlive their folder, so the model can be saved whatever becomes of that.
         self._files: dict[str, BinaryIO] = {}
@@ -46,9 +61,10 @@ class Model:
                 self._files[name] = (path / name).open("rb")
         except OSError as error:
             raise InvalidModelError(f"cannot read {error.filename}: {error.strerror}") from None
-        self._library: Library | None = Library(
-            path / manifest.library, path / folder.WEIGHTS, threads
-        )
+        self._library: Library | None = None
+        self._cpu_mismatch = folder.cpu_mismatch(manifest)
+        if not self._cpu_mismatch:
+            self._library = Library(path / manifest.library, path / folder.WEIGHTS, threads)
 
     @property
     def inputs(self) -> list[TensorSpec]:
@@ -96,18 +112,24 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as a folder. An earlier model there is replaced; anything else is not."""
-        self._open_library()
-        folder.save(self._files, Path(path))
+        self._check_open()
+        folder.save(self._files, as_path(path, "the place to save a model"))
 
     def close(self) -> None:
         """Release the library, its threads and its memory, once calls in progress have ended."""
+        self._is_closed = True
         self._library = None
         self._close_files()
 
+    def _check_open(self) -> None:
+        if self._is_closed:
+            raise TerraceError("the model has been closed")
+
     def _open_library(self) -> Library:
         library = self._library
+        self._check_open()
         if library is None:
-            raise TerraceError("the model has been closed")
+            raise UnsupportedError(self._cpu_mismatch)
         return library
 
     def __enter__(self) -> Self:
@@ -136,4 +158,8 @@ def load(path: str | os.PathLike[str], *, threads: int | None = None, device: in
     """Open a saved model. It is native code: load only what you would trust as a library."""
     if device != 0:
         raise InputError(f"a CPU model has only device 0, not {device!r}")
-    return Model(Path(path), thread_count(threads))
+    place, threads = as_path(path, "the model to load"), thread_count(threads)
+    manifest = folder.read_manifest(place)
+    if mismatch := folder.cpu_mismatch(manifest):
+        raise UnsupportedError(mismatch)
+    return Model(place, manifest, threads)

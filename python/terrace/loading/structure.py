@@ -28,6 +28,27 @@ def flat_structure(input_names: Sequence[str], output_count: int) -> Tree:
     }
 
 
+def check_structure(structure: Tree, input_count: int, output_count: int) -> None:
+    """Raise one of Python's own errors at load, for damage that would otherwise fail a call."""
+    inputs = [n for _, tree in structure["parameters"] for n in _positions(tree)]
+    if (
+        not isinstance(structure["positional"], int)
+        or set(inputs) != set(range(input_count))
+        or not set(_positions(structure["result"])) <= set(range(output_count))
+    ):
+        raise ValueError("the structure disagrees with the inputs and outputs")
+
+
+def _positions(tree: Tree) -> list[int]:
+    ((kind, content),) = tree.items()
+    if kind == "tensor":
+        return [content]
+    if kind in ("constant", "ignored"):
+        return []
+    items = [item for _, item in content] if kind == "dict" else content
+    return [position for item in items for position in _positions(item)]
+
+
 def flatten_arguments(structure: Tree, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
     """The value of each input, in order."""
     parameters = dict(structure["parameters"])

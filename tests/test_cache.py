@@ -1,0 +1,119 @@
+"""Reusing earlier compiles."""
+
+import os
+import platform
+
+import pytest
+
+import terrace
+from support.arrays import assert_matches, random
+from support.onnx_models import parse
+from terrace import cache
+from terrace.codegen import linking
+
+X = random((2, 1000))  # Wide enough that the weight is not written into the IR.
+
+
+@pytest.fixture(autouse=True)
+def entries(tmp_path, monkeypatch):
+    monkeypatch.setenv("TERRACE_CACHE_DIR", str(tmp_path / "cache"))
+    return lambda: set((tmp_path / "cache" / "models").glob("*"))
+
+
+@pytest.fixture
+def is_hit(monkeypatch):
+    """Compiles a model and checks its answer. It is a hit if nothing had to be linked."""
+    link, linked = linking.link, []
+    monkeypatch.setattr(linking, "link", lambda code: linked.append(code) or link(code))
+
+    def compile_and_check(seed=0, source=None, **arguments):
+        linked.clear()
+        model = terrace.compile(source or adding(seed), **arguments)
+        assert_matches(model(X), X + random((1000,), seed=seed))
+        return not linked
+
+    return compile_and_check
+
+
+def adding(seed):
+    graph = "(float[n,1000] x) => (float[n,1000] y) { y = Add(x, w) }"
+    return parse(graph, w=random((1000,), seed=seed))
+
+
+def size_of(entry):
+    return sum(file.stat().st_size for file in entry.iterdir())
+
+
+def test_the_same_model_hits_whatever_the_threads(is_hit):
+    assert [is_hit(threads=1), is_hit(threads=2)] == [False, True]
+
+
+def test_other_weights_shapes_ranges_or_target_miss(is_hit):
+    assert not is_hit()
+    assert not is_hit(seed=1)
+    assert not is_hit(shapes={"x": (2, 1000)})
+    assert not is_hit(shapes={"x": (terrace.Dim("n", max=9), 1000)})
+    assert not is_hit(target="cpu:x86-64" if platform.machine() == "x86_64" else "cpu:generic")
+    assert is_hit()
+
+
+def test_ir_whose_weight_file_has_changed_misses(is_hit, tmp_path):
+    path = tmp_path / "model.mlir"
+    for seed in (0, 1):
+        path.write_text(terrace.lower(adding(seed), until="import", weights=tmp_path / "weights"))
+        assert not is_hit(seed, path)
+
+
+def test_cache_false_neither_writes_nor_reads(is_hit, entries):
+    is_hit(cache=False)
+    assert not entries()
+    is_hit()
+    assert not is_hit(cache=False)
+
+
+def test_asking_for_dumps_compiles_again(is_hit, tmp_path):
+    is_hit()
+    assert not is_hit(options=terrace.Options(dump_dir=tmp_path / "ir"))
+    assert (tmp_path / "ir" / "model.ll").exists()
+
+
+@pytest.mark.parametrize("pattern", ["manifest.json", "weights.bin", "*.so", "terrace.h"])
+def test_a_damaged_entry_is_replaced(is_hit, entries, pattern):
+    is_hit()
+    (entry,) = entries()
+    (path,) = entry.glob(pattern)
+    size = path.stat().st_size
+    path.unlink()
+    if pattern != "terrace.h":
+        path.write_bytes(bytes(size))
+    assert [is_hit(), is_hit()] == [False, True]
+
+
+def test_a_cache_that_cannot_be_written_is_done_without(is_hit, tmp_path):
+    (tmp_path / "cache").touch()  # Unlike a permission, this stops root too.
+    assert [is_hit(), is_hit()] == [False, False]
+
+
+def test_the_least_recently_used_entry_is_evicted(is_hit, entries, monkeypatch):
+    is_hit(seed=0)
+    (first,) = entries()
+    is_hit(seed=1)
+    (second,) = entries() - {first}
+    os.utime(first, (1, 1))
+    os.utime(second, (2, 2))
+    assert is_hit(seed=0)
+    monkeypatch.setattr(cache, "LIMIT_BYTES", int(2.5 * size_of(first)))
+    is_hit(seed=2)
+    assert len(entries()) == 2
+    assert first in entries()
+
+
+def test_a_model_too_large_to_keep_works_and_evicts_nothing(is_hit, entries, monkeypatch, tmp_path):
+    is_hit()
+    (small,) = entries()
+    monkeypatch.setattr(cache, "LIMIT_BYTES", 2 * size_of(small))
+    w = random((size_of(small),))
+    graph = f"(float[1] x) => (float[{len(w)}] y) {{ y = Add(x, w) }}"
+    terrace.compile(parse(graph, w=w)).save(tmp_path / "large")
+    assert entries() == {small}
+    assert_matches(terrace.load(tmp_path / "large")([1.0]), w + 1)
