@@ -1,6 +1,7 @@
 """The `terrace` command."""
 
 import json
+import os
 import statistics
 import sys
 import time
@@ -52,10 +53,22 @@ def _progress(message: str) -> Iterator[None]:
 
 def _report(facts: dict[str, Any], lines: Sequence[str], as_json: bool) -> None:
     print(
-        json.dumps(facts, indent=2, default=terrace.TensorSpec.to_json)
+        json.dumps(facts, indent=2, allow_nan=False, default=terrace.TensorSpec.to_json)
         if as_json
         else "\n".join(lines)
     )
+
+
+def _json_values(array: np.ndarray) -> Any:
+    """JSON has no NaN or infinity, so they are the strings that Python and JavaScript parse."""
+    if array.dtype.kind in "biu":
+        return array.tolist()
+    numbers = array.astype(np.float64)
+    values = numbers.astype(object)
+    values[np.isnan(numbers)] = "NaN"
+    values[numbers == np.inf] = "Infinity"
+    values[numbers == -np.inf] = "-Infinity"
+    return values.tolist()
 
 
 def _signature_lines(
@@ -64,8 +77,18 @@ def _signature_lines(
     return [*(f"input   {spec}" for spec in inputs), *(f"output  {spec}" for spec in outputs)]
 
 
+def _is_compiled(path: Path, shapes: dict[str, Any], target: str) -> bool:
+    """Refuses the flags that would have no effect on a compiled model."""
+    if not os.path.isdir(path):
+        return False
+    if shapes or target != "cpu":
+        flag = "--shape" if shapes else "--target"
+        raise terrace.InputError(f"{path} is already compiled, so {flag} does not apply to it")
+    return True
+
+
 def _open(path: Path, shapes: dict[str, Any], target: str, threads: int | None) -> terrace.Model:
-    if path.is_dir():
+    if _is_compiled(path, shapes, target):
         return terrace.load(path, threads=threads)
     with _progress("Compiling"):
         return terrace.compile(path, shapes=shapes, target=target, threads=threads)
@@ -122,7 +145,7 @@ def run(
     for name, array in results.items():
         spec = terrace.TensorSpec(name, array.dtype, array.shape)
         facts.append(
-            spec.to_json() | ({"values": array.tolist()} if as_json and not output else {})
+            spec.to_json() | ({"values": _json_values(array)} if as_json and not output else {})
         )
         lines += [str(spec), *([] if output else [np.array2string(array, threshold=64)])]
     _report({"outputs": facts}, lines, as_json)
@@ -140,7 +163,8 @@ def bench(
 ) -> None:
     """Time a model. Without --input it gets random values, and a size that is not given is 1."""
     shapes = feeds.parse_shapes(shape or ())
-    model = _open(path, shapes, target, threads)
+    sizes_the_feed_only = os.path.isdir(path) and not inputs
+    model = _open(path, {} if sizes_the_feed_only else shapes, target, threads)
     feed = (
         feeds.read_feed(inputs, model.inputs) if inputs else feeds.random_feed(model.inputs, shapes)
     )
@@ -169,7 +193,8 @@ def inspect(
 ) -> None:
     """Show a model's inputs, outputs, target and size."""
     facts: dict[str, Any]
-    if path.is_dir():
+    shapes = feeds.parse_shapes(shape or ())
+    if _is_compiled(path, shapes, target):
         manifest = read_manifest(path)
         facts = {
             key: getattr(manifest, key) for key in ("inputs", "outputs", "cpu", "weight_bytes")
@@ -179,9 +204,7 @@ def inspect(
         from terrace.frontends.request import Request
 
         with _progress("Importing"):
-            facts = compiler.summarize(
-                Request(path, shapes=feeds.parse_shapes(shape or ())), target
-            )
+            facts = compiler.summarize(Request(path, shapes=shapes), target)
     lines = _signature_lines(facts["inputs"], facts["outputs"])
     lines += [f"cpu     {facts['cpu']}", f"weights {facts['weight_bytes'] / 1e6:.1f} MB"]
     if "ops" in facts:
@@ -196,3 +219,5 @@ def main() -> None:
         app()
     except terrace.TerraceError as error:
         sys.exit(f"terrace: error: {error}")
+    except MemoryError:
+        sys.exit("terrace: error: out of memory")

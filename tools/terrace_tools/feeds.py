@@ -1,7 +1,9 @@
 """Shapes and tensors as they are given on the command line."""
 
+import os
 import re
 import zipfile
+import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -34,11 +36,11 @@ def _load(path: Path) -> np.ndarray | dict[str, np.ndarray]:
         loaded = np.load(path, allow_pickle=False)
         if isinstance(loaded, np.ndarray):
             return loaded
-        with loaded:
-            return dict(loaded)
+        with loaded:  # A member that is not an .npy file is read as bytes.
+            return {name: np.asarray(member) for name, member in loaded.items()}
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from None
-    except (ValueError, EOFError, zipfile.BadZipFile):
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
         raise InputError(f"{path} is not a .npy or .npz file of numbers") from None
 
 
@@ -47,7 +49,7 @@ def read_feed(flags: Sequence[str], specs: Sequence[TensorSpec]) -> dict[str, np
     feed: dict[str, np.ndarray] = {}
     for flag in flags:
         name = next((spec.name for spec in specs if flag.startswith(f"{spec.name}=")), None)
-        if name is None and "=" in flag and not Path(flag).exists():
+        if name is None and "=" in flag and not os.path.exists(flag):
             name = flag.partition("=")[0]
         loaded = _load(Path(flag if name is None else flag[len(name) + 1 :]))
         if isinstance(loaded, np.ndarray):
@@ -62,6 +64,14 @@ def read_feed(flags: Sequence[str], specs: Sequence[TensorSpec]) -> dict[str, np
         if repeated := feed.keys() & loaded.keys():
             raise InputError(f"the input {repeated.pop()!r} is given twice")
         feed |= loaded
+    for spec in specs:
+        # The format has no bfloat16, so such an input is read from f32, as `write_npz` writes it.
+        if (
+            spec.dtype.name == "bfloat16"
+            and spec.name in feed
+            and feed[spec.name].dtype == np.float32
+        ):
+            feed[spec.name] = feed[spec.name].astype(spec.dtype)
     return feed
 
 
@@ -81,11 +91,14 @@ def random_feed(
             n if isinstance(n, int) else symbols.get(n, 1)
             for n in shapes.get(spec.name, spec.shape)
         ]
-        values = (
-            random.integers(0, 2, shape)
-            if spec.dtype.kind in "biu"
-            else random.standard_normal(shape)
-        )
+        try:
+            values = (
+                random.integers(0, 2, shape)
+                if spec.dtype.kind in "biu"
+                else random.standard_normal(shape)
+            )
+        except (MemoryError, ValueError):
+            raise ResourceError(f"input {spec.name!r} is too large with shape {shape}") from None
         feed[spec.name] = np.asarray(values, spec.dtype)
     return feed
 

@@ -1,0 +1,197 @@
+"""The `terrace` command."""
+
+import json
+import platform
+import shlex
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import terrace
+from support.arrays import assert_matches, random
+from support.onnx_models import parse
+from terrace_tools import cli
+
+W, X, Y = random((3,)), random((2, 3)), random((2, 3), seed=1)
+GRAPH = "(float[n,3] x, float[n,3] y) => (float[n,3] z) { q = Div(x, y) z = Add(q, w) }"
+BASELINE = "x86-64" if platform.machine() == "x86_64" else "generic"
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(parse(GRAPH, w=W), "net.onnx")
+    terrace.compile("net.onnx").save("saved")
+    np.save("x.npy", X)
+    np.save("y.npy", Y)
+    np.savez("both.npz", x=X, y=Y)
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Runs a command line in this process. Gives its status, its output and its errors."""
+
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["terrace", *shlex.split(line)])
+        with pytest.raises(SystemExit) as raised:
+            cli.main()
+        status, (output, errors) = raised.value.code, capsys.readouterr()
+        return (1, output, errors + status) if isinstance(status, str) else (status, output, errors)
+
+    return run
+
+
+@pytest.fixture
+def output_of(command):
+    def run(line):
+        status, output, errors = command(line)
+        assert (status, errors) == (0, "")
+        if "--json" not in line:
+            return output
+        return json.loads(output, parse_constant=lambda word: pytest.fail(f"{word} is not JSON"))
+
+    return run
+
+
+def spec(name, *shape):
+    return {"name": name, "dtype": "float32", "shape": list(shape)}
+
+
+def test_compile_names_the_folder_after_the_source(output_of):
+    assert "net.terrace" in output_of("compile net.onnx")
+    assert_matches(terrace.load("net.terrace")(X, Y), X / Y + W)
+
+
+def test_compile_with_every_flag(output_of):
+    flags = f"--shape x=batch,3 --target cpu:{BASELINE} --threads 1 --no-cache --dump-dir ir"
+    assert output_of(f"compile net.onnx {flags} -o 'my model' --json") == {
+        "path": "my model",
+        "inputs": [spec("x", "batch", 3), spec("y", "batch", 3)],
+        "outputs": [spec("z", "batch", 3)],
+    }
+    assert output_of("inspect 'my model' --json")["cpu"] == BASELINE
+    assert Path("ir/model.ll").exists()
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "saved x.npy y.npy",
+        "saved -i y=y.npy -i x=x.npy",
+        "saved y=y.npy x.npy",
+        "saved both.npz --threads 1",
+        "net.onnx both.npz --shape x=2,3",
+    ],
+)
+def test_run_writes_outputs(output_of, arguments):
+    assert output_of(f"run {arguments} -o out.npz") == "'z': float32[2, 3]\n"
+    with np.load("out.npz") as results:
+        assert_matches(results["z"], X / Y + W)
+
+
+def test_run_prints_values(output_of):
+    assert np.array2string(X / Y + W) in output_of("run saved both.npz")
+    (result,) = output_of("run saved both.npz --json")["outputs"]
+    assert_matches(np.float32(result.pop("values")), X / Y + W)
+    assert result == spec("z", 2, 3)
+
+
+def test_json_holds_nan_and_infinity_as_strings(output_of):
+    np.savez("odd.npz", x=np.float32([[0, 1, -1]]), y=np.zeros((1, 3), np.float32))
+    (result,) = output_of("run saved odd.npz --json")["outputs"]
+    assert result["values"] == [["NaN", "Infinity", "-Infinity"]]
+
+
+def test_scalars_integers_and_bfloat16(output_of):
+    graph = "(bfloat16 b, int64 i) => (bfloat16 file, int64 j) { file = Neg(b) j = Neg(i) }"
+    onnx.save(parse(graph), "scalars.onnx")
+    np.savez("in.npz", b=np.float32(np.inf), i=2**60 + 1)
+    results = output_of("run scalars.onnx in.npz --json")["outputs"]
+    assert [result["values"] for result in results] == ["-Infinity", -(2**60) - 1]
+    output_of("run scalars.onnx in.npz -o out.npz")
+    with np.load("out.npz") as saved:
+        assert_matches(saved["file"], np.float32(-np.inf))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "rows"),
+    [
+        ("saved", 1),
+        ("saved --shape x=5,3", 5),
+        ("net.onnx --shape x=2,3", 2),
+        ("saved -i both.npz", 2),
+    ],
+)
+def test_bench(output_of, arguments, rows):
+    facts = output_of(f"bench {arguments} --threads 3 --runs 2 --json")
+    assert facts["inputs"] == [spec("x", rows, 3), spec("y", rows, 3)]
+    assert (facts["threads"], facts["runs"]) == (3, 2)
+    assert facts["min_ms"] <= facts["median_ms"]
+
+
+def test_inspect(output_of):
+    facts = output_of("inspect net.onnx --shape x=4,3 --json")
+    assert facts["outputs"] == [spec("z", 4, 3)]
+    assert facts["ops"]
+    for model in ("saved", "net.onnx"):
+        assert "input   'y': float32[n, 3]\noutput  'z'" in output_of(f"inspect {model}")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("compile absent.onnx", "cannot read absent.onnx"),
+        ("compile x.npy", "not an ONNX model"),
+        ("compile saved", "is a folder"),
+        ("compile net.onnx --shape 2,3", "as x=batch,3,224,224"),
+        ("compile net.onnx --shape x=2,,3", "cannot read --shape"),
+        ("compile net.onnx --shape x=-1,3", "holds '-1'"),
+        ("compile net.onnx --shape q=1,3", "the model's inputs are 'x', 'y'"),
+        ("compile net.onnx --shape x=1", "has 1 dimensions"),
+        ("compile net.onnx --target gpu", "'gpu' is not supported"),
+        ("compile net.onnx --threads 0", "threads must be"),
+        ("compile net.onnx --threads many", "Invalid value for '--threads'"),
+        ("compile net.onnx -o x.npy", "left alone"),
+        ("compile net.onnx --dump-dir x.npy", "x.npy"),
+        ("compile net.onnx --fast", "No such option"),
+        ("compile", "Missing argument"),
+        ("run saved x.npy", "input 'y' is missing"),
+        ("run saved x.npy y.npy y.npy", "one more than the model's 2 inputs"),
+        ("run saved both.npz x=x.npy", "'x' is given twice"),
+        ("run saved x=both.npz", "names its own arrays"),
+        ("run saved both.npz q=x.npy", "there is no input 'q'"),
+        ("run saved absent.npy", "cannot read absent.npy"),
+        ("run saved net.onnx", "not a .npy or .npz file"),
+        ("run saved both.npz -o absent/out.npz", "cannot write absent/out.npz"),
+        ("run saved both.npz --shape x=2,3", "--shape does not apply"),
+        ("run saved both.npz --target cpu:x86-64", "--target does not apply"),
+        ("run . both.npz", "not a saved Terrace model"),
+        ("bench saved --shape q=1", "--shape names 'q'"),
+        ("bench saved --shape x=1,4", "(n, 3) is expected"),
+        (f"bench saved --shape x={2**62},3", "too large"),
+        ("bench saved --runs 0", "--runs"),
+        ("inspect saved --shape x=2,3", "--shape does not apply"),
+        ("inspect absent --json", "cannot read absent"),
+    ],
+)
+def test_a_mistake_prints_a_few_plain_lines(command, line, message):
+    status, output, errors = command(line)
+    assert status != 0
+    assert output == ""
+    assert message in errors
+    assert len(errors.splitlines()) <= 4
+
+
+def test_the_installed_command():
+    run = [Path(sysconfig.get_path("scripts"), "terrace"), "run", "saved", "--json"]
+    printed = subprocess.check_output([*run, "both.npz"])
+    assert json.loads(printed)["outputs"][0]["shape"] == [2, 3]
+    failed = subprocess.run([*run, "x.npy"], capture_output=True, text=True)
+    assert failed.returncode == 1
+    assert failed.stderr.startswith("terrace: error: input 'y' is missing")
+    assert failed.stderr.count("\n") == 1
