@@ -6,6 +6,7 @@ from torch_mlir.dialects import bufferization, func
 from terrace_dialects import bindings, program
 from terrace_passes import host
 from terrace_passes.emit import shaped
+from terrace_passes.emit.nest import is_nest
 from terrace_passes.rewriting import before
 
 
@@ -29,17 +30,29 @@ def _take_buffers(kernel: func.FuncOp) -> None:
     program.set_function_type(kernel)
 
 
-def bufferize_kernels(module: ir.Module) -> None:
+def _run_on(kernels: list[func.FuncOp], pipeline: str, module: ir.Module) -> None:
     """Upstream's one-shot bufferization works on whole modules, so lend it one of kernels only."""
     lent = ir.Module.create()
-    for kernel in host.kernels(module):
-        _take_buffers(kernel)
+    for kernel in kernels:
         lent.body.append(kernel)
-    bindings.run_upstream("one-shot-bufferize,cse", lent)
-    for op in bindings.walk(lent.operation):
-        # What a task wrote in place is "copied" onto itself. `canonicalize` would remove that,
-        # but also the loops of one iteration that later passes look for.
-        if bindings.op_name(op) == "memref.copy" and op.operands[0] == op.operands[1]:
-            op.erase()
+    bindings.run_upstream(pipeline, lent)
     for kernel in list(lent.body.operations):
         module.body.append(kernel)
+
+
+def bufferize_kernels(module: ir.Module) -> None:
+    """What a task writes in place is left being "copied" onto itself, which is then removed."""
+    nests: list[func.FuncOp] = []
+    by_hand: list[func.FuncOp] = []
+    for kernel in host.kernels(module):
+        _take_buffers(kernel)
+        (nests if any(map(is_nest, bindings.walk(kernel))) else by_hand).append(kernel)
+    # `canonicalize` sees through the loops that carry a buffer. But it would also rewrite nests
+    # into forms that `build-register-tiles` does not expect.
+    _run_on(nests, "one-shot-bufferize,cse", module)
+    _run_on(by_hand, "one-shot-bufferize,canonicalize,cse,canonicalize", module)
+    for kernel in host.kernels(module):
+        for op in bindings.walk(kernel):
+            if bindings.op_name(op) == "memref.copy":
+                assert op.operands[0] == op.operands[1], f"{kernel.sym_name} is not in place"
+                op.erase()

@@ -38,6 +38,7 @@ def optimize(module: ir.Module) -> llvm.ModuleRef:
     # The passes before this have already chosen every vector.
     tuning = llvm.create_pipeline_tuning_options(speed_level=2)
     tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = False
+    tuning.loop_unrolling = False
     builder = llvm.create_pass_builder(machine, tuning)
     builder.getModulePassManager().run(code, builder)
     return code
