@@ -102,6 +102,15 @@ def is_data_symbol(dim: Dim) -> bool:
     return is_symbol(dim) and str(dim).startswith("_")
 
 
+def is_signed_symbol(dim: Dim) -> bool:
+    return is_symbol(dim) and str(dim).startswith("_v")
+
+
+def symbol_number(dim: Expr) -> int:
+    """Data symbols are numbered in the order of their making. The model's own come before all."""
+    return int(str(dim).lstrip("_v")) if is_data_symbol(dim) else -1
+
+
 def symbols_in(dim: Dim) -> set[Expr]:
     return {Expr(form) for form in _form(dim).free_symbols}
 
@@ -242,7 +251,7 @@ def bounds(dim: Dim) -> Interval:
     if not isinstance(dim, Expr):
         return dim, dim
     if is_symbol(dim):
-        return (-math.inf if str(dim).startswith("_v") else 0), math.inf
+        return (-math.inf if is_signed_symbol(dim) else 0), math.inf
     name, operands = decompose(dim)
     low, high = reduce(_INTERVAL_RULES[name], map(bounds, operands))
     if name == "add":

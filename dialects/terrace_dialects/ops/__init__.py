@@ -16,7 +16,7 @@ from terrace_dialects.ops.base import (
     weight_name,
 )
 from terrace_dialects.ops.contraction import ConvOp, MatmulOp, PackOp, matmul
-from terrace_dialects.ops.control import GeneralizeOp, if_else, loop, types_of_trial
+from terrace_dialects.ops.control import GeneralizeOp, counted_loop, if_else, loop, stacked_types
 from terrace_dialects.ops.formulas import (
     arg_reduce,
     batch_norm,
@@ -54,7 +54,21 @@ from terrace_dialects.ops.guards import (
     read_sizes,
     require,
 )
-from terrace_dialects.ops.indexing import GatherOp, NonZeroOp, gather, nonzero
+from terrace_dialects.ops.indexing import (
+    GatherOp,
+    NonZeroOp,
+    ScatterOp,
+    coordinates_along,
+    flat_positions,
+    gather,
+    nonzero,
+    positions_along,
+    put_at,
+    scatter,
+    take_along,
+    take_at,
+    wrap_indices,
+)
 from terrace_dialects.ops.movement import (
     BroadcastOp,
     ConcatOp,
@@ -81,14 +95,17 @@ from terrace_dialects.ops.movement import (
     unsqueeze,
     with_rank,
 )
+from terrace_dialects.ops.ordering import ArgSortOp, ScanOp, SuppressOp, argsort, scan, suppress
 from terrace_dialects.ops.pointwise import (
     KINDS,
     BinaryOp,
+    BitcastOp,
     CastOp,
     ElementwiseOp,
     SelectOp,
     UnaryOp,
     as_tensor,
+    bitcast,
     cast,
     elementwise,
     equal,

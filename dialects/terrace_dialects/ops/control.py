@@ -11,8 +11,9 @@ from torch_mlir import ir
 from terrace_dialects import bindings, dims, dtypes
 from terrace_dialects.definition import Op, expect
 from terrace_dialects.errors import NotSupported
-from terrace_dialects.ops.base import known_value
-from terrace_dialects.ops.movement import reshape
+from terrace_dialects.ops.base import constant, known_value
+from terrace_dialects.ops.indexing import scatter
+from terrace_dialects.ops.movement import broadcast, reshape
 from terrace_dialects.tensor import Tensor, TensorType
 from terrace_dialects.workspace import Workspace
 
@@ -116,7 +117,43 @@ def _while(operands: list[ir.Value], step: ir.Block) -> list[Tensor]:
     return [Tensor(result) for result in op.results]
 
 
-def types_of_trial(build: Branch) -> list[TensorType]:
-    """The types of what `build` gives, without keeping its ops."""
-    with bindings.draft_block() as block, ir.InsertionPoint(block):
-        return [tensor.type for tensor in build()]
+def stacked_types(
+    build: Callable[[list[Tensor]], Sequence[Tensor]], carried: Sequence[Tensor]
+) -> list[TensorType]:
+    """The types of the items that a loop's body will give, from a trial whose ops are not kept."""
+    first_inner = Workspace.current().new_symbol()
+    with bindings.draft_block([x.value.type for x in carried]) as block, ir.InsertionPoint(block):
+        types = [item.type for item in build([Tensor(argument) for argument in block.arguments])]
+    symbols = {symbol for item in types for size in item.shape for symbol in dims.symbols_in(size)}
+    if any(dims.symbol_number(symbol) > dims.symbol_number(first_inner) for symbol in symbols):
+        raise NotSupported(
+            "a result that is stacked over a loop's trips has a shape that depends on data"
+        )
+    return types
+
+
+Step = Callable[[Tensor, list[Tensor]], tuple[Sequence[Tensor], Sequence[Tensor]]]
+
+
+def counted_loop(
+    count: dims.Dim, initial: Sequence[Tensor], step: Step
+) -> tuple[list[Tensor], list[Tensor]]:
+    """`step(trip, values)` gives the next values, and items to stack along a new first axis.
+
+    Gives the last values and the stacks, which are filled in place. Items keep one shape.
+    """
+    first, carried = constant(0, dtypes.I64), len(initial)
+    items = stacked_types(lambda state: step(state[0], state[1:])[1], [first, *initial])
+    stacks = [broadcast(constant(0, item.dtype), (count, *item.shape)) for item in items]
+
+    def body(state: list[Tensor]) -> tuple[Tensor, Sequence[Tensor]]:
+        trip, *rest = state
+        values, new_items = step(trip, rest[:carried])
+        filled = [
+            scatter(stack, trip, item)
+            for stack, item in zip(rest[carried:], new_items, strict=True)
+        ]
+        return trip + 1 < count, [trip + 1, *values, *filled]
+
+    results = loop(first < count, [first, *initial, *stacks], body)[1:]
+    return results[:carried], results[carried:]

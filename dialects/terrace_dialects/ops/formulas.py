@@ -7,10 +7,11 @@ from typing import Concatenate, ParamSpec
 
 from terrace_dialects import dims, dtypes
 from terrace_dialects.definition import expect
-from terrace_dialects.ops.base import iota, known_value
+from terrace_dialects.ops.base import known_value
 from terrace_dialects.ops.contraction import matmul
 from terrace_dialects.ops.guards import require
-from terrace_dialects.ops.movement import replaced, reshape, stretch
+from terrace_dialects.ops.indexing import positions_along
+from terrace_dialects.ops.movement import reshape, stretch
 from terrace_dialects.ops.pointwise import (
     cast,
     elementwise,
@@ -122,8 +123,7 @@ def arg_reduce(kind: str, x: Tensor, axis: int, keep_axis: bool, last: bool = Fa
     is_best = equal(x, reduce(kind, x, [axis]))
     if dtypes.is_float(x.dtype):
         is_best |= is_nan(x)
-    positions = reshape(iota(size), replaced((1,) * x.rank, axis, size))
-    candidates = select(is_best, positions, 0 if last else size)
+    candidates = select(is_best, positions_along(x.shape, axis), 0 if last else size)
     return reduce("max" if last else "min", candidates, [axis], keep_axis)
 
 

@@ -1,12 +1,16 @@
 """Ops that read positions from data, or give positions as data."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from terrace_dialects import dims, dtypes
 from terrace_dialects.definition import PURE, expect
-from terrace_dialects.dims import Shape
-from terrace_dialects.ops.base import TensorOp
+from terrace_dialects.dims import Dim, Shape
+from terrace_dialects.ops.base import TensorOp, constant, iota
 from terrace_dialects.ops.guards import require
+from terrace_dialects.ops.movement import broadcast, conform, replaced, reshape
+from terrace_dialects.ops.reduction import check_reduction
 from terrace_dialects.tensor import Tensor, TensorType
 from terrace_dialects.workspace import Workspace
 
@@ -40,12 +44,111 @@ class GatherOp(TensorOp, name="gather", traits=PURE):
         return np.asarray(np.take(source, indices, self.axis), source.dtype)
 
 
+def _require_an_element(size: Dim, indices: Tensor) -> None:
+    """A kernel reports a bad index and uses element 0 in its place, so that one must exist."""
+    possible = dims.either(dims.less(0, size), dims.equal(indices.size, 0))
+    require(possible, "cannot index an axis of size 0")
+
+
 def gather(source: Tensor, indices: Tensor, axis: int, wrap: bool = True) -> Tensor:
     axis = source.axis(axis)
-    # A kernel reports a bad index and reads element 0 in its place, so that element must exist.
-    possible = dims.either(dims.less(0, source.shape[axis]), dims.equal(indices.size, 0))
-    require(possible, "cannot take an element from an axis of size 0")
+    _require_an_element(source.shape[axis], indices)
     return GatherOp.build(source=source, indices=indices, axis=axis, wrap=wrap)
+
+
+def wrap_indices(indices: Tensor, size: Dim, wrap: bool = True) -> Tensor:
+    """Indices as int64 positions from the front. One that is out of range is an input error."""
+    return gather(iota(size), indices, 0, wrap)
+
+
+def flat_positions(coordinates: Sequence[Tensor], shape: Shape) -> Tensor:
+    """Row-major positions within `shape`. The coordinates broadcast, and must be in range."""
+    flat = constant(0, dtypes.I64)
+    for axis, (coordinate, size) in enumerate(zip(coordinates, shape, strict=True)):
+        flat = flat * size + coordinate if axis else coordinate
+    return flat
+
+
+def positions_along(shape: Shape, axis: int) -> Tensor:
+    """0, 1, 2, ... along one axis, shaped to broadcast against `shape`."""
+    return reshape(iota(shape[axis]), replaced((1,) * len(shape), axis, shape[axis]))
+
+
+def take_at(source: Tensor, coordinates: Sequence[Tensor]) -> Tensor:
+    """`source[c0, c1, ...]` for coordinates of leading axes that are in range, and broadcast."""
+    leading, rest = source.shape[: len(coordinates)], source.shape[len(coordinates) :]
+    rows = reshape(source, (dims.product(leading), *rest))
+    return gather(rows, flat_positions(coordinates, leading), 0, wrap=False)
+
+
+def coordinates_along(
+    source: Tensor, indices: Tensor, axis: int, wrap: bool = True
+) -> list[Tensor]:
+    """The coordinates that `indices` give along `axis`, each element keeping its others."""
+    expect(source.rank == indices.rank, f"{indices.type} cannot index {source.type}")
+    axis = source.axis(axis)
+    coordinates = [positions_along(indices.shape, other) for other in range(source.rank)]
+    coordinates[axis] = wrap_indices(indices, source.shape[axis], wrap)
+    for other, sizes in enumerate(zip(indices.shape, source.shape, strict=True)):
+        if other != axis:
+            require(dims.less_equal(*sizes), "{} indices do not fit an axis of size {}", *sizes)
+    return coordinates
+
+
+def take_along(source: Tensor, indices: Tensor, axis: int, wrap: bool = True) -> Tensor:
+    """NumPy's `take_along_axis`, without broadcasting."""
+    return take_at(source, coordinates_along(source, indices, axis, wrap))
+
+
+class ScatterOp(TensorOp, name="scatter", traits=PURE):
+    """The source with row `indices[i]` replaced by, or combined with, `updates[i]`, in order.
+
+    `kind` is replace, add, mul, min or max. Indices are checked as those of `terrace.gather` are.
+
+    `"terrace.scatter"(%x, %i, %rows) {kind = "replace", wrap = true}
+    : (tensor<9x4xf32>, tensor<2xi64>, tensor<2x4xf32>) -> tensor<9x4xf32>`
+    """
+
+    source: Tensor
+    indices: Tensor
+    updates: Tensor
+    kind: str
+    wrap: bool
+
+    def infer(self) -> TensorType:
+        source, indices = self.source, self.indices
+        if self.kind != "replace":
+            check_reduction(self.kind, source)
+        expect(source.rank > 0, "cannot update a row of a scalar")
+        is_list = indices.rank == 1 and indices.dtype.kind == "i"
+        expect(is_list, f"needs a list of signed indices, not {indices.type}")
+        rows = source.type.with_shape(indices.shape + source.shape[1:])
+        expect(self.updates.type == rows, f"needs {rows} updates, not {self.updates.type}")
+        return source.type
+
+
+def scatter(
+    source: Tensor, indices: Tensor, updates: Tensor, kind: str = "replace", wrap: bool = True
+) -> Tensor:
+    """`source[indices] = updates`, for indices of any shape. Updates apply in order."""
+    expect(source.rank > 0, "cannot update a row of a scalar")
+    _require_an_element(source.shape[0], indices)
+    updates = conform(updates, indices.shape + source.shape[1:], "the tensor of updates")
+    rows = reshape(updates, (indices.size, *source.shape[1:]))
+    indices = reshape(indices, [indices.size])
+    return ScatterOp.build(source=source, indices=indices, updates=rows, kind=kind, wrap=wrap)
+
+
+def put_at(
+    source: Tensor, coordinates: Sequence[Tensor], updates: Tensor, kind: str = "replace"
+) -> Tensor:
+    """The reverse of `take_at`."""
+    leading, rest = source.shape[: len(coordinates)], source.shape[len(coordinates) :]
+    rows = reshape(source, (dims.product(leading), *rest))
+    positions = broadcast(
+        flat_positions(coordinates, leading), updates.shape[: updates.rank - len(rest)]
+    )
+    return reshape(scatter(rows, positions, updates, kind, wrap=False), source.shape)
 
 
 class NonZeroOp(TensorOp, name="nonzero"):

@@ -1,5 +1,6 @@
 """Ops that rearrange elements without computing new ones."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,7 +9,7 @@ from terrace_dialects import dims
 from terrace_dialects.definition import PURE, Dims, Ints, expect
 from terrace_dialects.dims import Dim, Shape
 from terrace_dialects.ops.base import TensorOp, check_sizes, constant
-from terrace_dialects.ops.guards import require
+from terrace_dialects.ops.guards import named, require
 from terrace_dialects.tensor import Tensor, TensorType, normalize_axis
 
 _UNBOUNDED = 2**62
@@ -193,7 +194,7 @@ class SliceOp(TensorOp, name="slice", traits=PURE):
 
     source: Tensor
     starts: Dims
-    steps: Ints
+    steps: Dims
     shape: Shape
 
     def infer(self) -> TensorType:
@@ -211,7 +212,7 @@ class SliceOp(TensorOp, name="slice", traits=PURE):
     def evaluate(self, *operands: np.ndarray) -> np.ndarray | None:
         result = operands[0]
         for axis, (start, step) in enumerate(zip(self.starts, self.steps, strict=True)):
-            if isinstance(start, dims.Expr):
+            if isinstance(start, dims.Expr) or isinstance(step, dims.Expr):
                 return None
             count = self.tensor.type.static_shape[axis]
             result = result[(slice(None),) * axis + (slice(start, None, step),)]
@@ -219,7 +220,7 @@ class SliceOp(TensorOp, name="slice", traits=PURE):
         return result if result.shape == self.shape else None
 
 
-def narrow(source: Tensor, axis: int, start: Dim, count: Dim, step: int = 1) -> Tensor:
+def narrow(source: Tensor, axis: int, start: Dim, count: Dim, step: Dim = 1) -> Tensor:
     """`count` elements along an axis. The caller has made sure that they exist."""
     if (start, count, step) == (0, source.shape[axis], 1):
         return source
@@ -232,13 +233,16 @@ def narrow(source: Tensor, axis: int, start: Dim, count: Dim, step: int = 1) -> 
 
 
 def strided_slice(
-    source: Tensor, axis: int, start: Dim | None, stop: Dim | None, step: int = 1
+    source: Tensor, axis: int, start: Dim | None, stop: Dim | None, step: Dim = 1
 ) -> Tensor:
     """`source[start:stop:step]` along an axis, with Python's wrapping and clamping."""
-    expect(step != 0, "a slice's step cannot be zero")
+    require(1 - dims.equal(step, 0), "a slice's step cannot be zero")
     axis = source.axis(axis)
     size = source.shape[axis]
-    low, high = (0, size) if step > 0 else (-1, size - 1)
+    if isinstance(step, dims.Expr) or abs(step) > _UNBOUNDED:
+        step = named(dims.maximum(dims.minimum(step, _UNBOUNDED), -_UNBOUNDED))
+    forward = dims.less(0, step)
+    low, high = forward - 1, size + forward - 1
 
     def clamp(bound: Dim | None, default: Dim) -> Dim:
         if bound is None:
@@ -247,14 +251,17 @@ def strided_slice(
             return high if bound > 0 else low
         # Clamping each side first keeps bounds that are read from data from overflowing.
         from_end = dims.maximum(dims.minimum(bound, -1) + size, low)
-        return dims.select(dims.less(bound, 0), from_end, dims.minimum(bound, high))
+        clamped = dims.select(dims.less(bound, 0), from_end, dims.minimum(bound, high))
+        return named(clamped) if dims.bounds(bound)[0] == -math.inf else clamped
 
-    first = clamp(start, low if step > 0 else high)
-    last = clamp(stop, high if step > 0 else low)
-    span = dims.maximum(last - first if step > 0 else first - last, 0)
-    if abs(step) >= _UNBOUNDED:
-        return narrow(source, axis, first, dims.minimum(span, 1))
-    return narrow(source, axis, first, dims.ceildiv(span, abs(step)), step)
+    first = clamp(start, dims.select(forward, low, high))
+    last = clamp(stop, dims.select(forward, high, low))
+    span = dims.maximum(dims.select(forward, last - first, first - last), 0)
+    count = (span - 1) // dims.maximum(step, -step) + 1
+    if any(map(dims.is_signed_symbol, dims.symbols_in(count))):
+        count = named(dims.maximum(count, 0))
+    # So long a step is never taken, and would overflow an address.
+    return narrow(source, axis, first, count, 1 if step in (_UNBOUNDED, -_UNBOUNDED) else step)
 
 
 def split(source: Tensor, axis: int, sizes: Sequence[Dim]) -> list[Tensor]:

@@ -229,6 +229,29 @@ def cast(source: Tensor, dtype: DType) -> Tensor:
     return source if source.dtype == dtype else CastOp.build(source=source, dtype=dtype)
 
 
+class BitcastOp(TensorOp, name="bitcast", traits=PURE):
+    """The same bits as elements of another type of the same width.
+
+    `"terrace.bitcast"(%x) : (tensor<4xf32>) -> tensor<4xi32>`
+    """
+
+    source: Tensor
+    dtype: DType
+
+    def infer(self) -> TensorType:
+        source, dtype = self.source, self.dtype
+        fits = source.dtype.itemsize == dtype.itemsize and dtype != BOOL
+        expect(fits, f"cannot read {source.dtype} bits as {dtype}")
+        return TensorType(source.shape, dtype)
+
+    def evaluate(self, *operands: np.ndarray) -> np.ndarray | None:
+        return None if operands[0].dtype == object else operands[0].view(self.dtype)
+
+
+def bitcast(source: Tensor, dtype: DType) -> Tensor:
+    return source if source.dtype == dtype else BitcastOp.build(source=source, dtype=dtype)
+
+
 def widen(source: Tensor) -> Tensor:
     """Half precision as f32, so that a formula of several steps rounds only once."""
     return cast(source, dtypes.arithmetic_type(source.dtype))

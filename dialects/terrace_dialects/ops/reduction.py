@@ -21,7 +21,7 @@ def identity_of(kind: str, dtype: DType) -> float:
     return {"add": 0, "mul": 1, "min": dtypes.highest(dtype), "max": dtypes.lowest(dtype)}[kind]
 
 
-def _check_kind(kind: str, source: Tensor) -> None:
+def check_reduction(kind: str, source: Tensor) -> None:
     expect(kind in REDUCTIONS, f"has the unknown kind {kind!r}")
     expect(source.dtype != dtypes.BOOL or kind in ("min", "max"), f"cannot {kind} bool elements")
 
@@ -38,7 +38,7 @@ class ReduceOp(TensorOp, name="reduce", traits=PURE):
 
     def infer(self) -> TensorType:
         source, axes = self.source, self.axes
-        _check_kind(self.kind, source)
+        check_reduction(self.kind, source)
         valid = list(axes) == [axis for axis in range(source.rank) if axis in axes]
         expect(valid, f"{list(axes)} are not ascending axes of {source.type}")
         return source.type.with_shape([1 if i in axes else n for i, n in enumerate(source.shape)])
@@ -92,7 +92,7 @@ class PoolOp(TensorOp, name="pool", traits=PURE):
 
     def infer(self) -> TensorType:
         source = self.source
-        _check_kind(self.kind, source)
+        check_reduction(self.kind, source)
         expect(source.rank >= 3, "needs batch, spatial and channel axes")
         batch, *sizes, channels = source.shape
         counts = windowed_shape(tuple(sizes), self.window, self.strides, self.dilations)
@@ -113,7 +113,7 @@ class AdaptivePoolOp(TensorOp, name="adaptive_pool", traits=PURE):
 
     def infer(self) -> TensorType:
         source, shape = self.source, self.shape
-        _check_kind(self.kind, source)
+        check_reduction(self.kind, source)
         expect(source.rank == len(shape) >= 3, "needs batch, spatial and channel axes")
         check_sizes(shape)
         return source.type.with_shape((source.shape[0], *shape[1:-1], source.shape[-1]))

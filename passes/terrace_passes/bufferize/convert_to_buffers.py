@@ -27,7 +27,7 @@ def _write_results_in_place(function: func.FuncOp) -> None:
     """The storage that each result was computed in becomes the caller's buffer."""
     end = bindings.terminator(function.entry_block)
     for position, result in enumerate(list(end.operands)):
-        storage = shaped.storage_of(shaped.without_reshapes(result))
+        storage = shaped.buffer_behind(result)
         with before(storage.owner):
             sizes = shaped.dynamic_sizes(shaped.shape_of(result))
             buffer = shaped.buffer_type(result.type)

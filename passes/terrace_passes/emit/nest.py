@@ -134,12 +134,15 @@ def fill(element: ir.Value, destination: ir.Value) -> ir.Value:
     return op.result
 
 
-def copy(source: ir.Value) -> ir.Value:
+def copy(source: ir.Value, element_type: ir.Type | None = None) -> ir.Value:
+    """A new tensor with the same bits."""
     shape = shaped.shape_of(source)
-    destination = shaped.empty(shape, source.type.element_type)
+    destination = shaped.empty(shape, element_type or source.type.element_type)
     builder = NestBuilder(shape)
     with ir.InsertionPoint(builder.block):
         element = builder.read(source, builder.point)
+        if element_type:
+            element = values.apply("arith.bitcast", [element], element_type)
     result = builder.finish(destination, lambda _: element)
     bindings.set_attribute(result.owner, LABEL, "copy")
     return result

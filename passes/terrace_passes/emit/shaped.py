@@ -54,8 +54,9 @@ def storage_of(value: ir.Value) -> ir.Value:
     return value
 
 
-def without_reshapes(value: ir.Value) -> ir.Value:
-    while bindings.producer_name(value) == "tensor.reshape":
+def buffer_behind(value: ir.Value) -> ir.Value:
+    """Like `storage_of`, but through reshapes as well."""
+    while bindings.producer_name(value := storage_of(value)) == "tensor.reshape":
         value = value.owner.operands[0]
     return value
 

@@ -6,9 +6,9 @@ from torch_mlir import ir
 
 from terrace_dialects import dims, dtypes, ops
 from terrace_dialects.tensor import Tensor
-from terrace_passes.emit import control, index, values
+from terrace_passes.emit import control, index, nest, values
 from terrace_passes.emit.index import Index
-from terrace_passes.emit.scalar import Scalar
+from terrace_passes.emit.scalar import Scalar, storage_type
 from terrace_passes.legalize.lowering import Lowering, Point, lowers
 
 _LONG_SUM = 4096
@@ -100,6 +100,15 @@ def _elementwise(to: Lowering, op: ops.ElementwiseOp) -> ir.Value:
 @lowers(ops.CastOp)
 def _cast(to: Lowering, op: ops.CastOp) -> ir.Value:
     return to.map(op.tensor.type, lambda i: to.read(op.source, i))
+
+
+@lowers(ops.BitcastOp)
+def _bitcast(to: Lowering, op: ops.BitcastOp) -> ir.Value:
+    """The elements bypass `Scalar`, whose conversions would not keep the bits of a NaN."""
+    source, stored = to.value(op.source), storage_type(op.dtype)
+    if source.type.element_type == stored:
+        return source
+    return nest.copy(source, stored)
 
 
 def _reduce_by_kind(

@@ -23,7 +23,11 @@ def _require(to: Lowering, op: ops.RequireOp) -> Sequence[ir.Value]:
 @lowers(ops.ReadSizesOp)
 def _read_sizes(to: Lowering, op: ops.ReadSizesOp) -> Sequence[ir.Value]:
     symbols = [symbol for symbol in op.symbols if isinstance(symbol, dims.Expr)]
-    read = [to.read(op.source, i).to_index() for i in np.ndindex(op.source.type.static_shape)]
+    source = op.source
+    if isinstance(source.producer, ops.SizesOp):
+        read = to.shape(source.producer.values)
+    else:
+        read = [to.read(source, i).to_index() for i in np.ndindex(source.type.static_shape)]
     to.size.bind(dict(zip(symbols, read, strict=True)))
     return []
 

@@ -11,7 +11,7 @@ def _own_storage(value: ir.Value, block: ir.Block, is_output: bool) -> ir.Value 
     """The storage behind `value`, if `block` has it to give away."""
     # An output's buffer is requested under its final shape, so those sizes must be known by then.
     sizes = shaped.dynamic_sizes(shaped.shape_of(value)) if is_output else []
-    storage = shaped.storage_of(shaped.without_reshapes(value))
+    storage = shaped.buffer_behind(value)
     op = bindings.producer(storage)
     if op is None:
         return storage if storage.owner == block and not is_output else None

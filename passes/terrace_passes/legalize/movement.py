@@ -6,7 +6,7 @@ import numpy as np
 from torch_mlir import ir
 
 from terrace_dialects import bindings, dims, dtypes, ops
-from terrace_dialects.tensor import Tensor, TensorType
+from terrace_dialects.tensor import Tensor
 from terrace_passes.emit import control, index, shaped
 from terrace_passes.emit.index import Index
 from terrace_passes.emit.scalar import Scalar, storage_array, storage_type
@@ -71,7 +71,7 @@ def _broadcast(to: Lowering, op: ops.BroadcastOp) -> ir.Value:
 @lowers(ops.SliceOp)
 def _slice(to: Lowering, op: ops.SliceOp) -> ir.Value:
     def element(point: Point) -> Scalar:
-        axes = zip(to.shape(op.starts), point, op.steps, strict=True)
+        axes = zip(to.shape(op.starts), point, to.shape(op.steps), strict=True)
         return to.read(op.source, [start + i * step for start, i, step in axes])
 
     return to.map(op.tensor.type, element)
@@ -197,31 +197,3 @@ def _gather(to: Lowering, op: ops.GatherOp) -> ir.Value:
         return to.read(source, [*point[:axis], position, *point[end:]])
 
     return to.map(op.tensor.type, element)
-
-
-@lowers(ops.NonZeroOp)
-def _nonzero(to: Lowering, op: ops.NonZeroOp) -> ir.Value:
-    """One kernel counts, the host allocates, and a second kernel writes the positions."""
-    mask, rows = op.mask, op.shape[0]
-    assert isinstance(rows, dims.Expr)
-    counted = TensorType((), dtypes.I64)
-    total = to.reduce(counted, mask.shape, 0, lambda _, k: [to.read(mask, k)], Scalar.__add__)
-    to.size.bind({rows: to.load(total, dtypes.I64, []).to_index()})
-
-    def visit(point: Point, state: control.State) -> control.State:
-        def append() -> control.State:
-            result, row = state[0], index.of(state[1])
-            for axis, coordinate in enumerate(point):
-                result = shaped.insert(Scalar.from_index(coordinate).value, result, [row, axis])
-            return [result, index.value(row + 1)]
-
-        return control.if_else(to.read(mask, point).value, append, lambda: state)
-
-    def scan(_: Point, shared: control.State) -> list[control.Tile]:
-        whole = shaped.extract_slice(shared[0], [0, 0], to.shape(op.shape))
-        state = control.nested_loops(
-            to.shape(mask.shape), [whole, index.value(0)], visit, control.scf_for
-        )
-        return [(state[0], [0, 0], to.shape(op.shape))]
-
-    return to.kernel(control.forall([1], [to.empty(op.tensor.type)], scan))[0]

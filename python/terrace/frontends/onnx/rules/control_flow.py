@@ -5,9 +5,8 @@ from collections.abc import Sequence
 import onnx
 
 from terrace.frontends.onnx.registry import Node, rule
-from terrace_dialects import dims, dtypes, ops
+from terrace_dialects import dtypes, ops
 from terrace_dialects.definition import expect
-from terrace_dialects.errors import NotSupported
 from terrace_dialects.tensor import Tensor
 
 
@@ -49,8 +48,8 @@ def loop(
 
     stacks = []
     if len(body.output) > 1 + count:
-        for item in ops.types_of_trial(lambda: node.import_graph(body, start)[1 + count :]):
-            if any(dims.is_data_symbol(s) for size in item.shape for s in dims.symbols_in(size)):
-                raise NotSupported("a scan output whose shape depends on data is not supported")
+        for item in ops.stacked_types(
+            lambda state: node.import_graph(body, state)[1 + count :], start
+        ):
             stacks.append(ops.broadcast(ops.constant(0, item.dtype), (0, *item.shape)))
     return ops.loop(proceeds(start[0], flag), start + stacks, step)[2:]

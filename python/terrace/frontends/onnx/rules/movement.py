@@ -89,7 +89,7 @@ def strided_slice(
 ) -> Tensor:
     firsts, lasts = sizes(starts, "starts"), sizes(ends, "ends")
     chosen = list(range(len(firsts))) if axes is None else integers(axes, "axes")
-    strides = [1] * len(firsts) if steps is None else integers(steps, "steps")
+    strides = sizes([1] * len(firsts) if steps is None else steps, "steps")
     lengths = {
         len(firsts),
         len(lasts),
@@ -99,7 +99,8 @@ def strided_slice(
     }
     expect(len(lengths) == 1, "it needs one start, end and step for each of its distinct axes")
     for axis, first, last, step in zip(chosen, firsts, lasts, strides, strict=True):
-        if step < 0:  # Unlike Python, ONNX moves a start before the first element onto it.
+        if dims.less(0, step) != 1:
+            # Unlike Python, ONNX moves a start that is before the first element onto it.
             first = dims.maximum(first, -dims.maximum(x.shape[axis], 1))
         x = ops.strided_slice(x, axis, first, last, step)
     return x

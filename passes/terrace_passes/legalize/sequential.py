@@ -1,0 +1,212 @@
+"""Lowerings of ops whose steps depend on each other. Each schedules its own kernel."""
+
+from collections.abc import Callable, Sequence
+
+from torch_mlir import ir
+
+from terrace_dialects import dims, dtypes, ops
+from terrace_dialects.dtypes import I64
+from terrace_dialects.tensor import Tensor, TensorType
+from terrace_passes.emit import control, index, nest, shaped, values
+from terrace_passes.emit.control import State
+from terrace_passes.emit.index import Index
+from terrace_passes.emit.scalar import Scalar
+from terrace_passes.legalize.arithmetic import SCALAR_RULES
+from terrace_passes.legalize.lowering import Lowering, Point, lowers
+from terrace_passes.legalize.movement import checked_index
+from terrace_passes.rewriting import has_one_use
+
+
+def _as_one_task(
+    to: Lowering, destination: ir.Value, body: Callable[[ir.Value], ir.Value]
+) -> ir.Value:
+    shape = shaped.shape_of(destination)
+    origin = [0] * len(shape)
+
+    def task(_: Point, shared: State) -> list[control.Tile]:
+        return [(body(shaped.extract_slice(shared[0], origin, shape)), origin, shape)]
+
+    return to.kernel(control.forall([1], [destination], task))[0]
+
+
+def _by_rows(
+    to: Lowering, results: Sequence[TensorType], body: Callable[[Index, State], State]
+) -> State:
+    """One task for each row. `body` fills that row of each result, which it sees as row 0."""
+    destinations = [to.empty(result) for result in results]
+    shapes = [to.shape((1, *result.shape[1:])) for result in results]
+
+    def task(position: Point, shared: State) -> list[control.Tile]:
+        offsets = [position + [0] * (len(shape) - 1) for shape in shapes]
+        rows = body(position[0], list(map(shaped.extract_slice, shared, offsets, shapes)))
+        return list(zip(rows, offsets, shapes, strict=True))
+
+    return to.kernel(control.forall([to.size(results[0].shape[0])], destinations, task))
+
+
+def _insert_index(position: Index, tensor: ir.Value, place: Point) -> ir.Value:
+    return shaped.insert(Scalar.from_index(position).value, tensor, place)
+
+
+@lowers(ops.NonZeroOp)
+def _nonzero(to: Lowering, op: ops.NonZeroOp) -> ir.Value:
+    """One kernel counts, the host allocates, and a second kernel writes the positions."""
+    mask, rows = op.mask, op.shape[0]
+    assert isinstance(rows, dims.Expr)
+    total = to.reduce(
+        TensorType((), I64), mask.shape, 0, lambda _, k: [to.read(mask, k)], Scalar.__add__
+    )
+    to.size.bind({rows: to.load(total, I64, []).to_index()})
+
+    def visit(point: Point, state: State) -> State:
+        def append() -> State:
+            result, row = state[0], index.of(state[1])
+            for axis, coordinate in enumerate(point):
+                result = _insert_index(coordinate, result, [row, axis])
+            return [result, index.value(row + 1)]
+
+        return control.if_else(to.read(mask, point).value, append, lambda: state)
+
+    def fill(result: ir.Value) -> ir.Value:
+        return control.nested_loops(
+            to.shape(mask.shape), [result, index.value(0)], visit, control.scf_for
+        )[0]
+
+    return _as_one_task(to, to.empty(op.tensor.type), fill)
+
+
+def _may_be_overwritten(tensor: Tensor, user: ir.OpView) -> bool:
+    """A loop's body owns what the loop carries, so a stack of results fills without copies."""
+    block = tensor.value.owner
+    is_carried = isinstance(block, ir.Block) and block.owner.operation.name == "scf.while"
+    return is_carried and has_one_use(tensor) and user.operation.block == block
+
+
+@lowers(ops.ScatterOp)
+def _scatter(to: Lowering, op: ops.ScatterOp) -> ir.Value:
+    source, updates, dtype = op.source, op.updates, op.source.dtype
+
+    def update_row(row: Index, state: State) -> State:
+        given = to.read(op.indices, [row]).to_index()
+        target = checked_index(given, to.size(source.shape[0]), op.wrap)
+
+        def update(inner: Point, state: State) -> State:
+            new = to.read(updates, [row, *inner])
+            if op.kind != "replace":
+                new = SCALAR_RULES[op.kind](to.load(state[0], dtype, [target, *inner]), new)
+            return [shaped.insert(new.store(dtype), state[0], [target, *inner])]
+
+        return control.nested_loops(to.shape(source.shape[1:]), state, update, control.scf_for)
+
+    result = to.value(source) if _may_be_overwritten(source, op) else nest.copy(to.value(source))
+    count = to.size(updates.shape[0])
+    return _as_one_task(to, result, lambda whole: control.scf_for(count, [whole], update_row)[0])
+
+
+@lowers(ops.ScanOp)
+def _scan(to: Lowering, op: ops.ScanOp) -> ir.Value:
+    source, dtype = op.source, op.source.dtype
+
+    def scan_row(row: Index, results: State) -> State:
+        def step(i: Index, state: State) -> State:
+            before = Scalar(state[1], dtypes.arithmetic_type(dtype))
+            total = SCALAR_RULES[op.kind](before, to.read(source, [row, i]))
+            return [shaped.insert(total.store(dtype), state[0], [0, i]), total.value]
+
+        start = Scalar.constant(ops.identity_of(op.kind, dtype), dtype)
+        return control.scf_for(to.size(source.shape[1]), [*results, start.value], step)[:1]
+
+    return _by_rows(to, [source.type], scan_row)[0]
+
+
+def _precedes(a: Scalar, b: Scalar) -> Scalar:
+    return (a < b) | (b.ne(b) & a.eq(a)) if a.is_float else a < b
+
+
+@lowers(ops.ArgSortOp)
+def _argsort(to: Lowering, op: ops.ArgSortOp) -> ir.Value:
+    """A bottom-up merge sort, whose passes go back and forth between two halves of a buffer."""
+    source, count = op.source, to.size(op.source.shape[1])
+
+    def merge(row: Index, order: ir.Value, side: Index, start: Index, width: Index) -> ir.Value:
+        middle, end = (index.minimum(start + n * width, count) for n in (1, 2))
+
+        def take_next(k: Index, state: State) -> State:
+            left = index.of(state[1])
+            right = middle + (k - left)
+            positions = [
+                to.load(state[0], I64, [0, side, index.minimum(i, end - 1)]) for i in (left, right)
+            ]
+            keys = [to.read(source, [row, position.to_index()]) for position in positions]
+            jumps_ahead = _precedes(*keys) if op.descending else _precedes(*reversed(keys))
+            left_is_done, right_remains = (
+                Scalar(index.compare(*test), dtypes.BOOL)
+                for test in (("eq", left, middle), ("slt", right, end))
+            )
+            from_right = left_is_done | (right_remains & jumps_ahead)
+            chosen = from_right.select(positions[1], positions[0])
+            following = index.select(from_right.value, left, left + 1)
+            return [shaped.insert(chosen.value, state[0], [0, 1 - side, k]), index.value(following)]
+
+        return control.for_range(start, end, [order, index.value(start)], take_next)[0]
+
+    def sort_row(row: Index, state: State) -> State:
+        leading_zeros = Scalar.from_index(index.maximum(count - 1, 0)).op("math.ctlz")
+        passes = 64 - leading_zeros.to_index()
+
+        def merge_runs(number: Index, state: State) -> State:
+            width, side = index.operate("arith.shli", 1, number), (passes - number) % 2
+            runs = index.ceildiv(count, 2 * width)
+            return control.scf_for(
+                runs, state, lambda i, s: [merge(row, s[0], side, 2 * i * width, width)]
+            )
+
+        # Start on the side that makes the last pass end on side 0.
+        state = control.scf_for(
+            count, state, lambda i, s: [_insert_index(i, s[0], [0, passes % 2, i])]
+        )
+        return control.scf_for(passes, state, merge_runs)
+
+    (both,) = _by_rows(to, [TensorType((source.shape[0], 2, source.shape[1]), I64)], sort_row)
+    return to.map(op.tensor.type, lambda i: to.load(both, I64, [i[0], 0, i[1]]))
+
+
+def _overlap(a: Sequence[Scalar], b: Sequence[Scalar]) -> Scalar:
+    low, high = SCALAR_RULES["min"], SCALAR_RULES["max"]
+    sides = [high(low(a[i + 2], b[i + 2]) - high(a[i], b[i]), a[0].like(0)) for i in range(2)]
+    shared = sides[0] * sides[1]
+    first, second = ((box[2] - box[0]) * (box[3] - box[1]) for box in (a, b))
+    return shared.op("arith.divf", first + second - shared)
+
+
+@lowers(ops.SuppressOp)
+def _suppress(to: Lowering, op: ops.SuppressOp) -> ir.Value:
+    """Each box is compared only with those kept so far, which a second result lists."""
+
+    def suppress_row(row: Index, results: State) -> State:
+        def box(i: Index) -> list[Scalar]:
+            return [to.read(op.boxes, [row, i, corner]) for corner in range(4)]
+
+        def visit(i: Index, state: State) -> State:
+            flags, kept, count = state[0], state[1], index.of(state[2])
+            own, threshold = box(i), to.read(op.threshold, [])
+            eligible = to.read(op.candidates, [row, i]) & (
+                Scalar.from_index(count) < to.read(op.limit, [])
+            )
+
+            def compare(j: Index, clear: State) -> State:
+                overlaps = threshold < _overlap(box(to.load(kept, I64, [0, j]).to_index()), own)
+                return [
+                    values.select(overlaps.value, Scalar.constant(0, dtypes.BOOL).value, clear[0])
+                ]
+
+            (keep,) = control.scf_for(
+                index.select(eligible.value, count, 0), [eligible.value], compare
+            )
+            flags = shaped.insert(Scalar(keep, dtypes.BOOL).store(dtypes.BOOL), flags, [0, i])
+            kept = _insert_index(i, kept, [0, count])
+            return [flags, kept, index.value(index.select(keep, count + 1, count))]
+
+        return control.scf_for(to.size(op.boxes.shape[1]), [*results, index.value(0)], visit)[:2]
+
+    return _by_rows(to, [op.tensor.type, TensorType(op.tensor.shape, I64)], suppress_row)[0]
