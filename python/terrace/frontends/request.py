@@ -109,6 +109,7 @@ class Request:
 
     def constant_for(self, name: str, declared: TensorType) -> np.ndarray:
         array = arrays.as_input(self.constants[name], TensorSpec(name, declared.dtype, ()))
+        declared = declared.with_shape(self.shapes.get(name, declared.shape))
         sizes = zip(declared.shape, array.shape, strict=False)
         if array.ndim != len(declared.shape) or any(
             isinstance(a, int) and a != b for a, b in sizes

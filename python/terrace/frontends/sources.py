@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import sys
+import zipfile
 from pathlib import Path
 
 from torch_mlir import ir
@@ -51,12 +52,27 @@ def _import_file(request: Request, path: Path) -> Imported:
         from terrace.frontends.onnx.protos import read_model
 
         return import_onnx(read_model(path), request)
+    _check_is_exported_program(path)
     if importlib.util.find_spec("torch") is None:
         raise ResourceError(f"reading {path} needs PyTorch; install Terrace with its `torch` extra")
     from terrace.frontends.pytorch.export import read_program
     from terrace.frontends.pytorch.importer import import_pytorch
 
     return import_pytorch(read_program(path), request)
+
+
+def _check_is_exported_program(path: Path) -> None:
+    """PyTorch takes seconds to import, and logs a traceback for any other kind of archive."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = {name.rpartition("/")[2] for name in archive.namelist()}
+    except zipfile.BadZipFile:
+        raise InvalidModelError(f"{path} is a damaged or truncated archive") from None
+    if not names & {"archive_format", "serialized_exported_program.json"}:
+        raise InvalidModelError(
+            f"{path} is not a program saved by torch.export.save. A state_dict or a TorchScript "
+            "file cannot be compiled; build the module, and pass that"
+        )
 
 
 def _import_ir(request: Request, path: Path) -> Imported:
