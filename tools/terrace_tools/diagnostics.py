@@ -5,6 +5,12 @@ from dataclasses import dataclass
 
 from torch_mlir import ir
 
+from terrace_dialects import locations
+
+_PARSED_TEXT = "-"
+"""The file that MLIR names in the locations of IR that it parses from a string."""
+
+_DIRECTIVE = re.compile(r"//\s*expected-(?:error|warning|remark|note)\b")
 _EXPECTED = re.compile(r"expected-error(-re)?\s*(?:@\s*([+-]\d+|above|below))?\s*\{\{(.*)\}\}")
 
 
@@ -20,18 +26,26 @@ class Diagnostic:
 def diagnostics_of(error: BaseException) -> list[Diagnostic]:
     if not isinstance(error, ir.MLIRError) or not error.error_diagnostics:
         return [Diagnostic(str(error))]
-    return [
-        Diagnostic(d.message, d.location.start_line)
-        if isinstance(d.location, ir.FileLineColLoc)
-        else Diagnostic(f"{d.location}: {d.message}")
-        for d in error.error_diagnostics
-    ]
+    return [_located(d.message, d.location) for d in error.error_diagnostics]
 
 
-def _expectations(text: str) -> list[tuple[int, str, re.Pattern[str]]]:
-    lines, found = text.split("\n"), []
+def _located(message: str, location: ir.Location) -> Diagnostic:
+    # The bindings give a diagnostic's location as the base class, whatever its kind.
+    place = ir.Location.from_attr(location.attr, location.context)
+    if isinstance(place, ir.FileLineColLoc) and place.filename == _PARSED_TEXT:
+        return Diagnostic(message, place.start_line)
+    source = locations.describe(place)
+    return Diagnostic(f"{source}: {message}" if source else message)
+
+
+def _expectations(text: str) -> tuple[list[tuple[int, str, re.Pattern[str]]], list[Diagnostic]]:
+    """The line, text and pattern of each expected error, and the comments that are ill-formed."""
+    lines, found, faults = text.split("\n"), [], []
     for number, line in enumerate(lines):
         if (match := _EXPECTED.search(line)) is None:
+            if _DIRECTIVE.search(line):
+                advice = "cannot read this expectation: write expected-error {{text}}"
+                faults.append(Diagnostic(advice, number + 1))
             continue
         is_regex, place, wanted = match.groups()
         step = {"above": -1, "below": 1}.get(place)
@@ -40,19 +54,23 @@ def _expectations(text: str) -> list[tuple[int, str, re.Pattern[str]]]:
             target += step
         parts = re.split(r"\{\{(.*?)\}\}", wanted) if is_regex else [wanted]
         pattern = "".join(part if i % 2 else re.escape(part) for i, part in enumerate(parts))
-        found.append((target + 1, wanted, re.compile(pattern)))
-    return found
+        try:
+            found.append((target + 1, wanted, re.compile(pattern)))
+        except re.error as error:
+            faults.append(Diagnostic(f"not a regular expression: {error.msg}", number + 1))
+    return found, faults
 
 
 def mismatches(text: str, given: list[Diagnostic]) -> list[Diagnostic]:
     """An error that has no line, as one from a pass may not, is matched by its text alone."""
-    unmatched, missing = list(given), []
-    for line, wanted, pattern in _expectations(text):
+    unmatched = list(given)
+    expectations, faults = _expectations(text)
+    for line, wanted, pattern in expectations:
         match = next(
             (d for d in unmatched if d.line in (None, line) and pattern.search(d.message)), None
         )
         if match:
             unmatched.remove(match)
         else:
-            missing.append(Diagnostic(f'expected error "{wanted}" was not produced', line))
-    return [Diagnostic(f"unexpected error: {d.message}", d.line) for d in unmatched] + missing
+            faults.append(Diagnostic(f'expected error "{wanted}" was not produced', line))
+    return [Diagnostic(f"unexpected error: {d.message}", d.line) for d in unmatched] + faults

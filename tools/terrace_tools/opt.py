@@ -7,12 +7,13 @@ import tempfile
 import time
 import uuid
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from torch_mlir import ir
 from torch_mlir.passmanager import PassManager
 
-from terrace_dialects import program
+from terrace_dialects import bindings, program
 from terrace_dialects.errors import IllFormed, NotSupported
 from terrace_dialects.workspace import Workspace
 from terrace_passes import pipeline
@@ -81,7 +82,17 @@ def _find_step(text: str) -> Pass | Phase:
         if anchor is None or "(" in text:
             raise ValueError(f"{text!r} is not a pass, or has bad options; see --help") from None
         return upstream(f"{anchor[1]}({text})")
-    return upstream(text)
+    return Pass(text, "", partial(_run_on_module_or_functions, text))
+
+
+def _run_on_module_or_functions(text: str, module: ir.Module) -> None:
+    """A pass for any kind of function parses on a module, and is refused only as it is run."""
+    try:
+        bindings.run_upstream(text, module)
+    except ir.MLIRError as error:
+        if "unable to schedule pass" not in str(error):
+            raise
+        bindings.run_upstream(f"func.func({text})", module)
 
 
 def _read_command_line(words: Sequence[str]) -> tuple[argparse.Namespace, list[Pass | Phase]]:
@@ -89,8 +100,10 @@ def _read_command_line(words: Sequence[str]) -> tuple[argparse.Namespace, list[P
     own, elements = [], []
     for word in words:
         name, _, options = word.lstrip("-").partition("=")
-        if not word.startswith("-") or name in ("", "o", "h"):
+        if not word.startswith("-") or not name:
             own.append(word)
+        elif name in ("o", "h"):
+            own.append("-" + word.lstrip("-"))
         elif name in (*_SWITCHES, "pass-pipeline", "help"):
             own.append("--" + word.lstrip("-"))
         else:
