@@ -194,11 +194,22 @@ def maximum(left: Dim, right: Dim) -> Dim:
 
 def broadcast(left: Dim, right: Dim) -> Dim:
     """The size that two compatible sizes broadcast to: whichever of them is not 1."""
-    if left == right or right == 1:
+    if left == right or right == 1 or is_capped(right, left):
         return left
-    if left == 1 or isinstance(right, int):
+    if left == 1 or is_capped(left, right) or isinstance(right, int):
         return right
     return left if isinstance(left, int) else _merge(_BROADCAST, left, right)
+
+
+def is_capped(size: Dim, other: Dim) -> bool:
+    """Whether `size` is `min(other, n)` for some n above 1, and so is 1 only when `other` is.
+
+    A slice of a table of positions has such a size.
+    """
+    form = _form(size)
+    if form.func != _MIN or len(form.args) != 2:
+        return False
+    return bool(form.args[0] == _form(other) and form.args[1].is_Integer and form.args[1] > 1)
 
 
 def _merge(function: Any, *operands: Dim) -> Dim:

@@ -9,6 +9,7 @@ from terrace_dialects.definition import PURE, Dims, Op, expect
 from terrace_dialects.dims import Dim, Shape
 from terrace_dialects.dtypes import DType
 from terrace_dialects.errors import IllFormed
+from terrace_dialects.ratios import Ratio
 from terrace_dialects.tensor import Tensor, TensorType
 from terrace_dialects.workspace import Workspace
 
@@ -26,7 +27,7 @@ class TensorOp(Op):
     def evaluate(self, *operands: np.ndarray) -> np.ndarray | None:
         """The result for known operands, or None to leave the op to run.
 
-        An operand that holds symbolic sizes is an array of `Dim` objects.
+        An operand that holds symbolic sizes is an array of `Dim` or `Ratio` objects.
         """
         return None
 
@@ -72,6 +73,12 @@ def fold(op: TensorOp, operands: list[np.ndarray | None]) -> np.ndarray | None:
         if result is None:
             return None
         result = np.asarray(result)
+        if (
+            result.dtype == object
+            and dtypes.is_float(op.tensor.dtype)
+            and None in map(Ratio.of, result.flat)
+        ):
+            return None
         return result if result.dtype == object else result.astype(op.tensor.dtype, copy=False)
 
 
@@ -105,20 +112,29 @@ class WeightOp(Op, name="weight", traits=PURE):
 
 
 class SizesOp(TensorOp, name="sizes", traits=PURE):
-    """Symbolic dimensions as the elements of an integer or boolean tensor, in row-major order.
+    """Symbolic dimensions as the elements of a tensor, in row-major order.
 
-    `"terrace.sizes"() {values = ["batch", 3]} : () -> tensor<2xi64>`
+    The elements of a float tensor are each divided by one of `divisors`. Other tensors have none.
+
+    `"terrace.sizes"() {values = ["batch", 3], divisors = []} : () -> tensor<2xi64>`
     """
 
     values: Dims
+    divisors: Dims
     shape: Shape
     dtype: DType
 
     def infer(self) -> TensorType:
-        expect(not dtypes.is_float(self.dtype), f"cannot hold {self.dtype} elements")
         count = dims.product(self.shape)
         expect(count == len(self.values), f"has {len(self.values)} values for {count} elements")
+        needed = count if dtypes.is_float(self.dtype) else 0
+        expect(needed == len(self.divisors), f"needs {needed} divisors for {self.dtype} elements")
         return TensorType(self.shape, self.dtype)
+
+    @property
+    def elements(self) -> np.ndarray:
+        items = list(map(Ratio, self.values, self.divisors)) or self.values
+        return np.array(items, dtype=object).reshape(self.tensor.type.static_shape)
 
 
 class IotaOp(TensorOp, name="iota", traits=PURE):
@@ -141,9 +157,8 @@ class IotaOp(TensorOp, name="iota", traits=PURE):
 def constant(value: Any, dtype: DType | None = None, name: str = "constant") -> Tensor:
     """A tensor of numbers or `Dim`s. A large one is not copied, and is kept under `name`."""
     array = np.asarray(value)
-    if array.dtype == object and any(isinstance(item, dims.Expr) for item in array.flat):
-        dtype = dtypes.I64 if dtype is None else dtype
-        return SizesOp.build(values=list(array.flat), shape=array.shape, dtype=dtype)
+    if array.dtype == object and any(isinstance(item, dims.Expr | Ratio) for item in array.flat):
+        return _symbolic_constant(array, dtypes.I64 if dtype is None else dtype)
     with np.errstate(all="ignore"):
         if array.dtype == object:
             array = np.array(array.tolist())
@@ -152,6 +167,17 @@ def constant(value: Any, dtype: DType | None = None, name: str = "constant") -> 
     if array.size <= INLINE_LIMIT:
         return ConstantOp.create(result, value=array).tensor
     return Tensor(WeightOp.create(result, key=Workspace.current().weights.add(name, array)).result)
+
+
+def _symbolic_constant(array: np.ndarray, dtype: DType) -> Tensor:
+    items = list(array.flat)
+    if not dtypes.is_float(dtype):
+        return SizesOp.build(values=items, divisors=(), shape=array.shape, dtype=dtype)
+    ratios = [x if isinstance(x, Ratio) else Ratio(*float(x).as_integer_ratio()) for x in items]
+    values, divisors = zip(*((r.numerator, r.denominator) for r in ratios), strict=True)
+    if not any(ratio.is_symbolic for ratio in ratios):
+        return constant(np.divide(values, divisors).reshape(array.shape), dtype)
+    return SizesOp.build(values=values, divisors=divisors, shape=array.shape, dtype=dtype)
 
 
 def iota(length: Dim) -> Tensor:
@@ -167,15 +193,15 @@ def shape_of(tensor: Tensor) -> Tensor:
 def _inline_value(tensor: Tensor) -> np.ndarray | None:
     op = tensor.producer
     if isinstance(op, SizesOp):
-        return np.array(op.values, dtype=object).reshape(tensor.type.static_shape)
+        return op.elements
     return op.value if isinstance(op, ConstantOp) else None
 
 
 def known_value(tensor: Tensor) -> np.ndarray | None:
-    """The elements of a constant, a weight or a tensor of sizes; None for any other tensor."""
+    """The elements of a constant, a weight or a tensor of whole sizes; None for any other."""
     op = tensor.producer
     if not isinstance(op, WeightOp):
-        return _inline_value(tensor)
+        return None if isinstance(op, SizesOp) and op.divisors else _inline_value(tensor)
     array = Workspace.current().weights[op.key]
     stored = TensorType(array.shape, array.dtype)
     if stored != tensor.type:

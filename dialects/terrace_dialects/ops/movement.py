@@ -67,10 +67,12 @@ def require_sizes(shape: Sequence[Dim]) -> None:
 def conform(source: Tensor, shape: Sequence[Dim], what: str) -> Tensor:
     """`source` under a shape that must equal its own, though that may not be provable."""
     expect(source.rank == len(shape), f"{what} must have rank {len(shape)}, not {source.rank}")
+    if source.shape == tuple(shape):
+        return source
     message = f"{what} has shape {_slots(source.shape)}, but needs {_slots(source.shape)}"
     for actual, needed in zip(source.shape, shape, strict=True):
         require(dims.equal(actual, needed), message, *source.shape, *shape)
-    return source if source.shape == tuple(shape) else ReshapeOp.build(source=source, shape=shape)
+    return ReshapeOp.build(source=source, shape=shape)
 
 
 def unsqueeze(source: Tensor, axes: Sequence[int]) -> Tensor:
@@ -153,6 +155,8 @@ def _can_repeat(size: Dim, to: Dim) -> Dim:
 
 def broadcast(source: Tensor, shape: Sequence[Dim]) -> Tensor:
     source = with_rank(source, len(shape))
+    sizes = zip(source.shape, shape, strict=True)
+    source = conform(source, [b if dims.is_capped(a, b) else a for a, b in sizes], "an operand")
     if source.shape == tuple(shape):
         return source
     require_sizes(shape)

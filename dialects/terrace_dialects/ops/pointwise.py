@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from terrace_dialects import dims, dtypes
+from terrace_dialects import dims, dtypes, ratios
 from terrace_dialects.definition import PURE, expect
 from terrace_dialects.dims import Dim
 from terrace_dialects.dtypes import BOOL, DType
 from terrace_dialects.ops.base import TensorOp, constant
+from terrace_dialects.ops.guards import require
 from terrace_dialects.ops.movement import broadcast_shape, stretch
+from terrace_dialects.ratios import Ratio
 from terrace_dialects.tensor import Operand, Tensor, TensorType
 
 _FLOAT, _NUMBER, _INTEGER, _BITS, _ANY = "f", "fi", "i", "ib", "fib"
@@ -128,6 +130,8 @@ class ElementwiseOp(TensorOp):
         kind = KINDS[self.kind]
         if all(operand.dtype != object for operand in operands):
             return kind.on_arrays(*(x.astype(dtypes.arithmetic_type(x.dtype)) for x in operands))
+        if dtypes.is_float(self.inputs[-1].dtype):
+            return _map_ratios(self.kind, *operands)
         return _map_dims(kind.on_dims, *operands) if kind.on_dims else None
 
 
@@ -180,6 +184,27 @@ def _map_dims(function: Callable[..., Dim | None], *operands: np.ndarray) -> np.
     return None if None in results else np.array(results, dtype=object).reshape(arrays[0].shape)
 
 
+def _map_ratios(kind: str, *operands: np.ndarray) -> np.ndarray | None:
+    arrays = np.broadcast_arrays(*operands)
+    results: list[Ratio | None] = []
+    for items in zip(*(array.flat for array in arrays), strict=True):
+        exact = [ratio for ratio in map(Ratio.of, items) if ratio and ratio.is_exact]
+        if kind in ratios.ROUNDINGS:
+            results.append(Ratio(_rounded(kind, items[0])))
+        elif kind in ratios.ARITHMETIC and len(exact) == len(items):
+            results.append(ratios.ARITHMETIC[kind](*exact))
+        else:
+            return None
+    return None if None in results else np.array(results, dtype=object).reshape(arrays[0].shape)
+
+
+def _rounded(kind: str, ratio: Ratio) -> Dim:
+    size = dims.maximum(ratio.numerator, -ratio.numerator)
+    require(dims.less_equal(size, 2**24), "the size {} is too large for float arithmetic", size)
+    require(dims.less(0, ratio.denominator), "a size is divided by zero")
+    return ratios.ROUNDINGS[kind](ratio.numerator, ratio.denominator)
+
+
 def elementwise(kind: str, *operands: Operand) -> Tensor:
     """Apply one of `KINDS` with NumPy's broadcasting. Plain numbers take the tensors' type."""
     typed = [x for x in operands[kind == "select" :] if isinstance(x, Tensor)]
@@ -213,7 +238,14 @@ class CastOp(TensorOp, name="cast", traits=PURE):
 
     def evaluate(self, *operands: np.ndarray) -> np.ndarray | None:
         source, dtype = operands[0], self.dtype
+        if source.dtype == object and dtypes.is_float(self.source.dtype):
+            if dtype not in (dtypes.I32, dtypes.I64):
+                return None
+            whole = [_rounded("trunc", ratio) for ratio in source.flat]
+            return np.array(whole, dtype=object).reshape(source.shape)
         if source.dtype == object:
+            if dtype in (dtypes.F32, dtypes.F64):
+                return np.array([Ratio(dim) for dim in source.flat]).reshape(source.shape)
             if dtype == BOOL:
                 return _map_dims(lambda dim: 1 - dims.equal(dim, 0), source)
             return source if dtype in (dtypes.I32, dtypes.I64) else None

@@ -1,6 +1,7 @@
 """Ops that combine many elements into one: along whole axes, or in windows."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -46,13 +47,17 @@ class ReduceOp(TensorOp, name="reduce", traits=PURE):
     def evaluate(self, *operands: np.ndarray) -> np.ndarray | None:
         source, kind = operands[0], KINDS[self.kind]
         if source.dtype == object:
-            assert kind.on_dims
-            return np.frompyfunc(kind.on_dims, 2, 1, identity=None).reduce(
-                source, self.axes, keepdims=True
-            )
+            return self._evaluate_sizes(source)
         dtype = dtypes.F64 if dtypes.is_float(source.dtype) else source.dtype
         start = dtype.type(identity_of(self.kind, dtype))
         return kind.on_arrays.reduce(source.astype(dtype), self.axes, keepdims=True, initial=start)  # type: ignore[attr-defined]
+
+    def _evaluate_sizes(self, source: np.ndarray) -> np.ndarray | None:
+        if dtypes.is_float(self.source.dtype):
+            return None
+        on_dims: Any = KINDS[self.kind].on_dims
+        combine: Any = np.frompyfunc(on_dims, 2, 1, identity=None)
+        return combine.reduce(source, self.axes, keepdims=True)
 
 
 def reduce(kind: str, source: Tensor, axes: Sequence[int], keep_axes: bool = True) -> Tensor:

@@ -29,14 +29,20 @@ def _weight(to: Lowering, op: ops.WeightOp) -> ir.Value:
 
 @lowers(ops.SizesOp)
 def _sizes(to: Lowering, op: ops.SizesOp) -> ir.Value:
-    first, *others = to.shape(op.values)
     strides = shaped.row_major_strides(op.tensor.type.static_shape)
 
-    def element(point: Point) -> Scalar:
-        flat, chosen = sum(i * stride for i, stride in zip(point, strides, strict=True)), first
+    def pick(sizes: dims.Shape, point: Point) -> Scalar:
+        flat = sum(i * stride for i, stride in zip(point, strides, strict=True))
+        chosen, *others = to.shape(sizes)
         for position, size in enumerate(others, start=1):
             chosen = index.select(index.compare("eq", flat, position), size, chosen)
         return Scalar.from_index(chosen)
+
+    def element(point: Point) -> Scalar:
+        if set(op.divisors) <= {1}:
+            return pick(op.values, point)
+        dividend, divisor = (pick(n, point).cast(op.dtype) for n in (op.values, op.divisors))
+        return dividend.op("arith.divf", divisor)
 
     return to.map(op.tensor.type, element)
 
