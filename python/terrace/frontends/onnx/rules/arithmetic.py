@@ -1,4 +1,4 @@
-"""Elementwise arithmetic, comparisons and matrix products."""
+"""Elementwise arithmetic, comparisons and conversions."""
 
 from functools import reduce
 
@@ -7,12 +7,13 @@ import numpy as np
 from terrace.frontends.onnx import protos
 from terrace.frontends.onnx.registry import Node, rule
 from terrace_dialects import dtypes, ops
+from terrace_dialects.definition import expect
 from terrace_dialects.tensor import Tensor
 
 _UNARY = {
     name: name.lower()
-    for name in "Abs Neg Exp Log Sqrt Erf Floor Ceil Round Sin Cos Tan Sinh Cosh Tanh "
-    "Asin Acos Atan Asinh Acosh Atanh".split()
+    for name in "Abs Neg Exp Expm1 Log Log1p Sqrt Floor Ceil Round Sin Cos Tan Sinh Cosh "
+    "Tanh Asin Acos Atan Asinh Acosh Atanh".split()
 }
 _BINARY = {
     **{name: name.lower() for name in ("Add", "Sub", "Mul", "Div", "And", "Or", "Xor")},
@@ -21,7 +22,7 @@ _BINARY = {
     "Less": "lt",
     "LessOrEqual": "le",
 }
-_VARIADIC = {"Sum": "add", "Min": "min", "Max": "max"}
+_VARIADIC = {"Min": "min", "Max": "max"}
 
 
 def _register(name: str, kind: str) -> None:
@@ -43,12 +44,21 @@ rule("Reciprocal")(lambda node, x: 1 / x)
 rule("Sign")(lambda node, x: ops.sign(x))
 rule("IsNaN")(lambda node, x: ops.is_nan(x))
 rule("Where")(lambda node, condition, a, b: ops.select(condition, a, b))
-rule("MatMul")(lambda node, a, b: ops.matmul(a, b))
 
 
-@rule("Mean")
-def mean(node: Node, first: Tensor, *rest: Tensor) -> Tensor:
-    return ops.cast(sum(map(ops.widen, rest), ops.widen(first)) / (1 + len(rest)), first.dtype)
+def _wide_sum(first: Tensor, *rest: Tensor) -> Tensor:
+    return sum(map(ops.widen, rest), ops.widen(first))
+
+
+rule("Sum")(lambda node, x, *rest: ops.cast(_wide_sum(x, *rest), x.dtype))
+rule("Mean")(lambda node, x, *rest: ops.cast(_wide_sum(x, *rest) / (1 + len(rest)), x.dtype))
+
+
+@rule("Erf")
+def erf(node: Node, x: Tensor) -> Tensor:
+    """Opset 9 allows integers."""
+    real = x if dtypes.is_float(x.dtype) else ops.cast(x, dtypes.F64)
+    return ops.cast(ops.elementwise("erf", real), x.dtype)
 
 
 @rule("IsInf")
@@ -62,18 +72,39 @@ def is_inf(node: Node, x: Tensor, *, detect_negative: int = 1, detect_positive: 
 
 @rule("Mod")
 def mod(node: Node, a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
-    return ops.elementwise("rem", a, b) if fmod else ops.floor_mod(a, b)
+    expect(fmod in (0, 1), f"fmod must be 0 or 1, not {fmod}")
+    if fmod:
+        return ops.elementwise("rem", a, b)
+    remainder = ops.floor_mod(a, b)
+    if not dtypes.is_float(a.dtype):
+        return remainder
+    zero_like_divisor = ops.select(b < 0, ops.constant(-0.0, a.dtype), 0.0)
+    return ops.select(ops.equal(remainder, 0), zero_like_divisor, remainder)
 
 
 @rule("BitShift")
 def bit_shift(node: Node, x: Tensor, y: Tensor, *, direction: str) -> Tensor:
+    expect(direction in ("LEFT", "RIGHT"), f"{direction!r} is not a direction")
     return ops.elementwise("shl" if direction == "LEFT" else "shr", x, y)
+
+
+def _fits(x: Tensor, dtype: dtypes.DType) -> bool:
+    """Whether `x` is sure to keep its values as elements of `dtype`."""
+    if np.can_cast(dtypes.arithmetic_type(x.dtype), dtype):
+        return True
+    known = ops.known_value(x)
+    with np.errstate(all="ignore"):
+        return known is not None and known.dtype != object and (known.astype(dtype) == known).all()
 
 
 @rule("Pow")
 def power(node: Node, base: Tensor, exponent: Tensor) -> Tensor:
-    mixed = dtypes.is_float(exponent.dtype) and not dtypes.is_float(base.dtype)
-    dtype = dtypes.F64 if mixed else dtypes.arithmetic_type(base.dtype)
+    """The exponent has a type of its own, and must not be rounded to the base's."""
+    dtype = dtypes.arithmetic_type(base.dtype)
+    if dtypes.is_integer(dtype) and dtypes.is_float(exponent.dtype):
+        dtype = dtypes.F64
+    elif not _fits(exponent, dtype):
+        dtype = dtypes.F64 if dtypes.is_float(dtype) else dtypes.I64
     return ops.cast(ops.power(ops.cast(base, dtype), ops.cast(exponent, dtype)), base.dtype)
 
 
@@ -90,19 +121,10 @@ def cast_like(
     return ops.cast(x, like.dtype)
 
 
-@rule("Gemm")
-def gemm(
-    node: Node,
-    a: Tensor,
-    b: Tensor,
-    c: Tensor | None = None,
-    *,
-    alpha: float = 1.0,
-    beta: float = 1.0,
-    transA: int = 0,
-    transB: int = 0,
-) -> Tensor:
-    left, right = (
-        ops.transpose(x, (1, 0) if flip else (0, 1)) for x, flip in ((a, transA), (b, transB))
-    )
-    return ops.scaled_product(left, right, alpha, c, beta)
+@rule("BitCast", since=26)
+def bit_cast(node: Node, x: Tensor, *, to: int) -> Tensor:
+    """A bool is stored as a byte, and any byte but zero reads as true."""
+    dtype = protos.dtype_of(to)
+    if dtype == dtypes.BOOL:
+        return ops.cast(ops.bitcast(x, dtypes.I8), dtype)
+    return ops.bitcast(x, dtype)
