@@ -23,12 +23,18 @@ def parameter_names(module: torch.nn.Module, count: int) -> list[str]:
     return names[:count]
 
 
+def _key_of(entry: Any) -> Any:
+    if isinstance(entry, pytree.SequenceKey):
+        return entry.idx
+    return entry.key if isinstance(entry, pytree.MappingKey) else entry.name
+
+
 def _children(value: Any) -> list[tuple[Any, Any]] | None:
     """One level of a container that torch knows how to flatten, with keys. None for a leaf."""
     if pytree.tree_is_leaf(value):
         return None
     keyed, _ = pytree.tree_flatten_with_path(value, is_leaf=lambda item: item is not value)
-    return [(next(iter(vars(entry).values())), child) for (entry,), child in keyed]
+    return [(_key_of(entry), child) for (entry,), child in keyed]
 
 
 def describe(value: Any, path: str, leaf: Callable[[str, Any], Tree]) -> Tree:

@@ -1,24 +1,42 @@
 """From the torch dialect to ours, by applying each op's rule."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
 import torch
 from torch_mlir import ir
+from torch_mlir.dialects import builtin
 
 from terrace.frontends.assembly import Refusals, Unknown
-from terrace.frontends.pytorch import registry, rules  # noqa: F401  # Importing registers the rules.
+from terrace.frontends.pytorch import guards, registry, rules  # noqa: F401  # Importing registers the rules.
 from terrace.frontends.pytorch.sizes import Sizes, expression_of
-from terrace.frontends.pytorch.torch_dialect import TorchFunction, Weight, is_size
+from terrace.frontends.pytorch.torch_dialect import TorchFunction, Weight, has_rule, is_size
 from terrace.frontends.pytorch.types import dtype_of
 from terrace.loading import arrays
 from terrace_dialects import bindings, dims, dtypes, ops
 from terrace_dialects.errors import NotSupported
-from terrace_dialects.tensor import Tensor
+from terrace_dialects.tensor import Tensor, TensorType
+from terrace_dialects.workspace import Workspace
 
 
 def _holds_unknown(value: Any) -> bool:
     return value is Unknown or (isinstance(value, list) and any(map(_holds_unknown, value)))
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def nodes_needed_for(graph: torch.fx.Graph, results: Iterable[str]) -> set[torch.fx.Node]:
+    """The nodes that the named ones are computed from, and the assertions, which have no users."""
+    needed, wanted = set[torch.fx.Node](), set(results)
+    for node in reversed(graph.nodes):
+        is_assertion = (
+            node.op == "call_function" and node.meta.get("val") is None and not node.users
+        )
+        if is_assertion or node.name in wanted or not needed.isdisjoint(node.users):
+            needed.add(node)
+    return needed
 
 
 class Converter:
@@ -29,34 +47,58 @@ class Converter:
         self._values: dict[ir.Value, Any] = {}
         self.refusals = Refusals()
 
-    def run(self, arguments: Sequence[Any]) -> list[Any]:
+    def run(self, arguments: Sequence[Any], needed: Container[torch.fx.Node]) -> list[Any]:
         block = bindings.body_of(self._source.function)
         self._values.update(zip(block.arguments, arguments, strict=True))
         *body, end = block.operations
         for op in body:
-            operands = [self._values[operand] for operand in op.operands]
             position = bindings.get_attribute(op, "origin")
             origin = None if position is None else self._source.origins[position]
-            name = str(origin.target) if isinstance(origin, torch.fx.Node) else bindings.op_name(op)
-            results = None
-            with self.refusals.importing(name.removesuffix(".default"), op.location):
-                if not _holds_unknown(operands):
-                    results = self._convert(op, origin, operands)
-            padded = [*(results or []), *[Unknown] * len(op.results)]
+            is_node = isinstance(origin, torch.fx.Node)
+            results = self._convert_or_refuse(op, origin) if not is_node or origin in needed else []
+            padded = [*results, *[Unknown] * len(op.results)]
             self._values.update(zip(op.results, padded, strict=False))
         return [self._values[operand] for operand in end.operands]
 
-    def _convert(self, op: ir.OpView, origin: Any, operands: list[Any]) -> Sequence[Any] | None:
+    def _convert_or_refuse(self, op: ir.OpView, origin: Any) -> Sequence[Any]:
+        operands = [self._values[operand] for operand in op.operands]
+        is_node = isinstance(origin, torch.fx.Node)
+        name = str(origin.target) if is_node else "a weight" if origin else bindings.op_name(op)
+        with self.refusals.importing(name.removesuffix(".default"), op.location):
+            if not _holds_unknown(operands):
+                return self._convert(op, origin, operands)
+        if not is_node:
+            return []
+        stand_ins = [self._stand_in(value) for value in _listed(origin.meta.get("val"))]
+        is_list = len(op.results) == 1 and str(op.results[0].type).startswith("!torch.list")
+        return [stand_ins] if is_list else stand_ins
+
+    def _stand_in(self, theirs: Any) -> Any:
+        """A tensor in place of a refused op's result, so that later rules can refuse theirs too."""
+        if not isinstance(theirs, torch.Tensor):
+            return Unknown
+        for size in theirs.shape:
+            self._sizes.bind(size, Workspace.current().new_symbol())
+        try:
+            shape = tuple(self._sizes(expression_of(size)) for size in theirs.shape)
+            kind = TensorType(shape, dtype_of(theirs.dtype)).to_mlir()
+        except NotSupported:
+            return Unknown
+        return Tensor(builtin.UnrealizedConversionCastOp([kind], []).result)
+
+    def _convert(self, op: ir.OpView, origin: Any, operands: list[Any]) -> Sequence[Any]:
         if origin is None:
             return self._convert_glue(op, operands)
         if isinstance(origin, Weight):
             dtype_of(origin.tensor.dtype)
             return [ops.constant(arrays.from_torch(origin.tensor), name=origin.name)]
-        if str(origin.target) in registry.RULES:
+        if has_rule(origin):
             return self._apply_rule(origin, operands)
-        if not is_size(origin):
-            raise NotSupported("this op is not implemented")
-        return self._convert_size(origin.meta["val"])
+        if is_size(origin):
+            return [self._convert_size(origin.meta["val"])]
+        if str(origin.target) in registry.RULES:
+            raise NotSupported("complex numbers are not supported")
+        raise NotSupported("this op is not implemented")
 
     def _convert_glue(self, op: ir.OpView, operands: list[Any]) -> Sequence[Any]:
         """The ops that torch-mlir adds to spell arguments."""
@@ -71,33 +113,29 @@ class Converter:
             return operands  # A number stays one, since it promotes types differently.
         raise NotSupported("this op is not implemented")
 
-    def _convert_size(self, value: Any) -> Sequence[Any] | None:
+    def _convert_size(self, value: Any) -> Any:
         if isinstance(value, int | float):
-            return [value]
+            return value
         expression = expression_of(value)
         if not self._sizes.knows(expression):
             if self.refusals:
-                return None
+                return Unknown
             raise NotSupported(
                 f"the value {expression} depends on data in a way that is not supported"
             )
-        if not isinstance(value, torch.SymFloat):
-            return [self._sizes(expression)]
-        numerator, denominator = (
-            ops.as_tensor(n, dtypes.F64) for n in self._sizes.ratio(expression)
-        )
-        return [numerator / denominator]
+        is_float = isinstance(value, torch.SymFloat)
+        return self._sizes.as_float(expression) if is_float else self._sizes(expression)
 
     def _apply_rule(self, node: torch.fx.Node, operands: list[Any]) -> Sequence[Any]:
         schema, expected = node.target._schema, node.meta.get("val")
-        listed = list(expected) if isinstance(expected, list | tuple) else [expected]
+        listed = _listed(expected)
         typed = [item.dtype for item in listed if isinstance(item, torch.Tensor)]
         arguments = dict(
             zip((argument.name for argument in schema.arguments), operands, strict=True)
         )
         context = registry.Node(dtype_of(typed[0]) if typed else dtypes.I64)
         result = registry.apply(str(node.target), context, arguments)
-        given = list(result) if isinstance(result, list | tuple) else [result]
+        given = _listed(result)
         for user in node.users if len(schema.returns) > 1 else ():
             if user.args[1] >= len(given) and user.users:
                 raise NotSupported(f"its result number {user.args[1]} is not supported")
@@ -109,7 +147,10 @@ class Converter:
         )
 
     def _adopt(self, ours: Any, theirs: Any) -> Any:
-        """Round a result to PyTorch's type for it, and learn the symbols that it introduces."""
+        """Round a result to PyTorch's type for it, and learn the symbols that it introduces.
+
+        The model's code has seen PyTorch's shape for it, so that shape must be the true one.
+        """
         if not isinstance(ours, Tensor):
             if isinstance(theirs, torch.SymInt):
                 self._sizes.bind(theirs, ours)
@@ -122,4 +163,6 @@ class Converter:
             )
         for dim, size in sizes:
             self._sizes.bind(size, dim)
+            if self._sizes.knows(expression_of(size)):
+                guards.require_size(size, dim, self._sizes)
         return ops.cast(ours, dtype_of(theirs.dtype))

@@ -1,59 +1,33 @@
 """From a module to an `ExportedProgram` that holds only ops which have rules, where it can."""
 
 import inspect
-import traceback
-import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-import torch.fx.experimental._config as symbolic_config
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
-from terrace.errors import InputError, InvalidModelError, TerraceError, UnsupportedError
+from terrace.errors import InputError, InvalidModelError, UnsupportedError
 from terrace.frontends.pytorch import calling
 from terrace.frontends.pytorch.registry import RULES
+from terrace.frontends.pytorch.tracing import quietly, tracing
 from terrace.frontends.request import Request
 from terrace.loading import arrays
 from terrace_dialects import dims
 
-_TORCH_FOLDER = str(Path(torch.__file__).parent)
-
 
 def read_program(path: Path) -> ExportedProgram:
     try:
-        with path.open("rb") as file:
+        with quietly(), path.open("rb") as file:
             return torch.export.load(file)
     except Exception as error:
         raise InvalidModelError(
             f"{path} is not a program saved by torch.export.save. A state_dict or a TorchScript "
             "file cannot be compiled; build the module, and pass that"
         ) from error
-
-
-@contextmanager
-def _tracing() -> Iterator[None]:
-    """Without size-oblivious reasoning, a size that is 1 in the example would stay 1 for good."""
-    try:
-        with (
-            symbolic_config.patch(backed_size_oblivious=True),
-            torch.no_grad(),
-            warnings.catch_warnings(),
-        ):
-            warnings.simplefilter("ignore", FutureWarning)
-            yield
-    except TerraceError:
-        raise
-    except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)[1:]
-        own = [f for f in frames if not f.filename.startswith((_TORCH_FOLDER, __file__, "<"))]
-        place = f" at {own[-1].filename}:{own[-1].lineno}" if own else ""
-        reason = str(error).strip().partition("\n\n")[0]
-        raise UnsupportedError(f"torch.export cannot trace the model{place}: {reason}") from error
 
 
 def _check_mode(module: torch.nn.Module) -> None:
@@ -110,7 +84,7 @@ def export(module: torch.nn.Module, request: Request) -> ExportedProgram:
         free = [axis for axis, dim in enumerate(shape) if isinstance(dim, dims.Expr)]
         dynamic[examples[name]] = dict.fromkeys(free, torch.export.Dim.DYNAMIC)
     args, kwargs = pytree.tree_unflatten(list(examples.values()), layout)
-    with _tracing():
+    with tracing():
         return torch.export.export(
             module, args, kwargs, dynamic_shapes=dynamic if request.shapes else None
         )
@@ -119,7 +93,7 @@ def export(module: torch.nn.Module, request: Request) -> ExportedProgram:
 def decompose(program: ExportedProgram) -> ExportedProgram:
     """This also removes mutation, so it is needed even when every op has a rule."""
     table: Mapping[Any, Any] = torch.export.default_decompositions().materialize()
-    with _tracing():
+    with tracing():
         return program.run_decompositions(
             {op: f for op, f in table.items() if str(op) not in RULES}
         )

@@ -1,5 +1,9 @@
 """What `torch.export` assumed about sizes while tracing, as checks that run with the model."""
 
+from pathlib import Path
+from traceback import FrameSummary
+from typing import Any
+
 import sympy
 import torch
 from torch.export import ExportedProgram
@@ -10,11 +14,17 @@ from terrace_dialects import dim_text, dims, ops
 from terrace_dialects.dims import Dim
 
 
-def require_guard(condition: Dim) -> None:
+def require_guard(condition: Dim, assumption: str) -> None:
     symbols = sorted(dims.symbols_in(condition), key=str)
     shown = ", ".join(f"{ops.literal_text(repr(dim_text.display(s)))} is {{}}" for s in symbols)
-    assumed = ops.literal_text(str(condition))
-    ops.require(condition, f"{shown}, but tracing the model assumed that {assumed} is 1", *symbols)
+    assumed = f"tracing the model assumed that {ops.literal_text(assumption)}"
+    ops.require(condition, f"{shown}, but {assumed}" if shown else assumed, *symbols)
+
+
+def _place_of(guard: Any) -> str:
+    frame = guard.sloc.framework_loc
+    is_known = isinstance(frame, FrameSummary) and not frame.filename.startswith("<")
+    return f" ({Path(frame.filename).name}:{frame.lineno})" if is_known else ""
 
 
 def _shape_environment(
@@ -42,9 +52,11 @@ def require_assumptions(program: ExportedProgram, sizes: Sizes) -> None:
     for guard in environment.guards:
         expression = environment.replace(guard.expr)
         if sizes.knows(expression):
-            require_guard(sizes(expression))
+            require_guard(sizes(expression), sizes.spell(expression) + _place_of(guard))
 
 
 def require_size(theirs: object, ours: Dim, sizes: Sizes) -> None:
-    """An input's size may be tied to those of others."""
-    require_guard(dims.equal(ours, sizes(expression_of(theirs))))
+    """Tracing may have tied a size to others, or to a number."""
+    traced = sizes(expression_of(theirs))
+    if traced != ours:
+        require_guard(dims.equal(ours, traced), f"{ours} == {traced}")

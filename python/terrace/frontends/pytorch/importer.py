@@ -7,20 +7,27 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
+from torch.export.graph_signature import (
+    ConstantArgument,
+    InputKind,
+    OutputKind,
+    SymBoolArgument,
+    SymFloatArgument,
+)
 from torch.utils import _pytree as pytree
 
 from terrace.errors import InputError, UnsupportedError
-from terrace.frontends.assembly import build_module
+from terrace.frontends.assembly import Unknown, build_module
 from terrace.frontends.pytorch import calling, guards
-from terrace.frontends.pytorch.converter import Converter
+from terrace.frontends.pytorch.converter import Converter, nodes_needed_for
 from terrace.frontends.pytorch.export import decompose, export
 from terrace.frontends.pytorch.sizes import Sizes, expression_of
 from terrace.frontends.pytorch.torch_dialect import TorchFunction
 from terrace.frontends.pytorch.types import dtype_of
 from terrace.frontends.request import Imported, Request
 from terrace.loading.structure import Tree, flat_structure
-from terrace_dialects import dims, dtypes, ops
+from terrace_dialects import dims, dtypes, locations, ops
+from terrace_dialects.errors import NotSupported
 from terrace_dialects.program import Port
 from terrace_dialects.tensor import Tensor, TensorType
 
@@ -53,13 +60,40 @@ class _Inputs:
         self.parameters = [entry for entry in described if "ignored" not in entry[1]]
         self.positional = sum("ignored" not in tree for _, tree in described[: len(args)])
         request.check_input_names(self.examples)
+        self.refused: dict[str, str] = {}
+        """Why an input cannot be taken. It is reported together with the ops."""
         self.types = {name: self._type_of(name, request) for name in self.examples}
 
     def _type_of(self, name: str, request: Request) -> TensorType:
         example = self.examples[name]
         spelled = map(expression_of, example.shape)
         declared = tuple(int(e) if e.is_Integer else dims.symbol(str(e)) for e in spelled)
-        return TensorType(request.shape_of(name, declared), dtype_of(example.dtype))
+        try:
+            dtype = dtype_of(example.dtype)
+        except NotSupported as error:
+            self.refused[name], dtype = str(error), dtypes.F32
+        return TensorType(request.shape_of(name, declared), dtype)
+
+    def tensors(self, arguments: list[Tensor], request: Request) -> dict[str, Tensor]:
+        """Every input: the function's arguments, and the constants that replace the others."""
+        given = iter(arguments)
+        return {
+            name: ops.constant(request.constant_for(name, kind), name=name)
+            if name in request.constants
+            else next(given)
+            for name, kind in self.types.items()
+        }
+
+    def bind_sizes(self, tensors: dict[str, Tensor], sizes: Sizes) -> None:
+        pairs = [
+            pair
+            for name, example in self.examples.items()
+            for pair in zip(example.shape, tensors[name].shape, strict=True)
+        ]
+        for theirs, ours in pairs:
+            sizes.bind(theirs, ours)
+        for theirs, ours in pairs:
+            guards.require_size(theirs, ours, sizes)
 
     def example_sizes(self) -> dict[dims.Expr, int]:
         pairs = (
@@ -116,6 +150,11 @@ def _describe_outputs(
     def leaf(name: str, _: Any) -> Tree:
         spec = next(remaining)
         is_constant = isinstance(spec, ConstantArgument)
+        if isinstance(spec, SymBoolArgument | SymFloatArgument):
+            raise UnsupportedError(
+                f"the result {name or 'output'!r} is a Python bool or float that varies; "
+                "return it as a tensor"
+            )
         names.append(None if is_constant else name or "output")
         return (
             calling.constant_tree(name, spec.value) if is_constant else {"tensor": next(positions)}
@@ -142,34 +181,25 @@ def import_pytorch(source: torch.nn.Module | ExportedProgram, request: Request) 
         if name not in names:
             known = ", ".join(repr(name) for name in names if name)
             raise InputError(f"outputs names {name!r}, but the model's outputs are {known}")
+    wanted = request.outputs or [name for name in names if name is not None]
+    specs = dict(zip(names, program.graph_signature.output_specs, strict=True))
     function = TorchFunction(program)
+    needed = nodes_needed_for(program.graph, (specs[name].arg.name for name in wanted))
 
     def body(arguments: list[Tensor]) -> dict[str, Tensor]:
-        given, sizes = iter(arguments), Sizes(is_oblivious=traced is not source)
-        tensors = [
-            ops.constant(request.constant_for(name, t), name=name)
-            if name in request.constants
-            else next(given)
-            for name, t in inputs.types.items()
-        ]
-        pairs = [
-            p
-            for x, t in zip(inputs.examples.values(), tensors, strict=True)
-            for p in zip(x.shape, t.shape, strict=True)
-        ]
-        for theirs, ours in pairs:
-            sizes.bind(theirs, ours)
-        for theirs, ours in pairs:
-            guards.require_size(theirs, ours, sizes)
+        tensors, sizes = (
+            inputs.tensors(arguments, request),
+            Sizes(is_oblivious=traced is not source),
+        )
+        inputs.bind_sizes(tensors, sizes)
         guards.require_assumptions(program, sizes)
         converter = Converter(function, sizes)
-        results = dict(zip(names, converter.run(tensors), strict=True))
+        for name, reason in inputs.refused.items():
+            converter.refusals.add(f"an input: {reason}", locations.source_location(name))
+        values = [Unknown if name in inputs.refused else x for name, x in tensors.items()]
+        results = dict(zip(names, converter.run(values, needed), strict=True))
         converter.refusals.raise_if_any()
-        return {
-            name: ops.as_tensor(results[name], dtypes.I64)
-            for name in request.outputs or names
-            if name
-        }
+        return {name: ops.as_tensor(results[name], dtypes.I64) for name in wanted}
 
     if request.outputs:
         result = flat_structure([], len(request.outputs))["result"]

@@ -1,16 +1,19 @@
 """PyTorch's symbolic sizes and guards, which are SymPy expressions, as our dimensions."""
 
 import operator
+import re
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import sympy
 import torch
+from torch.utils._sympy.printers import PythonPrinter
 
-from terrace_dialects import dims
+from terrace_dialects import dims, dtypes, ops
 from terrace_dialects.dims import Dim
 from terrace_dialects.errors import NotSupported
+from terrace_dialects.tensor import Tensor
 
 _UNARY: dict[str, Callable[[Dim], Dim]] = {
     "Identity": lambda a: a,
@@ -36,6 +39,12 @@ _ROUNDINGS: dict[str, Callable[[Dim, Dim], Dim]] = {
     **dict.fromkeys(["CeilToInt", "ceiling"], lambda a, b: -(-a // b)),
     "TruncToInt": lambda a, b: dims.select(dims.less(a * b, 0), -(-a // b), a // b),
 }
+_FLOAT_KINDS = {
+    "Add": "add",
+    "Mul": "mul",
+    **dict.fromkeys(["IntTrueDiv", "FloatTrueDiv"], "div"),
+    **dict.fromkeys(["Pow", "FloatPow"], "pow"),
+}
 
 
 def expression_of(size: Any) -> sympy.Basic:
@@ -44,6 +53,13 @@ def expression_of(size: Any) -> sympy.Basic:
         if isinstance(size, torch.SymInt | torch.SymBool | torch.SymFloat)
         else sympy.S(size)
     )
+
+
+def exact_ratio(factor: float) -> tuple[int, int]:
+    """A float as a fraction, if it is so short that its product with a size is never rounded."""
+    if not float(factor * 1024).is_integer():
+        raise NotSupported(f"a symbolic size cannot be scaled by {factor}, which would be rounded")
+    return factor.as_integer_ratio()
 
 
 class Sizes:
@@ -85,9 +101,28 @@ class Sizes:
             return self(operands[0]), 1
         if name == "IntTrueDiv":
             return self(operands[0]), self(operands[1])
-        if expression.is_Float and float(expression * 1024).is_integer():
-            return float(expression).as_integer_ratio()
+        if expression.is_Float:
+            return exact_ratio(float(expression))
         if name == "Mul":
             parts = [self.ratio(operand) for operand in operands]
             return dims.product(n for n, _ in parts), dims.product(d for _, d in parts)
         return self(expression), 1
+
+    def as_float(self, expression: sympy.Basic) -> Tensor:
+        """A Python float that is computed from sizes, such as `width ** -0.5`."""
+        name, operands = type(expression).__name__, expression.args
+        if expression.is_Number:
+            return ops.constant(float(expression), dtypes.F64)
+        if name == "OpaqueUnaryFn_sqrt":
+            return ops.sqrt(self.as_float(operands[0]))
+        if name in _FLOAT_KINDS:
+            return reduce(
+                partial(ops.elementwise, _FLOAT_KINDS[name]), map(self.as_float, operands)
+            )
+        return ops.as_tensor(self(operands[0] if name == "ToFloat" else expression), dtypes.F64)
+
+    def spell(self, expression: sympy.Basic) -> str:
+        """An expression as Python, with the names that the user gave to the sizes."""
+        names = {str(s): str(self.symbols[s]) for s in expression.free_symbols}
+        text = PythonPrinter().doprint(expression)
+        return re.sub(r"\w+", lambda word: names.get(word[0], word[0]), text)

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,12 +10,13 @@ from torch_mlir import ir
 from torch_mlir.extras import fx_importer
 
 from terrace.frontends.pytorch.registry import RULES
+from terrace.frontends.pytorch.tracing import TORCH_FOLDER
 from terrace_dialects import bindings, locations
+from terrace_dialects.errors import NotSupported
 
 EXTERNAL = "terrace.external"
 """The name of a `torch.operator` that stands for a weight, a size or an op that has no rule."""
 
-_TORCH_FOLDER = str(Path(torch.__file__).parent)
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 
 
@@ -25,8 +25,14 @@ def location_of(node: torch.fx.Node) -> ir.Location:
     paths = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
     name = f"{paths[-1]}/{node.name}" if paths and paths[-1] else node.name
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")
-    own = [frame for frame in frames if not frame[0].startswith(_TORCH_FOLDER)] or frames
+    own = [frame for frame in frames if not frame[0].startswith(TORCH_FOLDER)] or frames
     return locations.source_location(name, *((own[-1][0], int(own[-1][1])) if own else ()))
+
+
+def has_rule(node: torch.fx.Node) -> bool:
+    """torch-mlir cannot spell a complex number, and no rule takes one."""
+    arguments = (*node.args, *node.kwargs.values())
+    return str(node.target) in RULES and not any(isinstance(a, complex) for a in arguments)
 
 
 def is_size(node: torch.fx.Node) -> bool:
@@ -83,7 +89,10 @@ class TorchFunction:
         self._importer = Importer(
             context=ir.Context.current, hooks=Hooks(), graph_node_importer_cls=Nodes
         )
-        self.function = self._importer.import_program(program)
+        try:
+            self.function = self._importer.import_program(program)
+        except NotImplementedError as error:
+            raise NotSupported(f"torch-mlir cannot import the traced model: {error}") from error
 
     def _tag(self, op: ir.OpView, origin: torch.fx.Node | Weight) -> None:
         bindings.set_attribute(op, "origin", len(self.origins))
@@ -101,7 +110,7 @@ class TorchFunction:
         """torch-mlir stops at the first node that it does not know, and misreads some arithmetic on
         sizes. So those nodes become external, and sizes are later read from their expressions."""
         location, value = ir.Location.current, node.meta.get("val")
-        if str(node.target) in RULES:
+        if has_rule(node):
             importer._import_torch_op_overload(location, node, node.target)
             # Indexing a block walks all of it, so do that only for an op with no result.
             has_result = bool(node.target._schema.returns)

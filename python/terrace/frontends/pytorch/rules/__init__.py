@@ -3,10 +3,12 @@
 from terrace.frontends.pytorch.rules import (  # noqa: F401
     activations,
     arithmetic,
+    attention,
     creation,
     indexing,
     movement,
     normalization,
     reductions,
+    resampling,
     windows,
 )

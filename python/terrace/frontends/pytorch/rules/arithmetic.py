@@ -1,5 +1,6 @@
 """Elementwise arithmetic, comparisons and matrix products, with PyTorch's type promotion."""
 
+import math
 from collections.abc import Callable
 
 from terrace.frontends.pytorch.registry import Node, rule
@@ -31,8 +32,6 @@ def _register_comparison(name: str, formula: Callable[[Tensor, Tensor], Tensor])
     @rule(*_overloads(name))
     def compare(node: Node, x: Tensor, other: Operand) -> Tensor:
         dtype = promoted(x, other)
-        if dtypes.is_integer(dtype) and not isinstance(other, Tensor) and dtype.itemsize < 8:
-            dtype = dtypes.I64  # The number need not fit the tensor's type.
         return formula(ops.cast(x, dtype), ops.cast(ops.as_tensor(other, dtype), dtype))
 
 
@@ -48,7 +47,7 @@ for _kind in ("and", "or", "xor"):
 
 _register_binary(_overloads("mul"), lambda a, b: a & b if a.dtype == BOOL else a * b)
 _register_binary(_overloads("div"), lambda a, b: a / b)
-_register_binary(_overloads("remainder"), ops.floor_mod)
+_register_binary((*_overloads("remainder"), "remainder.Scalar_Tensor"), ops.floor_mod)
 _register_binary(_overloads("fmod"), lambda a, b: ops.elementwise("rem", a, b))
 _register_binary(("floor_divide",), ops.floor_divide)
 _register_binary(("atan2",), lambda a, b: ops.elementwise("atan2", a, b))
@@ -66,6 +65,7 @@ rule("bitwise_not", "logical_not")(lambda node, x: ~node.operand(x))
 rule("reciprocal")(lambda node, x: 1 / node.operand(x))
 rule("rsqrt")(lambda node, x: 1 / ops.sqrt(node.operand(x)))
 rule("isnan")(lambda node, x: ops.is_nan(x))
+rule("isinf")(lambda node, x: ops.equal(ops.elementwise("abs", ops.cast(x, dtypes.F64)), math.inf))
 rule("sign")(
     lambda node, x: x if x.dtype == BOOL else ops.cast(x > 0, x.dtype) - ops.cast(x < 0, x.dtype)
 )
@@ -101,8 +101,10 @@ def div(node: Node, x: Tensor, other: Operand, rounding_mode: str | None) -> Ten
 
 @rule("pow.Tensor_Tensor", "pow.Tensor_Scalar", "pow.Scalar")
 def power(node: Node, x: Operand, exponent: Operand) -> Tensor:
-    if exponent == 0.5:
-        return ops.sqrt(node.operand(x))
+    """PyTorch takes square roots here, which differ from powers at -inf and -0."""
+    if exponent in (0.5, -0.5):
+        root = ops.sqrt(node.operand(x))
+        return root if exponent == 0.5 else 1 / root
     return ops.power(node.operand(x), node.operand(exponent))
 
 

@@ -17,7 +17,7 @@ rule("fill.Scalar")(lambda node, x, value: ops.broadcast(node.operand(value), x.
 rule("scalar_tensor")(lambda node, s: node.operand(s))
 rule("empty.memory_format")(lambda node, size: ops.broadcast(node.operand(0), size))
 rule("copy")(lambda node, x, src: ops.broadcast(src, x.shape))
-rule("_assert_scalar")(lambda node, x, assert_msg: require_guard(x))
+rule("_assert_scalar")(lambda node, x, assert_msg: require_guard(x, f"{x} is true"))
 rule("sym_constrain_range_for_size")(lambda node, size, min, max: None)
 
 

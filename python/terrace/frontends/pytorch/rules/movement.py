@@ -16,9 +16,13 @@ rule("split_with_sizes")(lambda node, x, split_sizes, dim: ops.split(x, dim, spl
 
 @rule("squeeze.dim", "squeeze.dims")
 def squeeze(node: Node, x: Tensor, dim: int | Sequence[int]) -> Tensor:
-    """Tracing kept any symbolic axis, and has guarded that it is not 1."""
-    axes = [dim] if isinstance(dim, int) else dim
-    return ops.squeeze(x, [axis for axis in axes if x.rank and x.shape[axis] == 1])
+    """The rank cannot vary, so a symbolic axis stays, and then it must not be 1."""
+    axes = ([dim] if isinstance(dim, int) else dim) if x.rank else []
+    for axis in axes:
+        if isinstance(size := x.shape[axis], dims.Expr):
+            message = f"axis {axis} has size 1, but tracing assumed that squeeze would keep it"
+            ops.require(1 - dims.equal(size, 1), message)
+    return ops.squeeze(x, [axis for axis in axes if x.shape[axis] == 1])
 
 
 @rule("expand")
@@ -36,15 +40,45 @@ def strided_slice(
     return ops.strided_slice(x, dim, start, end, *fixed([step], "a slice's step"))
 
 
+def _from_front(index: Dim, size: Dim) -> Dim:
+    in_range = dims.minimum(dims.less_equal(-size, index), dims.less(index, size))
+    ops.require(in_range, "index {} is out of range for an axis of size {}", index, size)
+    return dims.select(dims.less(index, 0), index + size, index)
+
+
 @rule("select.int")
 def select(node: Node, x: Tensor, dim: int, index: Dim) -> Tensor:
     axis = x.axis(dim)
-    size = x.shape[axis]
-    in_range = dims.minimum(dims.less_equal(-size, index), dims.less(index, size))
-    ops.require(in_range, "index {} is out of range for an axis of size {}", index, size)
-    return ops.squeeze(
-        ops.narrow(x, axis, dims.select(dims.less(index, 0), index + size, index), 1), [axis]
-    )
+    return ops.squeeze(ops.narrow(x, axis, _from_front(index, x.shape[axis]), 1), [axis])
+
+
+def _overwrite(x: Tensor, part: Tensor, axis: int, first: Dim, step: int) -> Tensor:
+    """`x`, with `part` at every `step`th position of an axis from `first` on."""
+    size, count, part = x.shape[axis], part.shape[axis], ops.cast(part, x.dtype)
+    if step == 1:
+        before = ops.narrow(x, axis, 0, first)
+        after = ops.narrow(x, axis, first + count, size - first - count)
+        return ops.concat([before, part, after], axis)
+    own = ops.iota(size)
+    nth = (own - first) / step
+    is_new = ops.equal(nth * step + first, own) & (nth >= 0) & (nth < count)
+    return ops.gather(ops.concat([x, part], axis), ops.select(is_new, nth + size, own), axis)
+
+
+@rule("slice_scatter")
+def slice_scatter(
+    node: Node, x: Tensor, src: Tensor, dim: int, start: Dim | None, end: Dim | None, step: Dim
+) -> Tensor:
+    axis, (stride,) = x.axis(dim), fixed([step], "a slice's step")
+    part = ops.conform(src, ops.strided_slice(x, axis, start, end, stride).shape, "the new slice")
+    first = x.shape[axis] - ops.strided_slice(x, axis, start, None).shape[axis]
+    return _overwrite(x, part, axis, first, stride)
+
+
+@rule("select_scatter")
+def select_scatter(node: Node, x: Tensor, src: Tensor, dim: int, index: Dim) -> Tensor:
+    axis = x.axis(dim)
+    return _overwrite(x, ops.unsqueeze(src, [axis]), axis, _from_front(index, x.shape[axis]), 1)
 
 
 @rule("flip")

@@ -61,3 +61,10 @@ def variance(node: Node, x: Tensor, dim: Axes, correction: float | None, keepdim
     deviation = x - ops.mean(x, axes)
     freedom = node.operand(ops.count_along(x, axes)) - (1 if correction is None else correction)
     return ops.reduce("add", deviation * deviation, axes, keepdim) / ops.relu(freedom)
+
+
+@rule("var_mean.correction")
+def variance_and_mean(
+    node: Node, x: Tensor, dim: Axes, correction: float | None, keepdim: bool
+) -> list[Tensor]:
+    return [variance(node, x, dim, correction, keepdim), mean(node, x, dim, keepdim)]

@@ -1,0 +1,122 @@
+"""The conditions under which PyTorch traces: quietly, and assuming little about sizes."""
+
+import functools
+import io
+import logging
+import traceback
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stderr
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+import torch.fx.experimental._config as symbolic_config
+from torch import _meta_registrations
+from torch.utils import _pytree as pytree
+
+from terrace.errors import TerraceError, UnsupportedError
+from terrace.frontends.pytorch.registry import RULES
+
+TORCH_FOLDER = str(Path(torch.__file__).parent)
+
+_CHOOSE_BY_STRIDES = {
+    f"aten.{name}" for name in "reshape reshape_as flatten unflatten contiguous copy_".split()
+}
+_STATE_ASSUMPTIONS = {"aten._assert_scalar", "aten.sym_constrain_range_for_size"}
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """PyTorch warns of its own deprecations, and prints whole graphs beside its exceptions."""
+    level = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(level)
+
+
+def _fixes_a_size(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Whether a symbolic value is given for a parameter that takes only plain numbers."""
+    parameters = op._schema.arguments
+    given = dict(zip((p.name for p in parameters), args, strict=False)) | kwargs
+    return any(
+        isinstance(leaf, torch.SymInt | torch.SymFloat | torch.SymBool)
+        for p in parameters
+        if not any(kind in str(p.real_type) for kind in ("Sym", "Tensor", "number", "Scalar"))
+        for leaf in pytree.tree_leaves(given.get(p.name))
+    )
+
+
+def _unguarded(function: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        leaves = pytree.tree_leaves((args, kwargs))
+        sizes = [n for x in leaves for n in (x.shape if isinstance(x, torch.Tensor) else [x])]
+        symbolic = next((n for n in sizes if isinstance(n, torch.SymInt)), None)
+        if symbolic is None:
+            return function(*args, **kwargs)
+        with symbolic.node.shape_env.suppress_guards():
+            return function(*args, **kwargs)
+
+    return call
+
+
+@contextmanager
+def _without_kernel_guards() -> Iterator[None]:
+    """Keep the branches inside PyTorch's own kernels from restricting the model's inputs.
+
+    They choose strides and fast paths, with guards such as `batch == 1`. An op that has a rule
+    stays whole, so all that the trace keeps of them is the result's shape, which the converter
+    checks. Dropping the guards afterwards would be unsound: later branches in the model are
+    decided by them, and leave no guard of their own.
+    """
+    plain = torch._ops.OpOverload.__call__
+    unguarded = _unguarded(plain)
+
+    def call(op: Any, /, *args: Any, **kwargs: Any) -> Any:
+        family = str(op.overloadpacket)
+        is_whole = str(op) in RULES and family not in _STATE_ASSUMPTIONS
+        is_free = (is_whole or family in _CHOOSE_BY_STRIDES) and not _fixes_a_size(op, args, kwargs)
+        return (unguarded if is_free else plain)(op, *args, **kwargs)
+
+    with (
+        mock.patch.object(torch._ops.OpOverload, "__call__", call),
+        mock.patch.object(torch.Tensor, "contiguous", _unguarded(torch.Tensor.contiguous)),
+        mock.patch.object(_meta_registrations, "pooling_output_shape_pad_lr", _pooled_size),
+    ):
+        yield
+
+
+def _pooled_size(
+    size: Any, window: int, low: int, high: int, stride: int, dilation: int, ceil_mode: bool
+) -> Any:
+    """PyTorch's formula, without its branch on whether the last window starts in the padding."""
+    reach = dilation * (window - 1) + 1
+    slack = min(high - reach + stride - 1, -1) if ceil_mode else high - reach
+    return (size + low + slack) // stride + 1
+
+
+@contextmanager
+def tracing() -> Iterator[None]:
+    """Without size-oblivious reasoning, a size that is 1 in the example would stay 1 for good."""
+    try:
+        with (
+            quietly(),
+            torch.no_grad(),
+            symbolic_config.patch(backed_size_oblivious=True),
+            _without_kernel_guards(),
+        ):
+            yield
+    except TerraceError:
+        raise
+    except Exception as error:
+        ours = (TORCH_FOLDER, str(Path(__file__).parent), "<")
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [frame for frame in frames if not frame.filename.startswith(ours)]
+        place = f" at {own[-1].filename}:{own[-1].lineno}" if own else ""
+        reason = str(error).strip().partition("\n\n")[0]
+        raise UnsupportedError(f"torch.export cannot trace the model{place}: {reason}") from error
