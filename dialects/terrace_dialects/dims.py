@@ -183,13 +183,26 @@ def select(condition: Dim, if_true: Dim, if_false: Dim) -> Dim:
 
 
 def minimum(left: Dim, right: Dim) -> Dim:
-    low, high = bounds(right - left)
-    return left if low >= 0 else right if high <= 0 else _merge(_MIN, left, right)
+    return _extremum(_MIN, 1, left, right)
 
 
 def maximum(left: Dim, right: Dim) -> Dim:
-    low, high = bounds(right - left)
-    return right if low >= 0 else left if high <= 0 else _merge(_MAX, left, right)
+    return _extremum(_MAX, -1, left, right)
+
+
+def _extremum(function: Any, sign: int, left: Dim, right: Dim) -> Dim:
+    """Keep only the operands that no other one provably beats."""
+
+    def beats(a: Dim, b: Dim) -> bool:
+        return bounds((b - a) * sign)[0] >= 0
+
+    if beats(left, right) or beats(right, left):
+        return left if beats(left, right) else right
+    kept: list[Dim] = []
+    for operand in map(_dim, _flattened(function, left, right)):
+        if not any(beats(other, operand) for other in kept):
+            kept = [*(other for other in kept if not beats(operand, other)), operand]
+    return kept[0] if len(kept) == 1 else Expr(function(*_sorted(kept)))
 
 
 def broadcast(left: Dim, right: Dim) -> Dim:
@@ -198,7 +211,7 @@ def broadcast(left: Dim, right: Dim) -> Dim:
         return left
     if left == 1 or is_capped(left, right) or isinstance(right, int):
         return right
-    return left if isinstance(left, int) else _merge(_BROADCAST, left, right)
+    return left if isinstance(left, int) else Expr(_BROADCAST(*_flattened(_BROADCAST, left, right)))
 
 
 def is_capped(size: Dim, other: Dim) -> bool:
@@ -212,11 +225,11 @@ def is_capped(size: Dim, other: Dim) -> bool:
     return bool(form.args[0] == _form(other) and form.args[1].is_Integer and form.args[1] > 1)
 
 
-def _merge(function: Any, *operands: Dim) -> Dim:
-    """Apply an associative, commutative and idempotent function."""
+def _flattened(function: Any, *operands: Dim) -> list[sympy.Expr]:
+    """The operands of an associative, commutative and idempotent function, in normal form."""
     forms = [_form(operand) for operand in operands]
     flat = {part for form in forms for part in (form.args if form.func == function else [form])}
-    return Expr(function(*_sorted(map(_dim, flat))))
+    return _sorted(map(_dim, flat))
 
 
 def _sorted(dims: Iterable[Dim]) -> list[sympy.Expr]:

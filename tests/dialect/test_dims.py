@@ -72,7 +72,6 @@ def test_text_reads_back_with_the_same_value(tree, values):
     assert dims.substitute(dim_text.decode(dim_text.encode(dim)), values) == value
 
 
-@pytest.mark.xfail(reason="a nested min or max keeps operands that others rule out")
 @settings(repeatable, max_examples=300)
 @given(trees, assignments)
 @example(("min", ("min", M, 5), 2), {M: 0, N: 0, SIGNED: 0})

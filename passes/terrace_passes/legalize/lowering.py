@@ -10,7 +10,7 @@ from terrace_dialects.dims import Dim
 from terrace_dialects.dtypes import DType
 from terrace_dialects.errors import IllFormed
 from terrace_dialects.tensor import Tensor, TensorType
-from terrace_passes.emit import nest, shaped
+from terrace_passes.emit import nest, shaped, values
 from terrace_passes.emit.index import Index
 from terrace_passes.emit.nest import NestBuilder
 from terrace_passes.emit.scalar import Scalar, storage_type
@@ -132,7 +132,7 @@ class Lowering:
         dtype = dtypes.arithmetic_type(result.dtype) if total_type is None else total_type
         if 0 in extents:
             return self.map(result, lambda _: Scalar.constant(initial, dtype))
-        start = Scalar.constant(initial, dtype).store(dtype)
+        start = values.constant(initial, storage_type(dtype))
         totals = nest.fill(start, self.empty(TensorType(result.shape, dtype)))
         builder = NestBuilder(self.shape(result.shape), self.shape(extents))
         outer, inner = builder.point[: len(result.shape)], builder.point[len(result.shape) :]
