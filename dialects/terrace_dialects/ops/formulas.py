@@ -135,8 +135,11 @@ def softmax(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 @rounds_once
 def log_softmax(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """One largest element's term, 1, stays out of the sum, where it would swamp the small ones."""
     shifted = x - reduce("max", x, axes)
-    return shifted - elementwise("log", reduce("add", exp(shifted), axes))
+    ties = reduce("add", cast(equal(shifted, 0), x.dtype), axes) - 1
+    others = reduce("add", select(equal(shifted, 0), 0, exp(shifted)), axes)
+    return shifted - elementwise("log1p", ties + others)
 
 
 def standardize(x: Tensor, axes: Sequence[int], epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
@@ -224,3 +227,10 @@ def log_sum_exp(x: Tensor, axes: Sequence[int]) -> Tensor:
     largest = reduce("max", x, axes)
     shift = select(elementwise("abs", largest) < math.inf, largest, 0)
     return elementwise("log", reduce("add", exp(x - shift), axes)) + shift
+
+
+@rounds_once
+def log_add_exp(x: Tensor, y: Tensor) -> Tensor:
+    high, low = maximum(x, widen(y)), minimum(x, widen(y))
+    gap = select(equal(high, low), 0, low - high)  # Equal infinities have no difference.
+    return high + elementwise("log1p", exp(gap))

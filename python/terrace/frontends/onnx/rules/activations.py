@@ -4,29 +4,63 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from terrace.frontends.onnx.registry import Node, integers, rule
-from terrace_dialects import ops
+from terrace.frontends.onnx.registry import Node, rule, sizes
+from terrace_dialects import dims, dtypes, ops
+from terrace_dialects.definition import expect
 from terrace_dialects.errors import NotSupported
 from terrace_dialects.tensor import Tensor
 
 _LARGEST = float(np.finfo(np.float32).max)
 
+_softsign = ops.rounds_once(lambda x: x / (1 + ops.elementwise("abs", x)))
+_mish = ops.rounds_once(lambda x: x * ops.elementwise("tanh", ops.softplus(x)))
+_hard_swish = ops.rounds_once(lambda x: x * ops.hard_sigmoid(x))
+
 rule("Relu")(lambda node, x: ops.relu(x))
 rule("Sigmoid")(lambda node, x: ops.sigmoid(x))
 rule("Softplus")(lambda node, x: ops.softplus(x))
-rule("Softsign")(lambda node, x: x / (1 + ops.elementwise("abs", x)))
-rule("Mish")(lambda node, x: x * ops.elementwise("tanh", ops.softplus(x)))
-rule("HardSwish")(lambda node, x: x * ops.hard_sigmoid(x))
+rule("Softsign")(lambda node, x: _softsign(x))
+rule("Mish")(lambda node, x: _mish(x))
+rule("HardSwish")(lambda node, x: _hard_swish(x))
 rule("HardSigmoid")(lambda node, x, *, alpha=0.2, beta=0.5: ops.hard_sigmoid(x, alpha, beta))
 rule("LeakyRelu")(lambda node, x, *, alpha=0.01: ops.leaky_relu(x, alpha))
-rule("PRelu")(lambda node, x, slope: ops.leaky_relu(x, slope))
+rule("PRelu")(lambda node, x, slope: ops.leaky_relu(x, ops.stretch(slope, x.shape)))
 rule("Elu")(lambda node, x, *, alpha=1.0: ops.elu(x, alpha))
 rule("Selu")(
     lambda node, x, *, alpha=1.6732631921768188, gamma=1.0507010221481323: ops.elu(x, alpha, gamma)
 )
-rule("Gelu")(lambda node, x, *, approximate="none": ops.gelu(x, approximate == "tanh"))
+rule("ThresholdedRelu", since=10)(lambda node, x, *, alpha=1.0: ops.select(x > alpha, x, 0))
 rule("Clip")(lambda node, x, *, min=-_LARGEST, max=_LARGEST: ops.clamp(x, min, max))
-rule("Clip", since=11)(lambda node, x, min=None, max=None: ops.clamp(x, min, max))
+
+
+@rule("Clip", since=11)
+def clip(node: Node, x: Tensor, min: Tensor | None = None, max: Tensor | None = None) -> Tensor:
+    low, high = (None if bound is None else ops.reshape(bound, ()) for bound in (min, max))
+    return ops.clamp(x, low, high)
+
+
+@rule("Gelu")
+def gelu(node: Node, x: Tensor, *, approximate: str = "none") -> Tensor:
+    expect(approximate in ("none", "tanh"), f"{approximate!r} is not an approximation")
+    return ops.gelu(x, approximate == "tanh")
+
+
+@rule("Shrink", since=9)
+def shrink(node: Node, x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
+    """The function body would round both attributes to integers for an integer tensor."""
+    y = ops.widen(x) if dtypes.is_float(x.dtype) else ops.cast(x, dtypes.F64)
+    return ops.cast(ops.select(y < -lambd, y + bias, ops.select(y > lambd, y - bias, 0)), x.dtype)
+
+
+def _hardmax(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """`axes` are neighbours, and act as one."""
+    first, end = x.axis(axes[0]), x.axis(axes[-1]) + 1
+    length = ops.count_along(x, axes)
+    rows = ops.reshape(x, (*x.shape[:first], length, *x.shape[end:]))
+    is_best = ops.equal(rows, ops.reduce("max", rows, [first])) | ops.is_nan(rows)
+    positions = ops.positions_along(rows.shape, first)
+    winner = ops.reduce("min", ops.select(is_best, positions, length), [first])
+    return ops.reshape(ops.cast(ops.equal(positions, winner), x.dtype), x.shape)
 
 
 def _register_softmax(name: str, formula: Callable[[Tensor, Sequence[int]], Tensor]) -> None:
@@ -37,6 +71,7 @@ def _register_softmax(name: str, formula: Callable[[Tensor, Sequence[int]], Tens
 
 _register_softmax("Softmax", ops.softmax)
 _register_softmax("LogSoftmax", ops.log_softmax)
+_register_softmax("Hardmax", _hardmax)
 
 
 @rule("Dropout")
@@ -54,8 +89,13 @@ def dropout(
     *,
     seed: int = 0,
 ) -> list[Tensor]:
-    if training_mode is not None and any(
-        integers(ops.cast(training_mode, np.dtype("int64")), "training_mode")
-    ):
-        raise NotSupported("training mode is not supported; export the model for inference")
+    """Training is supported only where it drops nothing."""
+    if training_mode is not None:
+        drops = ops.constant(True) if ratio is None else ops.not_equal(ops.reshape(ratio, ()), 0)
+        flags = (ops.cast(ops.reshape(flag, ()), dtypes.I64) for flag in (training_mode, drops))
+        is_random = dims.product(sizes(flag, "training_mode")[0] for flag in flags)
+        message = "Dropout in training mode needs a ratio of 0; export the model for inference"
+        if is_random == 1:
+            raise NotSupported(message)
+        ops.require(dims.equal(is_random, 0), message)
     return dropout_with_attributes(node, x)

@@ -6,6 +6,7 @@ from terrace.frontends.onnx.registry import Node, integers, rule, sizes
 from terrace_dialects import dims, ops
 from terrace_dialects.definition import expect
 from terrace_dialects.dims import Dim
+from terrace_dialects.ops.movement import PAD_MODES
 from terrace_dialects.tensor import Tensor
 
 Operand = Tensor | Sequence[int]
@@ -121,8 +122,12 @@ def split(
     num_outputs: int | None = None,
 ) -> list[Tensor]:
     if split is not None:
-        return ops.split(x, axis, sizes(split, "split"))
-    size, count = x.shape[x.axis(axis)], num_outputs or node.output_count
+        lengths = sizes(split, "split")
+        expect(num_outputs is None, "it cannot have both split and num_outputs")
+        expect(len(lengths) >= node.output_count, "it needs a size for each output")
+        return ops.split(x, axis, lengths)
+    size, count = x.shape[x.axis(axis)], node.output_count if num_outputs is None else num_outputs
+    expect(count >= max(node.output_count, 1), f"cannot split into {count} parts")
     chunk = dims.ceildiv(size, count) if node.opset >= 18 else size // count
     last = size - chunk * (count - 1) if node.opset >= 18 else chunk
     return ops.split(x, axis, [chunk] * (count - 1) + [last])
@@ -144,14 +149,68 @@ def pad(
 ) -> Tensor:
     amounts = sizes(pads, "pads")
     chosen = range(x.rank) if axes is None else [x.axis(axis) for axis in integers(axes, "axes")]
-    expect(len(amounts) == 2 * len(chosen), "it needs two amounts for each axis")
+    expect(
+        len(amounts) == 2 * len(set(chosen)) == 2 * len(chosen),
+        "it needs two amounts for each of its distinct axes",
+    )
+    expect(mode in PAD_MODES, f"{mode!r} is not a mode")
     low: list[Dim] = [0] * x.rank
     high = low.copy()
     for position, axis in enumerate(chosen):
         low[axis], high[axis] = amounts[position], amounts[position + len(chosen)]
-    return ops.pad(x, low, high, 0 if constant_value is None else constant_value, mode)
+    if mode == "constant":
+        return ops.pad(x, low, high, 0 if constant_value is None else constant_value)
+    # What negative amounts remove is gone before the rest is repeated.
+    before, after = ([dims.maximum(n, 0) for n in side] for side in (low, high))
+    cuts = [[dims.minimum(n, 0) for n in side] for side in (low, high)]
+    return ops.pad(ops.pad(x, cuts[0], cuts[1]), before, after, mode=mode)
 
 
 rule("Pad")(
     lambda node, x, *, pads, mode="constant", value=0.0: pad(node, x, pads, value, mode=mode)
 )
+
+
+@rule("CenterCropPad", since=18)
+def center_crop_pad(
+    node: Node, x: Tensor, shape: Tensor, *, axes: Sequence[int] | None = None
+) -> Tensor:
+    """Unlike the function body, this gives a fixed shape to an input of symbolic sizes."""
+    wanted = sizes(shape, "the shape")
+    chosen = range(x.rank) if axes is None else [x.axis(axis) for axis in axes]
+    fits = len(wanted) == len(chosen) == len(set(chosen))
+    expect(fits, "it needs one size for each of its distinct axes")
+    low: list[Dim] = [0] * x.rank
+    high = low.copy()
+    for axis, size in zip(chosen, wanted, strict=True):
+        growth = size - x.shape[axis]
+        low[axis] = (growth + dims.less(growth, 0)) // 2  # Half of it, rounded toward zero.
+        high[axis] = growth - low[axis]
+    return ops.pad(x, low, high)
+
+
+def _check_blocks(x: Tensor, blocksize: int, mode: str) -> None:
+    expect(x.rank == 4, f"it needs a tensor of rank 4, not {x.type}")
+    expect(blocksize > 0, f"the block size must be positive, not {blocksize}")
+    expect(mode in ("DCR", "CRD"), f"{mode!r} is not a mode")
+
+
+@rule("DepthToSpace")
+def depth_to_space(node: Node, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    _check_blocks(x, blocksize, mode)
+    batch, channels, height, width = x.shape
+    depth, block = channels // blocksize**2, (blocksize, blocksize)
+    factors = (*block, depth) if mode == "DCR" else (depth, *block)
+    order = (0, 3, 4, 1, 5, 2) if mode == "DCR" else (0, 1, 4, 2, 5, 3)
+    blocks = ops.transpose(ops.reshape(x, (batch, *factors, height, width)), order)
+    return ops.reshape(blocks, (batch, depth, height * blocksize, width * blocksize))
+
+
+@rule("SpaceToDepth")
+def space_to_depth(node: Node, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    _check_blocks(x, blocksize, mode)
+    batch, depth, height, width = x.shape
+    rows, columns = height // blocksize, width // blocksize
+    blocks = ops.reshape(x, (batch, depth, rows, blocksize, columns, blocksize))
+    order = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
+    return ops.reshape(ops.transpose(blocks, order), (batch, depth * blocksize**2, rows, columns))

@@ -1,9 +1,11 @@
 """Ops that sort, select or accumulate along an axis."""
 
+import math
+
 from terrace.frontends.onnx.registry import Node, integers, rule, sizes
 from terrace_dialects import ops
 from terrace_dialects.definition import expect
-from terrace_dialects.ops import selection
+from terrace_dialects.ops import formulas, selection
 from terrace_dialects.tensor import Tensor
 
 
@@ -28,6 +30,23 @@ def _register_cumulative(name: str, kind: str, since: int) -> None:
 
 _register_cumulative("CumSum", "add", since=11)
 _register_cumulative("CumProd", "mul", since=26)
+
+
+@rule("LogCumSumExp", since=29)
+def log_cum_sum_exp(node: Node, x: Tensor, *, axis: int = 0) -> Tensor:
+    """The function body branches on emptiness, which would hide a symbolic shape."""
+    items = ops.move_axis(ops.widen(x), axis, 0)
+    if items.size == 0:
+        return x
+
+    def step(trip: Tensor, state: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        total = formulas.log_add_exp(state[0], ops.gather(items, trip, 0))
+        return [total], [total]
+
+    nothing = ops.broadcast(ops.constant(-math.inf, items.dtype), items.shape[1:])
+    _, (totals,) = ops.counted_loop(items.shape[0], [nothing], step)
+    return ops.cast(ops.move_axis(totals, 0, axis), x.dtype)
+
 
 rule("TopK")(lambda node, x, *, k, axis=-1: selection.top_k(x, k, axis))
 

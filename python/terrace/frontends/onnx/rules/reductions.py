@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from terrace.frontends.onnx.registry import Node, integers, rule
-from terrace_dialects import dtypes, ops
+from terrace_dialects import dims, dtypes, ops
 from terrace_dialects.tensor import Tensor
 
 Formula = Callable[[Tensor, Sequence[int]], Tensor]
@@ -21,12 +21,20 @@ def _in_floats(formula: Formula) -> Formula:
     return compute
 
 
+def _mean(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """The mean of integers rounds toward zero. They are summed as integers, to stay exact."""
+    if dtypes.is_float(x.dtype):
+        return ops.mean(x, axes)
+    wide = x if x.dtype.itemsize == 8 else ops.cast(x, dtypes.I64)
+    return ops.cast(_sum(wide, axes) / dims.maximum(ops.count_along(x, axes), 1), x.dtype)
+
+
 _FORMULAS: dict[str, Formula] = {
     "ReduceSum": _sum,
     "ReduceProd": lambda x, axes: ops.reduce("mul", x, axes),
     "ReduceMin": lambda x, axes: ops.reduce("min", x, axes),
     "ReduceMax": lambda x, axes: ops.reduce("max", x, axes),
-    "ReduceMean": _in_floats(ops.mean),
+    "ReduceMean": _mean,
     "ReduceL1": lambda x, axes: _sum(ops.elementwise("abs", x), axes),
     "ReduceL2": _in_floats(lambda x, axes: ops.sqrt(_sum(x * x, axes))),
     "ReduceSumSquare": ops.rounds_once(lambda x, axes: _sum(x * x, axes)),
