@@ -1,154 +1,39 @@
-"""Walking an ONNX graph, and applying each node's rule."""
+"""An ONNX model as a module: its inputs, its outputs, and the graph between them."""
 
-import graphlib
-from collections import ChainMap
-from collections.abc import Sequence
+import os
+from collections import ChainMap, Counter
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 
-from terrace.errors import InputError, InvalidModelError, UnsupportedError
-from terrace.frontends.assembly import Refusals, Unknown, build_module
-from terrace.frontends.onnx import protos, rules  # noqa: F401  # Importing registers the rules.
-from terrace.frontends.onnx.registry import OLDEST_OPSET, Node, find_rule
+from terrace.errors import InputError, InvalidModelError, ResourceError, UnsupportedError
+from terrace.frontends.assembly import Unknown, build_module
+from terrace.frontends.onnx import protos
+from terrace.frontends.onnx.external_data import ExternalData
+from terrace.frontends.onnx.origins import ConstantsNeeded
+from terrace.frontends.onnx.walker import Frame, Walker, check_opset
 from terrace.frontends.request import Imported, Request
-from terrace_dialects import dims, locations, ops
+from terrace.loading.structure import flat_structure
+from terrace_dialects import dims, ops
 from terrace_dialects.errors import IllFormed, NotSupported
 from terrace_dialects.program import Port
 from terrace_dialects.tensor import Tensor, TensorType
 
-_DEFAULT_DOMAINS = ("", "ai.onnx")
-
-Scope = ChainMap[str, Any]
-"""Each name's `Tensor`, `Unknown`, or initializer that has not been needed yet."""
-
-
-class _SubgraphRefused(Exception):
-    """A subgraph's results are unknown, for a reason that has already been noted."""
+_UNNAMED = ("", "?", "-1", "None")
+"""What exporters write for a size that need not equal any other."""
+_ONLY_TENSORS = "it must be a tensor; sequences and optionals are supported only inside a model"
 
 
-def _needed_nodes(graph: onnx.GraphProto, outputs: Sequence[str]) -> list[onnx.NodeProto]:
-    """The nodes that `outputs` depend on, in the file's order if that is a valid one."""
-    nodes = list(graph.node)
-    producers = {name: i for i, node in enumerate(nodes) for name in node.output if name}
-    needs: dict[int, set[int]] = {}
-    pending = [producers[name] for name in outputs if name in producers]
-    while pending:
-        if (i := pending.pop()) not in needs:
-            needs[i] = {
-                producers[name] for name in protos.names_read_by(nodes[i]) if name in producers
-            }
-            pending += needs[i]
-    if all(earlier < i for i in needs for earlier in needs[i]):
-        return [nodes[i] for i in sorted(needs)]
-    try:
-        return [nodes[i] for i in graphlib.TopologicalSorter(needs).static_order()]
-    except graphlib.CycleError as error:
-        names = " -> ".join(repr(_name_of(nodes[i])) for i in error.args[1])
-        raise InvalidModelError(f"the graph has a cycle: {names}") from None
-
-
-def _name_of(node: onnx.NodeProto) -> str:
-    return node.name or next((name for name in node.output if name), node.op_type)
-
-
-class _GraphImporter:
-    def __init__(self, opset: int) -> None:
-        self._opset = opset
-        self.refusals = Refusals()
-
-    def run(self, graph: onnx.GraphProto, scope: Scope, outputs: Sequence[str]) -> list[Any]:
-        for tensor in graph.initializer:
-            scope.maps[0].setdefault(tensor.name, tensor)
-        for sparse in graph.sparse_initializer:
-            scope.maps[0].setdefault(sparse.values.name, sparse)
-        for node in _needed_nodes(graph, outputs):
-            op = (
-                node.op_type if node.domain in _DEFAULT_DOMAINS else f"{node.domain}.{node.op_type}"
-            )
-            results: Sequence[Any] = [Unknown] * len(node.output)
-            with self.refusals.importing(op, locations.source_location(_name_of(node))):
-                results = self._import_node(node, scope) or results
-            scope.update(zip(node.output, results, strict=False))
-        return [self._look_up(name, scope) for name in outputs]
-
-    def _look_up(self, name: str, scope: Scope) -> Any:
-        if name not in scope:
-            raise IllFormed(f"nothing in the graph gives the tensor {name!r}")
-        value = scope[name]
-        if isinstance(value, onnx.TensorProto | onnx.SparseTensorProto):
-            value = ops.constant(protos.array_of(value), name=name)
-            if name in scope.maps[0]:  # A value that is built in a subgraph must stay there.
-                scope[name] = value
-        return value
-
-    def _import_node(self, node: onnx.NodeProto, scope: Scope) -> list[Tensor] | None:
-        """None if the node depends on one that was refused."""
-        rule = find_rule(node.op_type, self._opset) if node.domain in _DEFAULT_DOMAINS else None
-        inputs = [self._look_up(name, scope) if name else None for name in node.input]
-        if rule is None or Unknown in inputs:
-            for graph in protos.subgraphs(node):
-                self._check_only(graph, scope)
-        if rule is None:
-            raise NotSupported("this op is not implemented")
-        rule.check_attributes([attribute.name for attribute in node.attribute])
-        if Unknown in inputs:
-            return None
-
-        def import_graph(graph: onnx.GraphProto, arguments: Sequence[Tensor]) -> list[Tensor]:
-            results = self._run_subgraph(graph, scope, arguments)
-            if Unknown in results:
-                raise _SubgraphRefused
-            return results
-
-        attributes = {
-            attribute.name: protos.attribute_value(attribute) for attribute in node.attribute
-        }
-        count = max((i + 1 for i, name in enumerate(node.output) if name), default=0)
-        try:
-            results = rule.apply(Node(self._opset, count, import_graph), inputs, attributes)
-        except _SubgraphRefused:
-            for graph in protos.subgraphs(node):
-                self._check_only(graph, scope)
-            return None
-        if len(results) < count:
-            raise NotSupported(f"its output {node.output[count - 1]!r} is not supported")
-        return results
-
-    def _run_subgraph(
-        self, graph: onnx.GraphProto, scope: Scope, arguments: Sequence[Any]
-    ) -> list[Any]:
-        if len(arguments) != len(graph.input):
-            raise IllFormed(f"its subgraph takes {len(graph.input)} inputs, not {len(arguments)}")
-        inner = scope.new_child({v.name: x for v, x in zip(graph.input, arguments, strict=True)})
-        return self.run(graph, inner, [value.name for value in graph.output])
-
-    def _check_only(self, graph: onnx.GraphProto, scope: Scope) -> None:
-        """Look for unsupported ops in a subgraph that cannot be built."""
-        self._run_subgraph(graph, scope, [Unknown] * len(graph.input))
-
-
-def _opset_of(model: onnx.ModelProto) -> int:
-    versions = [entry.version for entry in model.opset_import if entry.domain in _DEFAULT_DOMAINS]
-    newest = onnx.defs.onnx_opset_version()
-    opset = versions[0] if versions else newest
-    if not OLDEST_OPSET <= opset <= newest:
-        raise UnsupportedError(
-            f"the model has opset {opset}; Terrace reads {OLDEST_OPSET} to {newest}"
-        )
-    return opset
-
-
-def _declared_type(value: onnx.ValueInfoProto, request: Request) -> TensorType:
-    """A dimension with neither a size nor a name is a symbol named after its input."""
-    name, tensor = value.name, value.type.tensor_type
+def _declared_type(value: onnx.ValueInfoProto, request: Request, taken: set[Any]) -> TensorType:
+    """A dimension with neither a size nor a name is a new symbol, named after its input."""
+    name, tensor = protos.text(value.name), value.type.tensor_type
+    if value.type.WhichOneof("value") is None:
+        raise IllFormed("it has no type")
     if not value.type.HasField("tensor_type"):
-        raise UnsupportedError(f"input {name!r} is not a tensor")
-    try:
-        dtype = protos.dtype_of(tensor.elem_type)
-    except NotSupported as error:
-        raise UnsupportedError(f"input {name!r}: {error}") from None
+        raise NotSupported(_ONLY_TENSORS)
+    dtype = protos.dtype_of(tensor.elem_type)
     if not tensor.HasField("shape"):
         if name in request.constants:
             return TensorType(np.shape(request.constants[name]), dtype)
@@ -157,13 +42,46 @@ def _declared_type(value: onnx.ValueInfoProto, request: Request) -> TensorType:
                 f"the model does not say the rank of input {name!r}; give it in `shapes`"
             )
         return TensorType(request.shapes[name], dtype)
-    shape = [
-        dim.dim_value
-        if dim.HasField("dim_value") and dim.dim_value >= 0
-        else dims.symbol(dim.dim_param if dim.dim_param not in ("", "?") else f"{name}_dim{axis}")
-        for axis, dim in enumerate(tensor.shape.dim)
-    ]
+    shape: list[dims.Dim] = []
+    for axis, dim in enumerate(tensor.shape.dim):
+        if dim.HasField("dim_value") and dim.dim_value >= 0:
+            shape.append(dim.dim_value)
+        elif dim.dim_param not in _UNNAMED:
+            shape.append(dims.symbol(protos.text(dim.dim_param)))
+        else:
+            invented = f"{name}_dim{axis}"
+            while dims.symbol(invented) in taken:
+                invented += "_"
+            taken.add(dims.symbol(invented))
+            shape.append(dims.symbol(invented))
     return TensorType(tuple(shape), dtype)
+
+
+def _declared_inputs(
+    graph: onnx.GraphProto, request: Request
+) -> tuple[dict[str, TensorType], dict[str, NotSupported]]:
+    """The inputs' types, and the refusals of those that have none of ours.
+
+    An input that has an initializer is that constant, unless `constants` gives it another value.
+    """
+    initialized = {*map(protos.text, protos.initializers(graph))} - request.constants.keys()
+    values = [value for value in graph.input if protos.text(value.name) not in initialized]
+    names = Counter(protos.text(value.name) for value in values)
+    request.check_input_names(names)
+    params = (dim.dim_param for value in values for dim in value.type.tensor_type.shape.dim)
+    taken = {*request.symbols, *(dims.symbol(protos.text(param)) for param in params)}
+    declared, refused = {}, {}
+    for value in values:
+        name = protos.text(value.name)
+        if not name or names[name] > 1:
+            raise InvalidModelError(f"each input needs a name of its own, which {name!r} is not")
+        try:
+            declared[name] = _declared_type(value, request, taken)
+        except NotSupported as error:
+            refused[name] = error
+        except IllFormed as error:
+            raise InvalidModelError(f"input {name!r}: {error}") from None
+    return declared, refused
 
 
 def _input_ports(declared: dict[str, TensorType], request: Request) -> list[Port]:
@@ -172,6 +90,7 @@ def _input_ports(declared: dict[str, TensorType], request: Request) -> list[Port
     renamed = {
         old: new
         for name in request.shapes
+        if name in declared
         for old, new in zip(declared[name].shape, shapes[name], strict=True)
         if isinstance(old, dims.Expr)
     }
@@ -181,28 +100,63 @@ def _input_ports(declared: dict[str, TensorType], request: Request) -> list[Port
     return [Port(name, declared[name].with_shape(shapes[name])) for name in free]
 
 
-def import_onnx(model: onnx.ModelProto, request: Request) -> Imported:
-    graph, importer = model.graph, _GraphImporter(_opset_of(model))
-    initialized = {tensor.name for tensor in graph.initializer} - request.constants.keys()
-    declared = {
-        v.name: _declared_type(v, request) for v in graph.input if v.name not in initialized
-    }
-    request.check_input_names(declared)
-    ports = _input_ports(declared, request)
-    outputs = request.outputs or [value.name for value in graph.output]
-    if not outputs:
-        raise InvalidModelError("the model has no outputs")
-    known = {*declared, *initialized, *(name for node in graph.node for name in node.output)}
-    for name in request.outputs or ():
-        if name not in known:
+def _output_names(graph: onnx.GraphProto, request: Request) -> list[str]:
+    """The names as the graph spells them. A model may list one of them twice."""
+    if request.outputs is None:
+        if not graph.output:
+            raise InvalidModelError("the model has no outputs")
+        return [value.name for value in graph.output]
+    names = [*protos.initializers(graph), *(value.name for value in graph.input)]
+    names += [name for node in graph.node for name in node.output if name]
+    spellings = {protos.text(name): name for name in names}
+    for name in request.outputs:
+        if name not in spellings:
             raise InputError(f"outputs names {name!r}, but the model has no such tensor")
+    return [spellings[name] for name in request.outputs]
+
+
+def _structure(ports: list[Port], outputs: list[str]) -> Any:
+    """A call gives one result for each listed output, even when two of them are one tensor."""
+    positions = {name: i for i, name in enumerate(dict.fromkeys(outputs))}
+    if len(positions) == len(outputs):
+        return None
+    structure = flat_structure([port.name for port in ports], len(outputs))
+    return structure | {"result": {"tuple": [{"tensor": positions[name]} for name in outputs]}}
+
+
+def import_onnx(model: onnx.ModelProto, request: Request) -> Imported:
+    graph, opset = model.graph, protos.default_opset(model.opset_import)
+    check_opset(opset)
+    declared, refused = _declared_inputs(graph, request)
+    ports, outputs = _input_ports(declared, request), _output_names(graph, request)
+    is_file = isinstance(request.source, str | os.PathLike)
+    external = ExternalData(Path(os.fsdecode(request.source))) if is_file else None
+    walker = Walker(model, [port.name for port in ports], external)
 
     def body(arguments: list[Tensor]) -> dict[str, Tensor]:
-        values = {port.name: tensor for port, tensor in zip(ports, arguments, strict=True)}
-        for name in request.constants:
+        values: dict[str, Any] = {p.name: x for p, x in zip(ports, arguments, strict=True)}
+        for name, error in refused.items():
+            walker.refuse("an input", name, error)
+            values[name] = Unknown
+        for name in filter(declared.__contains__, request.constants):
             values[name] = ops.constant(request.constant_for(name, declared[name]), name=name)
-        results = importer.run(graph, ChainMap(values), outputs)
-        importer.refusals.raise_if_any()
-        return dict(zip(outputs, results, strict=True))
+        spelled = ((value.name, protos.text(value.name)) for value in graph.input)
+        scope = ChainMap({own: values[name] for own, name in spelled if name in values})
+        found = walker.run_graph(graph, Frame(scope, opset), outputs)
+        results = dict(zip(map(protos.text, outputs), found, strict=True))
+        for name, value in results.items():
+            if value is not Unknown and not isinstance(value, Tensor):
+                walker.refuse("an output", name, NotSupported(_ONLY_TENSORS))
+        walker.refusals.raise_if_any()
+        return results
 
-    return Imported(build_module(request, ports, body))
+    try:
+        return Imported(build_module(request, ports, body, _structure(ports, outputs)))
+    except UnsupportedError as error:
+        if walker.wanted_inputs and not walker.is_hopeless:
+            raise ConstantsNeeded(str(error), walker.wanted_inputs) from None
+        raise
+    except RecursionError:
+        raise UnsupportedError("the model's subgraphs and functions nest too deeply") from None
+    except MemoryError as error:
+        raise ResourceError(f"there is not enough memory to import the model: {error}") from None

@@ -1,5 +1,7 @@
 """Reading ONNX's messages: files, tensors, types and attributes."""
 
+import math
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -9,21 +11,45 @@ from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 
 from terrace.errors import InvalidModelError
+from terrace.frontends.onnx.external_data import ExternalData
 from terrace_dialects import dtypes
+from terrace_dialects.definition import expect
 from terrace_dialects.dtypes import DType
 from terrace_dialects.errors import IllFormed, NotSupported
 
+Initializer = onnx.TensorProto | onnx.SparseTensorProto
+
 
 def read_model(path: Path) -> onnx.ModelProto:
+    """Data in other files stays there, to be mapped when a node needs it."""
     try:
-        model = onnx.load(path, format="protobuf")
+        model = onnx.load(path, format="protobuf", load_external_data=False)
     except DecodeError:
         raise InvalidModelError(f"{path} is not an ONNX model, or is truncated") from None
-    except (OSError, ValueError, onnx.checker.ValidationError) as error:
-        raise InvalidModelError(f"cannot read the external data of {path}: {error}") from None
     if not model.HasField("graph"):
         raise InvalidModelError(f"{path} is not an ONNX model: it has no graph")
     return model
+
+
+def text(name: str | bytes) -> str:
+    """A name to show. Protobuf gives bytes for a string that is not valid UTF-8."""
+    return name if isinstance(name, str) else name.decode(errors="backslashreplace")
+
+
+def domain_of(proto: onnx.NodeProto | onnx.FunctionProto | onnx.OperatorSetIdProto) -> str:
+    return "" if proto.domain == "ai.onnx" else text(proto.domain)
+
+
+def name_of(node: onnx.NodeProto) -> str:
+    return text(node.name or next((name for name in node.output if name), node.op_type))
+
+
+def op_of(node: onnx.NodeProto) -> str:
+    return ".".join(filter(None, [domain_of(node), text(node.op_type)]))
+
+
+def default_opset(imports: Iterable[onnx.OperatorSetIdProto]) -> int | None:
+    return max((entry.version for entry in imports if not domain_of(entry)), default=None)
 
 
 def dtype_of(element_type: int) -> DType:
@@ -36,25 +62,51 @@ def dtype_of(element_type: int) -> DType:
     return dtypes.supported(dtype)
 
 
-def array_of(tensor: onnx.TensorProto | onnx.SparseTensorProto) -> np.ndarray:
+def initializers(graph: onnx.GraphProto) -> dict[str, Initializer]:
+    sparse = {tensor.values.name: tensor for tensor in graph.sparse_initializer}
+    return {**sparse, **{tensor.name: tensor for tensor in graph.initializer}}
+
+
+def array_of(tensor: Initializer, external: ExternalData | None = None) -> np.ndarray:
     if isinstance(tensor, onnx.SparseTensorProto):
-        raise NotSupported("sparse tensors are not supported")
-    dtype_of(tensor.data_type)
-    if onnx.external_data_helper.uses_external_data(tensor):
-        raise IllFormed(f"the data of {tensor.name!r} is in another file; pass the model's path")
+        return _densify(tensor, external)
+    dtype, name = dtype_of(tensor.data_type), text(tensor.name)
+    expect(all(size >= 0 for size in tensor.dims), f"the tensor {name!r} has a negative size")
     try:
-        return numpy_helper.to_array(tensor)
+        if tensor.data_location != onnx.TensorProto.EXTERNAL:
+            return numpy_helper.to_array(tensor)
+        if external is None:
+            raise IllFormed(f"the data of {name!r} is in another file; pass the model's path")
+        entries = {text(entry.key): text(entry.value) for entry in tensor.external_data}
+        data = external.read(name, entries, math.prod(tensor.dims) * dtype.itemsize)
+        return data.view(dtype).reshape(tuple(tensor.dims))
     except (ValueError, TypeError) as error:
-        raise IllFormed(f"the tensor {tensor.name!r} is damaged: {error}") from None
+        raise IllFormed(f"the tensor {name!r} is damaged: {error}") from None
 
 
-def attribute_value(attribute: onnx.AttributeProto) -> Any:
+def _densify(sparse: onnx.SparseTensorProto, external: ExternalData | None) -> np.ndarray:
+    """Indices are either row-major positions, or one row of coordinates for each value."""
+    values, indices = array_of(sparse.values, external), array_of(sparse.indices, external)
+    try:
+        dense = np.zeros(tuple(sparse.dims), values.dtype)
+        if indices.ndim == 2:
+            indices = np.asarray(np.ravel_multi_index(tuple(indices.T), dense.shape))
+        if indices.shape != values.shape or (indices < 0).any():
+            raise ValueError("it needs one index, which is not negative, for each value")
+        dense.reshape(-1)[indices] = values
+    except (ValueError, TypeError, IndexError) as error:
+        name = text(sparse.values.name)
+        raise IllFormed(f"the sparse tensor {name!r} is damaged: {error}") from None
+    return dense
+
+
+def attribute_value(attribute: onnx.AttributeProto, external: ExternalData | None = None) -> Any:
     try:
         value = onnx.helper.get_attribute_value(attribute)
     except ValueError as error:
         raise IllFormed(f"cannot read the attribute {attribute.name!r}: {error}") from None
-    if isinstance(value, onnx.TensorProto | onnx.SparseTensorProto):
-        return array_of(value)
+    if isinstance(value, Initializer):
+        return array_of(value, external)
     if attribute.type == onnx.AttributeProto.STRINGS:
         return [item.decode(errors="replace") for item in value]
     return value.decode(errors="replace") if isinstance(value, bytes) else value
@@ -64,14 +116,12 @@ def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
     return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
 
 
-def names_read_by(node: onnx.NodeProto) -> list[str]:
-    """The node's inputs, and the outer names that its subgraphs use."""
-    names = [name for name in node.input if name]
+def captured_names(node: onnx.NodeProto) -> list[str]:
+    """The outer names that the node's subgraphs use."""
+    names = []
     for graph in subgraphs(node):
-        own = {value.name for value in (*graph.input, *graph.initializer)}
+        own = {"", *initializers(graph), *(value.name for value in graph.input)}
         own.update(name for inner in graph.node for name in inner.output)
-        read = [name for inner in graph.node for name in names_read_by(inner)]
-        names += [
-            name for name in (*read, *(value.name for value in graph.output)) if name not in own
-        ]
-    return names
+        read = [name for inner in graph.node for name in (*inner.input, *captured_names(inner))]
+        names += [name for name in (*read, *(v.name for v in graph.output)) if name not in own]
+    return list(dict.fromkeys(names))

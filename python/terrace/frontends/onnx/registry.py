@@ -13,7 +13,10 @@ from typing import Any, TypeVar
 
 import onnx
 
-from terrace_dialects import dims, ops
+from terrace.frontends.onnx.containers import Value, as_tensor
+from terrace.frontends.onnx.origins import NotConstant
+from terrace_dialects import dims, dtypes, ops
+from terrace_dialects.definition import expect
 from terrace_dialects.dims import Dim
 from terrace_dialects.errors import IllFormed, NotSupported
 from terrace_dialects.tensor import Tensor
@@ -28,7 +31,7 @@ class Node:
 
     opset: int
     output_count: int
-    import_graph: Callable[[onnx.GraphProto, Sequence[Tensor]], list[Tensor]]
+    import_graph: Callable[[onnx.GraphProto, Sequence[Value]], list[Value]]
     """Build a subgraph on the given inputs, at the insertion point."""
 
 
@@ -36,6 +39,7 @@ class Node:
 class Rule:
     function: Callable[..., Any]
     since: int
+    takes_containers: bool = False
 
     @cached_property
     def _signature(self) -> inspect.Signature:
@@ -48,10 +52,13 @@ class Rule:
                 raise NotSupported(f"the attribute {name!r} is not supported")
 
     def apply(
-        self, node: Node, inputs: list[Tensor | None], attributes: dict[str, Any]
-    ) -> list[Tensor]:
+        self, node: Node, inputs: list[Value | None], attributes: dict[str, Any]
+    ) -> list[Value]:
         while inputs and inputs[-1] is None:
             inputs.pop()
+        for position, value in enumerate(inputs):
+            if value is not None and not self.takes_containers:
+                as_tensor(value, f"input {position}")
         try:
             bound = self._signature.bind(node, *inputs, **attributes)
         except TypeError as error:
@@ -61,20 +68,25 @@ class Rule:
             if is_omitted and self._signature.parameters[name].default is not None:
                 raise IllFormed(f"the input {name!r} is required")
         results = self.function(node, *inputs, **attributes)
-        return [results] if isinstance(results, Tensor) else list(results)
+        return [results] if isinstance(results, Value) else list(results)
 
 
 RULES: dict[str, list[Rule]] = {}
 
 
-def rule(*op_types: str, since: int = 1) -> Callable[[Function], Function]:
-    """Register the meaning of ops from opset `since`, until that of the next rule for them."""
+def rule(
+    *op_types: str, since: int = 1, takes_containers: bool = False
+) -> Callable[[Function], Function]:
+    """Register the meaning of ops from opset `since`, until that of the next rule for them.
+
+    Only a rule that `takes_containers` is given sequences and optionals.
+    """
 
     def register(function: Function) -> Function:
         for op_type in op_types:
             versions = RULES.setdefault(op_type, [])
             assert all(other.since != since for other in versions), f"{op_type} has two rules"
-            versions.append(Rule(function, since))
+            versions.append(Rule(function, since, takes_containers))
         return function
 
     return register
@@ -89,8 +101,9 @@ def sizes(operand: Tensor | Sequence[int], what: str) -> list[Dim]:
     """An attribute's or an input's integers, which may be known only when the model runs."""
     if not isinstance(operand, Tensor):
         return list(operand)
+    expect(not dtypes.is_float(operand.dtype), f"{what} must be integers, not {operand.dtype}")
     if not operand.type.is_static:
-        raise NotSupported(f"the length of {what} must be known at compile time")
+        raise NotConstant(f"the length of {what}", operand.shape)
     return ops.read_sizes(operand)
 
 
@@ -98,7 +111,5 @@ def integers(operand: Tensor | Sequence[int], what: str) -> list[int]:
     """An attribute's or an input's integers, where they decide a rank or an axis."""
     found = sizes(operand, what)
     if any(isinstance(item, dims.Expr) for item in found):
-        raise NotSupported(
-            f"{what} must be known at compile time; if it is an input, pass it in `constants`"
-        )
+        raise NotConstant(what, found)
     return [item for item in found if isinstance(item, int)]

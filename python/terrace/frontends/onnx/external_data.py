@@ -1,0 +1,44 @@
+"""Tensors that a model keeps in files beside it. They are mapped, not read."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from terrace_dialects.definition import expect
+from terrace_dialects.errors import IllFormed
+
+
+class ExternalData:
+    def __init__(self, model_path: Path) -> None:
+        self._folder = model_path.parent
+        # Download caches link both a model and its data into one store of files.
+        self._allowed = {self._folder.resolve(), model_path.resolve().parent}
+        self._files: dict[str, np.ndarray] = {}
+
+    def read(self, name: str, entries: Mapping[str, str], size: int) -> np.ndarray:
+        """The `size` bytes that a tensor's `external_data` entries point to."""
+        location = entries.get("location", "")
+        what = f"the data of {name!r} in {location!r}"
+        offset, length = int(entries.get("offset") or 0), int(entries.get("length") or size)
+        expect(length == size, f"{what} has {length} bytes, but its shape needs {size}")
+        if location not in self._files:
+            self._files[location] = self._map(location, what)
+        data = self._files[location]
+        expect(0 <= offset <= len(data) - size, f"{what} lies beyond the end of that file")
+        return data[offset : offset + size]
+
+    def _map(self, location: str, what: str) -> np.ndarray:
+        """A model must not be able to copy any other file of its user into its weights."""
+        path = Path(os.path.realpath(self._folder / location))
+        climbs = os.path.isabs(location) or Path(os.path.normpath(location)).parts[:1] == ("..",)
+        is_inside = not climbs and any(map(path.is_relative_to, self._allowed))
+        expect(is_inside, f"{what} is outside the model's folder")
+        try:
+            expect(path.is_file(), f"{what} is missing: there is no file {path}")
+            if path.stat().st_size == 0:  # An empty file cannot be mapped.
+                return np.zeros(0, np.uint8)
+            return np.asarray(np.memmap(path, np.uint8, "r"))
+        except OSError as error:
+            raise IllFormed(f"cannot read {what}: {error.strerror}") from None

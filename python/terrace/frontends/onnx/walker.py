@@ -1,0 +1,296 @@
+"""Walking a graph: each node is built by its rule, or by the function that defines its op."""
+
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import onnx
+from onnx.defs import OpSchema
+
+from terrace.errors import CompileError
+from terrace.frontends.assembly import Refusals, Unknown
+from terrace.frontends.onnx import protos, rules, schemas  # noqa: F401  # This registers the rules.
+from terrace.frontends.onnx.containers import TensorList, Value
+from terrace.frontends.onnx.external_data import ExternalData
+from terrace.frontends.onnx.node_order import needed_nodes
+from terrace.frontends.onnx.origins import NotConstant
+from terrace.frontends.onnx.registry import OLDEST_OPSET, Node, Rule, find_rule
+from terrace_dialects import locations, ops
+from terrace_dialects.definition import expect
+from terrace_dialects.errors import IllFormed, NotSupported
+
+_FunctionKey = tuple[str, str, str]
+_MAX_CALL_DEPTH = 64
+_SLIPS = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
+_OUT_OF_SCOPE = {
+    "ImageDecoder": "images cannot be decoded in a model; decode them first, and pass the pixels",
+    **dict.fromkeys(
+        "RegexFullMatch StringConcat StringNormalizer StringSplit TfIdfVectorizer".split(),
+        "ops on text are not supported",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Where a node stands: in the model's graph, a subgraph, or one call of a function."""
+
+    scope: ChainMap[str, Any]
+    """Each name's value, `Unknown`, None if it was omitted, or an initializer not yet needed."""
+    opset: int | None
+    attributes: Mapping[str, "_Attribute"] = field(default_factory=dict)
+    calls: tuple[_FunctionKey, ...] = ()
+    caller: str = ""
+    """The path of the calling node."""
+    defined_op: str = ""
+    """The standard op that is being expanded. The nodes of its body mean nothing to a user."""
+
+    def place_of(self, node: onnx.NodeProto) -> str:
+        if self.defined_op:
+            return self.caller
+        return f"{self.caller}/{protos.name_of(node)}" if self.caller else protos.name_of(node)
+
+
+@dataclass(frozen=True)
+class _Attribute:
+    proto: onnx.AttributeProto
+    frame: Frame
+    """Where it was written, which gives the names in a subgraph their meaning."""
+
+
+class _SubgraphRefused(Exception):
+    """A subgraph's results are unknown, for a reason that has already been noted."""
+
+
+def check_opset(opset: int | None) -> None:
+    newest = onnx.defs.onnx_opset_version()
+    if opset is not None and opset > newest:
+        raise NotSupported(f"the model has opset {opset}; Terrace reads {OLDEST_OPSET} to {newest}")
+
+
+def _attributes_of(node: onnx.NodeProto, frame: Frame) -> dict[str, _Attribute]:
+    """A reference to an attribute that the caller did not give leaves it out here too."""
+    found = {}
+    for proto in node.attribute:
+        if not proto.ref_attr_name:
+            found[protos.text(proto.name)] = _Attribute(proto, frame)
+        elif (reference := protos.text(proto.ref_attr_name)) in frame.attributes:
+            found[protos.text(proto.name)] = frame.attributes[reference]
+        else:
+            expect(bool(frame.caller), f"it refers to the attribute {reference!r} of no function")
+    return found
+
+
+class Walker:
+    def __init__(
+        self, model: onnx.ModelProto, arguments: list[str], external: ExternalData | None
+    ) -> None:
+        self._functions = {(protos.domain_of(f), f.name, f.overload): f for f in model.functions}
+        self._arguments, self._external = arguments, external
+        self.refusals = Refusals()
+        self.wanted_inputs: dict[str, None] = {}
+        """The inputs whose values would lift a refusal."""
+        self.is_hopeless = False
+        """Whether something was refused that no input's value would help."""
+
+    def run_graph(self, graph: onnx.GraphProto, frame: Frame, outputs: Sequence[str]) -> list[Any]:
+        for name, tensor in protos.initializers(graph).items():
+            frame.scope.maps[0].setdefault(name, tensor)
+        return self._run(graph.node, frame, outputs)
+
+    def refuse(self, what: str, place: str, error: NotSupported) -> None:
+        reason, inputs = str(error), []
+        if isinstance(error, NotConstant):
+            reason, inputs = error.advice(self._arguments), error.inputs(self._arguments)
+        self.wanted_inputs.update(dict.fromkeys(inputs))
+        self.is_hopeless |= not inputs
+        self.refusals.add(f"{what}: {reason}", locations.source_location(place))
+
+    def _run(
+        self, nodes: Sequence[onnx.NodeProto], frame: Frame, outputs: Sequence[str]
+    ) -> list[Any]:
+        for node in needed_nodes(list(nodes), frame.scope.maps[0], outputs):
+            op, place = protos.op_of(node), frame.place_of(node)
+            if frame.defined_op:
+                op = f"{frame.defined_op} (through {op})"
+            results: Sequence[Any] = [Unknown] * len(node.output)
+            with self.refusals.importing(op, locations.source_location(place)):
+                try:
+                    results = self._import_node(node, frame) or results
+                except NotSupported as error:
+                    self.refuse(op, place, error)
+            frame.scope.update(zip(node.output, results, strict=False))
+        values = [self._look_up(name, frame) for name in outputs]
+        expect(all(value is not None for value in values), "an omitted input is used as an output")
+        return values
+
+    def _look_up(self, name: str, frame: Frame) -> Any:
+        expect(name in frame.scope, f"nothing in the graph gives the tensor {name!r}")
+        value = frame.scope[name]
+        if isinstance(value, protos.Initializer):
+            try:
+                value = ops.constant(protos.array_of(value, self._external), name=protos.text(name))
+            except NotSupported as error:
+                self.refuse("an initializer", protos.text(name), error)
+                value = Unknown
+            if name in frame.scope.maps[0]:  # A value that is built in a subgraph must stay there.
+                frame.scope[name] = value
+        return value
+
+    def _build_captures(self, node: onnx.NodeProto, frame: Frame) -> None:
+        """Build once, out here, what subgraphs would build on each trip and for each use."""
+        for name in protos.captured_names(node):
+            if name in frame.scope.maps[0]:
+                value = self._look_up(name, frame)
+                if isinstance(value, TensorList):
+                    with suppress(NotSupported):
+                        frame.scope[name] = replace(value, packed_form=value.packed())
+
+    def _import_node(self, node: onnx.NodeProto, frame: Frame) -> list[Any] | None:
+        """None if the node depends on one that was refused."""
+        inputs = [self._look_up(name, frame) if name else None for name in node.input]
+        attributes = _attributes_of(node, frame)
+        self._build_captures(node, frame)
+        key = (protos.domain_of(node), node.op_type, node.overload)
+        schema = None if key[0] else schemas.find_schema(protos.text(key[1]), frame.opset or 0)
+        if schema is None and key in self._functions:
+            return self._call_local(key, node, frame, inputs, attributes)
+        try:
+            results = self._import_standard(node, frame, schema, inputs, attributes)
+        except _SubgraphRefused:
+            results = None
+        except NotSupported:
+            self._check_subgraphs(attributes)
+            raise
+        if results is None:
+            self._check_subgraphs(attributes)
+        return results
+
+    def _import_standard(
+        self,
+        node: onnx.NodeProto,
+        frame: Frame,
+        schema: OpSchema | None,
+        inputs: list[Any],
+        attributes: dict[str, _Attribute],
+    ) -> list[Any] | None:
+        opset = _opset_for(node, frame, schema)
+        rule = find_rule(node.op_type, opset)
+        given = {name: attribute.proto for name, attribute in attributes.items()}
+        if schema is not None:
+            schemas.check_attribute_types(schema, given)
+        if rule is not None:
+            rule.check_attributes(list(attributes))
+        elif schema is None or not schemas.has_definition(schema):
+            known = "this op is not implemented" if schema else f"opset {opset} has no such op"
+            raise NotSupported(_OUT_OF_SCOPE.get(node.op_type, known))
+        if any(value is Unknown for value in inputs):
+            return None
+        if node.op_type == "Identity" and len(inputs) == len(node.output) == 1 and node.input[0]:
+            return inputs  # Sequences and optionals pass through it too.
+        if rule is not None:
+            return self._apply(rule, node, opset, schema, inputs, attributes)
+        assert schema is not None
+        function = schemas.definition(schema, opset, inputs, node.output, given)
+        inner = replace(frame, opset=opset, defined_op=frame.defined_op or schema.name)
+        defaults = {n: _Attribute(proto, inner) for n, proto in schemas.defaults(schema).items()}
+        inner = replace(inner, attributes=defaults | attributes, caller=frame.place_of(node))
+        return self._call(function, node, inner, inputs)
+
+    def _apply(
+        self,
+        rule: Rule,
+        node: onnx.NodeProto,
+        opset: int,
+        schema: OpSchema | None,
+        inputs: list[Any],
+        attributes: dict[str, _Attribute],
+    ) -> list[Any]:
+        values = {n: protos.attribute_value(a.proto, self._external) for n, a in attributes.items()}
+
+        def import_graph(graph: onnx.GraphProto, arguments: Sequence[Value]) -> list[Value]:
+            frame = next(attributes[name].frame for name in values if values[name] is graph)
+            results = self._run_subgraph(graph, frame, arguments)
+            if any(value is Unknown for value in results):
+                raise _SubgraphRefused
+            return results
+
+        count = max((i + 1 for i, name in enumerate(node.output) if name), default=0)
+        try:
+            results = rule.apply(Node(opset, count, import_graph), inputs, values)
+        except _SLIPS as error:
+            # Rules accept more types than ONNX allows, so types are only blamed for a failure.
+            if schema is not None:
+                schemas.check_input_types(schema, inputs)
+            where = f"{protos.op_of(node)} at {protos.name_of(node)!r}"
+            raise CompileError(f"cannot import {where}: {error!r}") from error
+        if len(results) < count:
+            raise NotSupported(f"its output {node.output[count - 1]!r} is not supported")
+        return results
+
+    def _call_local(
+        self,
+        key: _FunctionKey,
+        node: onnx.NodeProto,
+        frame: Frame,
+        inputs: list[Any],
+        attributes: dict[str, _Attribute],
+    ) -> list[Any]:
+        function, calls = self._functions[key], (*frame.calls, key)
+        cycle = " -> ".join(protos.text(name) for _, name, _ in calls)
+        expect(key not in frame.calls, f"a function calls itself: {cycle}")
+        if len(calls) > _MAX_CALL_DEPTH:
+            raise NotSupported(f"functions are nested more than {_MAX_CALL_DEPTH} deep")
+        inner = Frame(ChainMap(), frame.opset, calls=calls, caller=frame.place_of(node))
+        defaults = {protos.text(a.name): _Attribute(a, inner) for a in function.attribute_proto}
+        for name in attributes.keys() - defaults.keys() - {*map(protos.text, function.attribute)}:
+            raise IllFormed(f"the function has no attribute {name!r}")
+        return self._call(function, node, replace(inner, attributes=defaults | attributes), inputs)
+
+    def _call(
+        self, function: onnx.FunctionProto, node: onnx.NodeProto, frame: Frame, inputs: list[Any]
+    ) -> list[Any]:
+        takes, gives = len(function.input), len(function.output)
+        expect(all(x is None for x in inputs[takes:]), f"the function takes {takes} inputs")
+        expect(not any(node.output[gives:]), f"the function gives {gives} outputs")
+        scope = dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
+        opset = protos.default_opset(function.opset_import) or frame.opset
+        check_opset(opset)
+        wanted = [own for own, name in zip(function.output, node.output, strict=False) if name]
+        frame = replace(frame, scope=ChainMap(scope), opset=opset)
+        results = iter(self._run(function.node, frame, wanted))
+        return [next(results) if name else None for name in node.output]
+
+    def _run_subgraph(
+        self, graph: onnx.GraphProto, frame: Frame, arguments: Sequence[Any]
+    ) -> list[Any]:
+        """Initializers may be listed as inputs here too, after those that are passed."""
+        names = [value.name for value in graph.input]
+        fits = len(arguments) <= len(names)
+        fits = fits and protos.initializers(graph).keys() >= set(names[len(arguments) :])
+        expect(fits, f"its subgraph takes {len(names)} inputs, not {len(arguments)}")
+        scope = frame.scope.new_child(dict(zip(names, arguments, strict=False)))
+        return self.run_graph(graph, replace(frame, scope=scope), [v.name for v in graph.output])
+
+    def _check_subgraphs(self, attributes: Mapping[str, _Attribute]) -> None:
+        """Look for unsupported ops in the subgraphs of a node that cannot be built."""
+        for attribute in attributes.values():
+            if attribute.proto.HasField("g"):
+                graph = attribute.proto.g
+                self._run_subgraph(graph, attribute.frame, [Unknown] * len(graph.input))
+
+
+def _opset_for(node: onnx.NodeProto, frame: Frame, schema: OpSchema | None) -> int:
+    """An op of a very old opset is read as the oldest that we know, if it is the same there."""
+    if domain := protos.domain_of(node):
+        raise NotSupported(f"ops of the domain {domain!r} are not supported")
+    if frame.opset is None:
+        raise IllFormed("the model does not say which opset it uses")
+    if frame.opset >= OLDEST_OPSET:
+        return frame.opset
+    oldest = schemas.find_schema(protos.text(node.op_type), OLDEST_OPSET)
+    if schema is None or oldest is None or schema.since_version != oldest.since_version:
+        raise NotSupported(f"opset {frame.opset} is too old; convert to {OLDEST_OPSET} or later")
+    return OLDEST_OPSET
