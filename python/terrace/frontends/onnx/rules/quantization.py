@@ -1,0 +1,223 @@
+"""Linear quantization, and the products of quantized tensors, which are exact in int32."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from terrace.frontends.onnx.protos import dtype_of
+from terrace.frontends.onnx.registry import Node, find_rule, rule
+from terrace_dialects import dims, dtypes, ops
+from terrace_dialects.definition import expect
+from terrace_dialects.dtypes import F32, F64, I32, DType
+from terrace_dialects.tensor import Tensor
+
+Ints = Sequence[int] | None
+_U8: DType = np.dtype(np.uint8)
+
+
+def _spread(values: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
+    """Scales or zero points, per tensor, per axis or per block, shaped to broadcast to `x`."""
+    expect(block_size >= 0, f"block_size is {block_size}")
+    if values.size == 1:
+        return ops.reshape(values, ())
+    axis = x.axis(axis)
+    size = x.shape[axis]
+    if not block_size:
+        expect(values.rank == 1, f"{values.type} has no single value for each place along an axis")
+        along = ops.reshape(values, ops.replaced((1,) * x.rank, axis, values.size))
+        return ops.stretch(along, x.shape)
+    blocks = ops.replaced(x.shape, axis, dims.ceildiv(size, block_size))
+    values = ops.conform(values, blocks, "a tensor of per-block values")
+    return ops.gather(values, ops.iota(size) / block_size, axis, wrap=False)
+
+
+def _saturated(steps: Tensor, zero_point: Tensor | None, dtype: DType) -> Tensor:
+    """Rounding comes first, since an odd zero point would change the way that ties go."""
+    expect(dtypes.is_integer(dtype) and dtype.itemsize <= 2, f"cannot quantize to {dtype}")
+    level = ops.elementwise("round", ops.widen(steps))
+    level = level if zero_point is None else level + ops.cast(zero_point, level.dtype)
+    return ops.cast(ops.clamp(level, dtypes.lowest(dtype), dtypes.highest(dtype)), dtype)
+
+
+@rule("QuantizeLinear", since=10)
+def quantize_linear(
+    node: Node,
+    x: Tensor,
+    scale: Tensor,
+    zero_point: Tensor | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,
+) -> Tensor:
+    """`saturate` concerns only 8-bit floats, which are refused."""
+    implied = _U8 if zero_point is None else zero_point.dtype
+    dtype = dtype_of(output_dtype) if output_dtype else implied
+    if zero_point is not None:
+        expect(dtype == implied, f"output_dtype is {dtype}, but the zero point is {implied}")
+        zero_point = _spread(zero_point, x, axis, block_size)
+    division = dtype_of(precision) if precision else scale.dtype
+    division = division if dtypes.is_float(division) else F64
+    steps = ops.cast(x, division) / ops.cast(_spread(scale, x, axis, block_size), division)
+    return _saturated(steps, zero_point, dtype)
+
+
+@rule("DequantizeLinear", since=10)
+def dequantize_linear(
+    node: Node,
+    x: Tensor,
+    scale: Tensor,
+    zero_point: Tensor | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Tensor:
+    dtype = dtype_of(output_dtype) if output_dtype else scale.dtype
+    expect(dtypes.is_float(dtype), f"cannot dequantize to {dtype}")
+    scale = ops.widen(_spread(scale, x, axis, block_size))
+    steps = ops.cast(_centred(x, zero_point, axis, block_size), scale.dtype)
+    return ops.cast(steps * scale, dtype)
+
+
+@rule("DynamicQuantizeLinear", since=11)
+def dynamic_quantize_linear(node: Node, x: Tensor) -> list[Tensor]:
+    expect(x.dtype == F32, f"it takes float32, not {x.dtype}")
+    low = ops.minimum(ops.reduce("min", x, range(x.rank), keep_axes=False), 0)
+    high = ops.maximum(ops.reduce("max", x, range(x.rank), keep_axes=False), 0)
+    scale = ops.select(ops.equal(low, high), 1, (high - low) / 255)
+    zero_point = _saturated(-low / scale, None, _U8)
+    return [_saturated(x / scale, zero_point, _U8), scale, zero_point]
+
+
+def _less(x: Tensor, zero_point: Tensor | None) -> Tensor:
+    expect(dtypes.is_integer(x.dtype), f"a quantized tensor holds integers, not {x.dtype}")
+    if zero_point is None:
+        return ops.cast(x, I32)
+    expect(zero_point.dtype == x.dtype, f"{x.type} cannot have a {zero_point.dtype} zero point")
+    return ops.cast(x, I32) - ops.cast(zero_point, I32)
+
+
+def _centred(x: Tensor, zero_point: Tensor | None, axis: int, block_size: int = 0) -> Tensor:
+    return _less(x, None if zero_point is None else _spread(zero_point, x, axis, block_size))
+
+
+def _per_line(values: Tensor, matrices: Tensor, axis: int) -> Tensor:
+    """One value, or one for each row (axis -2) or column (axis -1), shaped to broadcast."""
+    if values.rank <= 1 or values.size == 1:
+        return _spread(values, matrices, axis)
+    summed = matrices.axis(-1 if axis == -2 else -2)
+    return ops.stretch(values, ops.replaced(matrices.shape, summed, 1))
+
+
+def _as_matrices(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, list[int]]:
+    """Vectors as a row and a column, and the axes that their product must then lose."""
+    expect(a.rank > 0 and b.rank > 0, "cannot multiply a scalar as a matrix")
+    added = [axis for axis, side in ((-2, a), (-1, b)) if side.rank == 1]
+    return ops.with_rank(a, max(a.rank, 2)), ops.unsqueeze(b, [1] if b.rank == 1 else []), added
+
+
+@rule("MatMulInteger", since=10)
+def matmul_integer(
+    node: Node, a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
+) -> Tensor:
+    a, b, added = _as_matrices(a, b)
+    left = _less(a, None if a_zero is None else _per_line(a_zero, a, -2))
+    right = _less(b, None if b_zero is None else _per_line(b_zero, b, -1))
+    return ops.squeeze(ops.matmul(left, right), added)
+
+
+def _requantized(total: Tensor, scale: Tensor, y_scale: Tensor, y_zero: Tensor) -> Tensor:
+    """In f64, which unlike f32 holds every int32 sum."""
+    factor = scale / ops.widen(ops.reshape(y_scale, ()))
+    steps = ops.cast(total, F64) * ops.cast(factor, F64)
+    return _saturated(steps, ops.reshape(y_zero, ()), y_zero.dtype)
+
+
+@rule("QLinearMatMul", since=10)
+def qlinear_matmul(
+    node: Node,
+    a: Tensor,
+    a_scale: Tensor,
+    a_zero: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    b_zero: Tensor,
+    y_scale: Tensor,
+    y_zero: Tensor,
+) -> Tensor:
+    a, b, added = _as_matrices(a, b)
+    scale = ops.widen(_per_line(a_scale, a, -2)) * ops.widen(_per_line(b_scale, b, -1))
+    total = matmul_integer(node, a, b, a_zero, b_zero)
+    return ops.squeeze(_requantized(total, scale, y_scale, y_zero), added)
+
+
+@rule("ConvInteger", since=10)
+def conv_integer(
+    node: Node,
+    x: Tensor,
+    weights: Tensor,
+    x_zero: Tensor | None = None,
+    weights_zero: Tensor | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = None,
+    group: int = 1,
+    kernel_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Tensor:
+    conv = find_rule("Conv", node.opset)
+    assert conv is not None
+    # The zero point goes before the padding comes, so that padding stands for a real zero.
+    return conv.function(
+        node,
+        _less(x, None if x_zero is None else ops.reshape(x_zero, ())),
+        _centred(weights, weights_zero, 0),
+        auto_pad=auto_pad,
+        dilations=dilations,
+        group=group,
+        kernel_shape=kernel_shape,
+        pads=pads,
+        strides=strides,
+    )
+
+
+@rule("QLinearConv", since=10)
+def qlinear_conv(
+    node: Node,
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero: Tensor,
+    weights: Tensor,
+    weights_scale: Tensor,
+    weights_zero: Tensor,
+    y_scale: Tensor,
+    y_zero: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = None,
+    group: int = 1,
+    kernel_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Tensor:
+    total = conv_integer(
+        node,
+        x,
+        weights,
+        x_zero,
+        weights_zero,
+        auto_pad=auto_pad,
+        dilations=dilations,
+        group=group,
+        kernel_shape=kernel_shape,
+        pads=pads,
+        strides=strides,
+    )
+    total = total if bias is None else total + ops.along_channels(bias, total)
+    scale = ops.reshape(x_scale, ()) * _spread(weights_scale, total, 1)
+    return _requantized(total, scale, y_scale, y_zero)
