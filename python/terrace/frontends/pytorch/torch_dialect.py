@@ -20,11 +20,25 @@ EXTERNAL = "terrace.external"
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 
 
+def _frames_of(node: torch.fx.Node) -> list[tuple[str, str]]:
+    """A higher-order op is called from generated code, so a line of its body stands for it."""
+    owner = node.graph.owning_module
+    bodies = [getattr(owner, n.target, None) for n in node.all_input_nodes if n.op == "get_attr"]
+    inner = [
+        n for body in bodies if isinstance(body, torch.fx.GraphModule) for n in body.graph.nodes
+    ]
+    for candidate in (node, *inner):
+        frames = _FRAME.findall(candidate.meta.get("stack_trace") or "")
+        if in_files := [frame for frame in frames if not frame[0].startswith("<")]:
+            return in_files
+    return []
+
+
 def location_of(node: torch.fx.Node) -> ir.Location:
     """The module path and the node's name, and the innermost line outside PyTorch itself."""
     paths = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
     name = f"{paths[-1]}/{node.name}" if paths and paths[-1] else node.name
-    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
+    frames = _frames_of(node)
     own = [frame for frame in frames if not frame[0].startswith(TORCH_FOLDER)] or frames
     return locations.source_location(name, *((own[-1][0], int(own[-1][1])) if own else ()))
 

@@ -39,6 +39,12 @@ def quietly() -> Iterator[None]:
         logging.disable(level)
 
 
+def _may_be_symbolic(kind: Any) -> bool:
+    while kind.kind() in ("ListType", "OptionalType"):
+        kind = kind.getElementType()
+    return kind.kind() in ("SymIntType", "NumberType", "TensorType")
+
+
 def _fixes_a_size(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     """Whether a symbolic value is given for a parameter that takes only plain numbers."""
     parameters = op._schema.arguments
@@ -46,7 +52,7 @@ def _fixes_a_size(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> boo
     return any(
         isinstance(leaf, torch.SymInt | torch.SymFloat | torch.SymBool)
         for p in parameters
-        if not any(kind in str(p.real_type) for kind in ("Sym", "Tensor", "number", "Scalar"))
+        if not _may_be_symbolic(p.real_type)
         for leaf in pytree.tree_leaves(given.get(p.name))
     )
 

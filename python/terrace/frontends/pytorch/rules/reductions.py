@@ -68,3 +68,13 @@ def variance_and_mean(
     node: Node, x: Tensor, dim: Axes, correction: float | None, keepdim: bool
 ) -> list[Tensor]:
     return [variance(node, x, dim, correction, keepdim), mean(node, x, dim, keepdim)]
+
+
+def _register_scan(name: str, kind: str) -> None:
+    @rule(name)
+    def scan(node: Node, x: Tensor, dim: int) -> Tensor:
+        return ops.scan(kind, node.operand(x), dim) if x.rank else x
+
+
+_register_scan("cumsum", "add")
+_register_scan("cumprod", "mul")

@@ -1,0 +1,120 @@
+"""What cannot be compiled is refused, by name and place, and all at once."""
+
+import inspect
+import re
+
+import pytest
+import torch
+import torchvision
+from torch import nn
+from torch.nn import functional as F
+
+import terrace
+from support.torch_models import Function, tensor
+
+
+@torch.library.custom_op("terrace_tests::twice", mutates_args=())
+def twice(x: torch.Tensor) -> torch.Tensor:
+    return x * 2
+
+
+twice.register_fake(torch.empty_like)
+
+
+def refusal(model, *inputs, **options):
+    module = model if isinstance(model, nn.Module) else Function(model)
+    with pytest.raises(terrace.UnsupportedError) as caught:
+        terrace.compile(module, inputs, **options)
+    return str(caught.value)
+
+
+class Head(nn.Module):
+    def forward(self, x):
+        x = x.sort().values.relu()
+        x = twice(x)
+        x = torch.cond(x.sum() > 0, lambda x: x.sin(), lambda x: x.cos(), (x,))
+        x = x[x > 0]
+        return x.lgamma()
+
+
+def test_one_error_lists_every_op_with_its_place():
+    message = refusal(nn.Sequential(nn.ReLU(), nn.Sequential(Head())), tensor(7))
+    first = inspect.getsourcelines(Head.forward)[1] + 1
+    ops = "aten.sort", "terrace_tests.twice", "cond", "aten.index.Tensor", "aten.lgamma"
+    for line, op in enumerate(ops, first):
+        assert re.search(
+            rf"  {op}: .*\n    at '1\.0/\w+' \(.*test_refusals.py:{line}\)", message
+        ), op
+    assert message.count("\n    at ") == len(ops)
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (lambda x: torch.fft.rfft(x).abs(), "aten._fft_r2c"),
+        (lambda x: (x * 1j).abs(), "aten.mul.Tensor: complex"),
+        (lambda x: x.to(torch.float8_e4m3fn).float(), "float8_e4m3fn"),
+        (lambda x: x.index_put((x.argmax(0),), x[0, 0]), "aten.index_put"),
+        (lambda x: torchvision.ops.nms(x, x[:, 0], 0.5), "torchvision.nms"),
+        (lambda x: F.max_pool2d(x[None], 2, return_indices=True), "result number 1"),
+        (lambda x: F.dropout(x), "dropout"),
+        (lambda x: x + torch.rand(4), "aten.rand"),
+        (lambda x: x * x.max().item(), r"item\(\) of a float32"),
+        (lambda x: x if x.sum() > 0 else -x, r"cannot trace the model at .*test_refusals.py:\d+"),
+        (lambda x: x.add_(1), "changes 'x' in place"),
+    ],
+)
+def test_refused_by_name(function, expected, capfd):
+    assert re.search(expected, refusal(function, tensor(4, 4)))
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (lambda x: x * len(x), "specialized it to be a constant"),
+        (lambda x: x.shape[0] > 2, "'output' is a Python bool or float"),
+        (lambda x: F.interpolate(x[None, None], scale_factor=1.1), "cannot be scaled by 1.1"),
+    ],
+)
+def test_refused_for_a_symbolic_size(function, expected):
+    assert expected in refusal(function, tensor(7), shapes={"x": ("n",)})
+
+
+def test_a_complex_input_is_listed_with_the_ops():
+    message = refusal(lambda z, x: (z.abs(), x.lgamma()), torch.ones(2) * 1j, tensor(2))
+    assert re.search("complex64.*\n    at 'z'", message)
+    assert "aten.lgamma" in message
+
+
+@pytest.mark.parametrize("layer", [nn.BatchNorm1d(3), nn.Dropout()])
+def test_training_mode(layer):
+    assert re.search(
+        r"'0' .* training mode; call \.eval", refusal(nn.Sequential(layer), tensor(2, 3))
+    )
+
+
+def test_a_buffer_that_changes():
+    class Counter(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("calls", torch.zeros(1))
+
+        def forward(self, x):
+            return x + self.calls.add_(1)
+
+    counter = Counter()
+    assert "changes 'calls' in place" in refusal(counter, tensor(2))
+    assert counter.calls.item() == 0
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_torchscript():
+    assert "TorchScript" in refusal(torch.jit.trace(nn.ReLU(), tensor(2)), tensor(2))
+
+
+def test_a_state_dict_is_not_a_model(tmp_path, capfd):
+    torch.save(nn.Linear(2, 2).state_dict(), tmp_path / "weights.pt")
+    with pytest.raises(terrace.InvalidModelError, match="state_dict"):
+        terrace.compile(tmp_path / "weights.pt")
+    assert capfd.readouterr() == ("", "")
