@@ -57,7 +57,7 @@ class Scalar:
             return Scalar(apply("arith.extf", [stored], ir.F32Type.get()), F32)
         if dtype == BF16:
             bits = Scalar(apply("arith.extui", [stored], integer(32)), I32).op("arith.shli", 16)
-            return Scalar(apply("arith.bitcast", [bits.value], ir.F32Type.get()), F32)
+            return bits.bitcast(F32)
         return Scalar(stored, dtype)
 
     def store(self, dtype: DType) -> ir.Value:
@@ -68,7 +68,7 @@ class Scalar:
         if dtype == F16:
             return apply("arith.truncf", [scalar.value], ir.F16Type.get())
         if dtype == BF16:
-            bits = Scalar(apply("arith.bitcast", [scalar.value], integer(32)), I32)
+            bits = scalar.bitcast(I32)
             to_even = bits + 0x7FFF + (bits.op("arith.shrui", 16) & 1)
             rounded = scalar.ne(scalar).select(bits.like(0x7FC0), to_even.op("arith.shrui", 16))
             return apply("arith.trunci", [rounded.value], integer(16))
@@ -100,6 +100,9 @@ class Scalar:
 
     def __mul__(self, other: "Scalar | float") -> "Scalar":
         return self.op(self.pick("arith.mulf", "arith.muli"), other)
+
+    def __truediv__(self, other: "Scalar | float") -> "Scalar":
+        return self.op("arith.divf", other)
 
     def __neg__(self) -> "Scalar":
         return self.op("arith.negf") if self.is_float else self.like(0) - self
@@ -151,6 +154,9 @@ class Scalar:
         else:
             return Scalar(self.value, dtype)
         return Scalar(apply(name, [self.value], _register_type(dtype)), dtype)
+
+    def bitcast(self, dtype: DType) -> "Scalar":
+        return Scalar(apply("arith.bitcast", [self.value], _register_type(dtype)), dtype)
 
     def _truncate(self, dtype: DType) -> "Scalar":
         """A float that does not fit gives the lowest integer, and never LLVM's poison."""

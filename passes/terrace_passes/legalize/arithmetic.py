@@ -1,6 +1,5 @@
 """Lowerings of elementwise ops, reductions and contractions."""
 
-import math
 from collections.abc import Callable
 
 from torch_mlir import ir
@@ -10,6 +9,7 @@ from terrace_dialects.tensor import Tensor
 from terrace_passes.emit import control, index, nest, values
 from terrace_passes.emit.index import Index
 from terrace_passes.emit.scalar import Scalar, storage_type
+from terrace_passes.legalize import elementary
 from terrace_passes.legalize.lowering import Lowering, Point, lowers
 
 _LONG_SUM = 4096
@@ -59,32 +59,13 @@ def _extremum(name: str) -> Callable[[Scalar, Scalar], Scalar]:
     return pick
 
 
-def _log1p(x: Scalar) -> Scalar:
-    """Upstream lowers `math.log1p` as `log(1 + x)`, which loses a small `x`.
-
-    Scaling by `x` over what the sum kept of it cancels the rounding of that sum.
-    """
-    total = x + 1
-    logarithm = total.op("math.log")
-    corrected = logarithm * x.op("arith.divf", total - 1)
-    return total.eq(1).select(x, total.eq(math.inf).select(total, corrected))
-
-
-def _expm1(x: Scalar) -> Scalar:
-    """The same correction as in `_log1p`, where the subtraction would cancel."""
-    power = x.op("math.exp")
-    corrected = (power - 1) * x.op("arith.divf", power.op("math.log"))
-    return power.eq(1).select(x, (x.op("math.absf") < 1).select(corrected, power - 1))
-
-
 def _unary(name: str) -> Callable[[Scalar], Scalar]:
     return lambda a: a.op(name)
 
 
 SCALAR_RULES: dict[str, Callable[..., Scalar]] = {
     **{name: _unary(f"math.{name}") for name, kind in ops.KINDS.items() if kind.arity == 1},
-    "log1p": _log1p,
-    "expm1": _expm1,
+    **{name: getattr(elementary, name) for name in ("exp", "expm1", "log1p", "tanh", "erf")},
     "round": _unary("math.roundeven"),
     "neg": lambda a: -a,
     "abs": lambda a: a.op("math.absf") if a.is_float else (a < 0).select(-a, a),

@@ -42,7 +42,7 @@ def _sizes(to: Lowering, op: ops.SizesOp) -> ir.Value:
         if set(op.divisors) <= {1}:
             return pick(op.values, point)
         dividend, divisor = (pick(n, point).cast(op.dtype) for n in (op.values, op.divisors))
-        return dividend.op("arith.divf", divisor)
+        return dividend / divisor
 
     return to.map(op.tensor.type, element)
 

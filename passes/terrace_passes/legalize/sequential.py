@@ -176,7 +176,7 @@ def _overlap(a: Sequence[Scalar], b: Sequence[Scalar]) -> Scalar:
     sides = [high(low(a[i + 2], b[i + 2]) - high(a[i], b[i]), a[0].like(0)) for i in range(2)]
     shared = sides[0] * sides[1]
     first, second = ((box[2] - box[0]) * (box[3] - box[1]) for box in (a, b))
-    return shared.op("arith.divf", first + second - shared)
+    return shared / (first + second - shared)
 
 
 @lowers(ops.SuppressOp)
