@@ -11,10 +11,12 @@ from terrace_dialects import dims, dtypes
 from terrace_dialects.definition import Ints, expect
 from terrace_dialects.dims import Dim, Shape
 from terrace_dialects.errors import NotSupported
-from terrace_dialects.ops.base import iota
+from terrace_dialects.ops.base import constant, iota
 from terrace_dialects.ops.contraction import ConvOp
 from terrace_dialects.ops.guards import require
+from terrace_dialects.ops.indexing import flat_positions, gather, positions_along, put_at
 from terrace_dialects.ops.movement import (
+    broadcast,
     conform,
     move_axis,
     narrow,
@@ -26,7 +28,7 @@ from terrace_dialects.ops.movement import (
     transpose,
     unsqueeze,
 )
-from terrace_dialects.ops.pointwise import cast, maximum, minimum, widen
+from terrace_dialects.ops.pointwise import cast, equal, maximum, minimum, not_equal, select, widen
 from terrace_dialects.ops.reduction import AdaptivePoolOp, PoolOp, reduce, window_count
 from terrace_dialects.tensor import Tensor
 
@@ -56,6 +58,23 @@ class Window:
         padded = self.low[axis] + size + self.high[axis]
         return window_count(padded, self.sizes[axis], self.strides[axis], self.dilations[axis])
 
+    def counts(self, spatial: Shape) -> Shape:
+        """How many windows there are along each axis, which must hold at least one."""
+        counts = tuple(self.count(axis, size) for axis, size in enumerate(spatial))
+        for axis, (size, count) in enumerate(zip(spatial, counts, strict=True)):
+            message = "an axis of size {} is too small for a window of {}"
+            require(dims.less(0, count), message, size, self.reach(axis))
+        return counts
+
+    def positions(self, counts: Shape) -> list[Tensor]:
+        """Each element's padded coordinates, which broadcast to `[window..., counts...]`."""
+        shape, rank = (*self.sizes, *counts), len(counts)
+        return [
+            positions_along(shape, axis) * self.dilations[axis]
+            + positions_along(shape, rank + axis) * self.strides[axis]
+            for axis in range(rank)
+        ]
+
     def rounded_up(self, spatial: Shape) -> "Window":
         """Pad for a last, partial window, unless that would start beyond the input."""
         high = []
@@ -73,9 +92,7 @@ def _spatial(source: Tensor, rank: int) -> Shape:
 
 
 def _padded_channels_last(source: Tensor, window: Window, fill: float) -> Tensor:
-    for axis, size in enumerate(_spatial(source, len(window.sizes))):
-        message = "an axis of size {} is too small for a window of {}"
-        require(dims.less(0, window.count(axis, size)), message, size, window.reach(axis))
+    window.counts(_spatial(source, len(window.sizes)))
     return pad(move_axis(source, 1, -1), (0, *window.low, 0), (0, *window.high, 0), fill)
 
 
@@ -159,6 +176,23 @@ def max_pool(source: Tensor, window: Window, ceil_mode: bool) -> Tensor:
     return pool("max", source, window, dtypes.lowest(source.dtype))
 
 
+def max_pool_indices(source: Tensor, pooled: Tensor, window: Window) -> Tensor:
+    """Where in its own channel, flattened, each maximum first occurs. NaN is the largest."""
+    spatial, rank = source.shape[2:], len(window.sizes)
+    coordinates, is_inside = [], constant(True)
+    for padded, low, size in zip(
+        window.positions(pooled.shape[2:]), window.low, spatial, strict=True
+    ):
+        is_inside &= (padded >= low) & (padded < low + size)
+        coordinates.append(padded - low)
+    area, flat = dims.product(spatial), flat_positions(coordinates, spatial)
+    planes = reshape(source, (*source.shape[:2], area))
+    values = gather(planes, select(is_inside, flat, 0), 2, wrap=False)
+    window_axes = range(2, 2 + rank)
+    is_best = equal(values, unsqueeze(pooled, window_axes)) | not_equal(values, values)
+    return reduce("min", select(is_best & is_inside, flat, area), window_axes, keep_axes=False)
+
+
 def average_pool(
     source: Tensor, window: Window, ceil_mode: bool, count_padding: bool, divisor: int | None = None
 ) -> Tensor:
@@ -216,3 +250,23 @@ def adaptive_average_pool(source: Tensor, sizes: Shape) -> Tensor:
             scaled = iota(after) * before
             counts.append((scaled + (before + after - 1)) / after - scaled / after)
     return cast(_divide_by_counts(total, counts), source.dtype)
+
+
+def sum_windows(columns: Tensor, spatial: Shape, window: Window) -> Tensor:
+    """Add `[batch, channels * window volume, windows]` into the image that the windows cover."""
+    expect(columns.rank == 3, f"needs batch, element and window axes, not {columns.type}")
+    expect(len(spatial) == len(window.sizes), "the image and the window differ in rank")
+    require_sizes(spatial)
+    for size in window.sizes:
+        require(dims.less(0, size), "a window cannot have size {}", size)
+    batch, volume, counts = columns.shape[0], dims.product(window.sizes), window.counts(spatial)
+    channels = columns.shape[1] // volume
+    columns = conform(columns, (batch, channels * volume, dims.product(counts)), "the input")
+    blocks = reshape(widen(columns), (batch * channels, *window.sizes, *counts))
+    padded = [sum(sizes) for sizes in zip(window.low, spatial, window.high, strict=True)]
+    image = broadcast(constant(0, blocks.dtype), (*padded, batch * channels))
+    kind = "max" if columns.dtype == dtypes.BOOL else "add"
+    image = put_at(image, window.positions(counts), move_axis(blocks, 0, -1), kind)
+    for axis, size in enumerate(spatial):
+        image = narrow(image, axis, window.low[axis], size)
+    return cast(reshape(move_axis(image, -1, 0), (batch, channels, *spatial)), columns.dtype)

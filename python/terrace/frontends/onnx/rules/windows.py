@@ -1,13 +1,14 @@
 """Convolution and pooling."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from terrace.frontends.onnx.registry import Node, rule
+from terrace.frontends.onnx.registry import sizes as read_sizes
 from terrace_dialects import dims, ops
 from terrace_dialects.definition import expect
 from terrace_dialects.dims import Dim, Shape
-from terrace_dialects.ops import Window
+from terrace_dialects.ops import Window, sampling, windows
 from terrace_dialects.tensor import Tensor
 
 Ints = Sequence[int] | None
@@ -16,8 +17,16 @@ Ints = Sequence[int] | None
 def _window(
     x: Tensor, sizes: Sequence[Dim], strides: Ints, dilations: Ints, pads: Ints, auto_pad: str
 ) -> Window:
+    expect(x.rank == len(sizes) + 2, f"a {len(sizes)}-d window cannot move over {x.type}")
+    return _geometry(sizes, strides, dilations, pads, auto_pad)
+
+
+def _geometry(
+    sizes: Sequence[Dim], strides: Ints, dilations: Ints, pads: Ints, auto_pad: str = "NOTSET"
+) -> Window:
     rank = len(sizes)
-    expect(x.rank == rank + 2, f"a {rank}-d window cannot move over {x.type}")
+    expect(min(pads or [0]) >= 0, "pads cannot be negative")
+    expect(all(dims.less(0, size) != 0 for size in sizes), "a window cannot be empty")
     expect(
         auto_pad in ("", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"), f"auto_pad is {auto_pad!r}"
     )
@@ -77,6 +86,28 @@ def conv(
     return ops.convolution(x, weights, bias, window, group)
 
 
+@rule("DeformConv", since=19)
+def deform_conv(
+    node: Node,
+    x: Tensor,
+    weights: Tensor,
+    offset: Tensor,
+    bias: Tensor | None = None,
+    mask: Tensor | None = None,
+    *,
+    dilations: Ints = None,
+    group: int = 1,
+    kernel_shape: Ints = None,
+    offset_group: int = 1,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Tensor:
+    window = _window(x, _kernel_of(weights, kernel_shape), strides, dilations, pads, "NOTSET")
+    return sampling.deformable_convolution(
+        x, weights, offset, bias, mask, window, group, offset_group
+    )
+
+
 @rule("ConvTranspose")
 def conv_transpose(
     node: Node,
@@ -130,10 +161,59 @@ def max_pool(
     pads: Ints = None,
     storage_order: int = 0,
     strides: Ints = None,
-) -> Tensor:
-    """`storage_order` concerns only the indices, an output that is refused."""
+) -> list[Tensor]:
+    expect(storage_order in (0, 1), f"storage_order is {storage_order}")
     window = _sliding(x, kernel_shape, strides, dilations, pads, auto_pad)
-    return ops.max_pool(x, window, _rounds_up(ceil_mode, auto_pad))
+    pooled = ops.max_pool(x, window, _rounds_up(ceil_mode, auto_pad))
+    if node.output_count < 2:
+        return [pooled]
+    within, spatial = windows.max_pool_indices(x, pooled, window), x.shape[2:]
+    if storage_order:
+        coordinates = [
+            ops.elementwise("rem", within / dims.product(spatial[axis + 1 :]), size)
+            for axis, size in enumerate(spatial)
+        ]
+        within = ops.flat_positions(coordinates[::-1], spatial[::-1])
+    planes = [ops.positions_along(pooled.shape, axis) for axis in (0, 1)]
+    return [pooled, ops.flat_positions([*planes, within], (*x.shape[:2], dims.product(spatial)))]
+
+
+@rule("MaxUnpool", since=9)
+def max_unpool(
+    node: Node,
+    x: Tensor,
+    indices: Tensor,
+    output_shape: Tensor | None = None,
+    *,
+    kernel_shape: Sequence[int],
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Tensor:
+    window = _window(x, kernel_shape, strides, None, pads, "NOTSET")
+    shape = [*x.shape[:2]] + [
+        (size - 1) * window.strides[i] + window.sizes[i] - window.low[i] - window.high[i]
+        for i, size in enumerate(x.shape[2:])
+    ]
+    if output_shape is not None:
+        shape = read_sizes(ops.conform(output_shape, [x.rank], "`output_shape`"), "output_shape")
+    ops.require_sizes(shape)
+    zeros = ops.broadcast(ops.constant(0, x.dtype), [dims.product(shape)])
+    return ops.reshape(ops.scatter(zeros, indices, x, wrap=False), shape)
+
+
+@rule("Col2Im", since=18)
+def col2im(
+    node: Node,
+    x: Tensor,
+    image_shape: Tensor,
+    block_shape: Tensor,
+    *,
+    dilations: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Tensor:
+    window = _geometry(read_sizes(block_shape, "block_shape"), strides, dilations, pads)
+    return windows.sum_windows(x, tuple(read_sizes(image_shape, "image_shape")), window)
 
 
 @rule("AveragePool")
@@ -151,6 +231,39 @@ def average_pool(
 ) -> Tensor:
     window = _sliding(x, kernel_shape, strides, dilations, pads, auto_pad)
     return ops.average_pool(x, window, _rounds_up(ceil_mode, auto_pad), bool(count_include_pad))
+
+
+def _norm(x: Tensor, p: int, add_up: Callable[[Tensor], Tensor]) -> Tensor:
+    expect(p > 0, f"p must be positive, not {p}")
+    magnitudes = ops.elementwise("abs", ops.widen(x))
+    if p == 1:
+        return ops.cast(add_up(magnitudes), x.dtype)
+    total = add_up(ops.power(magnitudes, ops.constant(p, magnitudes.dtype)))
+    return ops.cast(ops.sqrt(total) if p == 2 else ops.elementwise("pow", total, 1 / p), x.dtype)
+
+
+@rule("LpPool")
+def lp_pool(
+    node: Node,
+    x: Tensor,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Ints = None,
+    p: int = 2,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Tensor:
+    window = _sliding(x, kernel_shape, strides, dilations, pads, auto_pad)
+    if _rounds_up(ceil_mode, auto_pad):
+        window = window.rounded_up(x.shape[2:])
+    return _norm(x, p, lambda powers: ops.pool("add", powers, window, 0))
+
+
+@rule("GlobalLpPool")
+def global_lp_pool(node: Node, x: Tensor, *, p: int = 2) -> Tensor:
+    return _norm(x, p, lambda powers: ops.reduce("add", powers, range(2, x.rank)))
 
 
 def _rounds_up(ceil_mode: int, auto_pad: str) -> bool:
