@@ -1,7 +1,7 @@
 """Elementary functions as plain arithmetic, which vectorizes where a call to libm does not.
 
-In f32, exp, tanh and erf are within 3 units in the last place. Each polynomial interpolates the function named
-beside it at the Chebyshev nodes of its range. f64 is left to libm.
+In f32, exp, tanh and erf are within 3 units in the last place. Each polynomial interpolates the
+function named beside it at the Chebyshev nodes of its range. f64 is left to libm.
 """
 
 import math
