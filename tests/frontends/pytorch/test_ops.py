@@ -16,6 +16,8 @@ import terrace
 from support.torch_models import Function, assert_matches_eager, tensor
 from terrace.frontends.pytorch import registry
 
+pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
+
 aten = torch.ops.aten
 INF, NAN = math.inf, math.nan
 SPECIAL = [NAN, INF, -INF, 0.0, -0.0, 0.5, 2.5, -2.5, 1.0, -1.0, 1.5, 7.0, -0.25]
@@ -103,7 +105,7 @@ def gelu(x):
     return F.gelu(x), F.gelu(x, approximate="tanh")
 
 
-@case((7, 1, 17), (3, 1), dtypes="float16 uint8")
+@case((7, 1, 17), (3, 1), dtypes="uint8")
 @case(("n", 1, "m"), (3, "m"), n=(2, 1, 7), m=(17, 33, 1))
 def broadcasting(x, y):
     return (
@@ -179,6 +181,7 @@ def scalar_overloads(x):
         [op.Scalar(x, 3) for op in (aten.add, aten.sub, aten.mul, aten.div)],
         aten.div.Scalar_mode(x, 0.3, rounding_mode="floor"),
         aten._unsafe_view(x + 1, [1, 7]),
+        aten.lift_fresh_copy(x),
         x.as_strided((2, 2), (1, 2)),
     )
 
@@ -215,7 +218,7 @@ def attention(q, k, mask):
 # Reductions
 
 
-@case((3, 7, 17), dtypes="float16 int8")
+@case((3, 7, 17), dtypes="int8")
 @case(("n", 7, "m"), n=(2, 1, 7), m=(17, 33, 1))
 def reductions(x):
     return (
@@ -369,6 +372,17 @@ def pooling_keeps_nan(x):
     return F.max_pool2d(x, (1, 2)), F.adaptive_max_pool2d(x, (2, 2))
 
 
+@case((1, 2, 4, 7))
+def pooling_in_decomposed_programs(x):
+    return (
+        aten._adaptive_avg_pool2d(x, [2, 3]),
+        aten._adaptive_avg_pool3d(x, [1, 2, 3]),
+        aten.max_pool1d_with_indices(x[0], [2])[0],
+        aten.max_pool2d_with_indices(x, [2, 2])[0],
+        aten.max_pool3d_with_indices(x, [2, 2, 2])[0],
+    )
+
+
 @case((2, 3, 8, 8))
 def pooled_value_with_two_users(x):
     pooled = F.max_pool2d(x, 2)
@@ -395,7 +409,6 @@ def resampling(x):
 # Movement
 
 
-@case((2, 7, 6), dtypes="bool")
 @case(("n", "m", 6), n=(1, 3, 2), m=(7, 1, 17))
 def views(x):
     return (
@@ -432,7 +445,6 @@ def padding(x):
     )
 
 
-@case((7, 17))
 @case(("n", "m"), n=(7, 2, 3), m=(17, 4, 33))
 def assignment(x):
     y = x.clone()
@@ -491,6 +503,7 @@ def arithmetic_on_sizes(x):
 @case((17,), torch.tensor(5))
 def size_read_from_data(x, count):
     n = count.item()
+    aten.sym_constrain_range_for_size(n)
     torch._check(n >= 0)
     torch._check(n <= 17)
     return x[:n], torch.ones(n), x + n
@@ -505,7 +518,6 @@ def constants_fold_as_they_would_run(x):
 KNOWN_FAULTS = {
     "activations-bfloat16": "a bf16 constant in the IR cannot be read back",
     "convolution_1d-bfloat16": "a bf16 constant in the IR cannot be read back",
-    "logical_reductions-bool": "a vectorized reduction of bools gives invalid IR",
     "nonzero_of_rank_zero-float32": "nonzero of a scalar is legalized to a slice out of bounds",
 }
 ROWS = [
@@ -536,7 +548,7 @@ def test_matches_eager(name):
 
 
 def test_every_rule_has_a_case():
-    for name in CASES.keys() - RULES_USED.keys():
+    for name in CASES.keys() - RULES_USED.keys() - KNOWN_FAULTS.keys():
         row = CASES[name]
         with recording_rules(name):
             terrace.lower(

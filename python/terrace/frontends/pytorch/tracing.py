@@ -24,7 +24,6 @@ TORCH_FOLDER = str(Path(torch.__file__).parent)
 _CHOOSE_BY_STRIDES = {
     f"aten.{name}" for name in "reshape reshape_as flatten unflatten contiguous copy_".split()
 }
-_STATE_ASSUMPTIONS = {"aten._assert_scalar", "aten.sym_constrain_range_for_size"}
 
 
 @contextmanager
@@ -85,7 +84,7 @@ def _without_kernel_guards() -> Iterator[None]:
 
     def call(op: Any, /, *args: Any, **kwargs: Any) -> Any:
         family = str(op.overloadpacket)
-        is_whole = str(op) in RULES and family not in _STATE_ASSUMPTIONS
+        is_whole = str(op) in RULES and family != "aten._assert_scalar"
         is_free = (is_whole or family in _CHOOSE_BY_STRIDES) and not _fixes_a_size(op, args, kwargs)
         return (unguarded if is_free else plain)(op, *args, **kwargs)
 

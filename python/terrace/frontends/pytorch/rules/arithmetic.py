@@ -69,7 +69,7 @@ rule("isinf")(lambda node, x: ops.equal(ops.elementwise("abs", ops.cast(x, dtype
 rule("sign")(
     lambda node, x: x if x.dtype == BOOL else ops.cast(x > 0, x.dtype) - ops.cast(x < 0, x.dtype)
 )
-rule("_to_copy", "clone", "alias", "detach", "lift_fresh_copy")(lambda node, x: x)
+rule("_to_copy", "clone", "alias", "detach")(lambda node, x: x)
 rule("where.self")(
     lambda node, condition, x, other: ops.select(condition, node.operand(x), node.operand(other))
 )

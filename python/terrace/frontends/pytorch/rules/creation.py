@@ -18,7 +18,6 @@ rule("scalar_tensor")(lambda node, s: node.operand(s))
 rule("empty.memory_format")(lambda node, size: ops.broadcast(node.operand(0), size))
 rule("copy")(lambda node, x, src: ops.broadcast(src, x.shape))
 rule("_assert_scalar")(lambda node, x, assert_msg: require_guard(x, f"{x} is true"))
-rule("sym_constrain_range_for_size")(lambda node, size, min, max: None)
 
 
 @rule("_assert_tensor_metadata")

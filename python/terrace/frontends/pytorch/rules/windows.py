@@ -91,7 +91,9 @@ def _register_pools(rank: int) -> None:
             lambda x: ops.average_pool(x, window, ceil_mode, count_include_pad, divisor_override),
         )
 
-    @rule(f"adaptive_avg_pool{rank}d", f"_adaptive_avg_pool{rank}d")
+    decomposed = [f"_adaptive_avg_pool{rank}d"] if rank > 1 else []
+
+    @rule(f"adaptive_avg_pool{rank}d", *decomposed)
     def adaptive_average_pool(node: Node, x: Tensor, output_size: Sizes) -> Tensor:
         return _batched(
             x, rank, lambda x: ops.adaptive_average_pool(x, _per_axis(output_size, rank))
