@@ -72,14 +72,13 @@ def highest(dtype: DType) -> float:
 
 
 def dense_attribute(array: np.ndarray) -> ir.Attribute:
-    array = np.array(array, order="C")
-    if array.dtype == BF16:
-        return ir.DenseElementsAttr.get(array.view(np.uint16), type=to_mlir(BF16))
+    """The bindings cannot read a dense bf16 attribute back, so those values are written as f32."""
+    array = np.array(array, F32 if array.dtype == BF16 else None, order="C")
     return ir.DenseElementsAttr.get(array, signless=array.dtype.kind != "u")
 
 
 def dense_array(attribute: ir.DenseElementsAttr) -> np.ndarray:
-    dtype, shape = from_mlir(attribute.type.element_type), attribute.type.shape
-    if dtype == BF16:  # The buffer protocol has no code for it.
-        return np.array([attribute[i] for i in range(len(attribute))], BF16).reshape(shape)
-    return np.array(attribute, dtype).reshape(shape)
+    dtype = from_mlir(attribute.type.element_type)
+    if dtype == BF16:
+        raise NotSupported("bf16 values must be written as f32")
+    return np.array(attribute, dtype).reshape(attribute.type.shape)

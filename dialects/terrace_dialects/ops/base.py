@@ -87,16 +87,22 @@ def check_sizes(shape: Shape) -> None:
 
 
 class ConstantOp(TensorOp, name="constant", traits=PURE):
-    """A small tensor whose elements stand in the IR.
+    """A small tensor whose elements stand in the IR. Those of a bf16 tensor are written as f32.
 
     `"terrace.constant"() {value = dense<[1, 2]> : tensor<2xi64>} : () -> tensor<2xi64>`
     """
 
     value: np.ndarray
+    dtype: DType
 
     def infer(self) -> TensorType:
         value = self.value
-        return TensorType(value.shape, value.dtype)
+        is_bf16 = (value.dtype, self.dtype) == (dtypes.F32, dtypes.BF16)
+        return TensorType(value.shape, dtypes.BF16 if is_bf16 else value.dtype)
+
+    @property
+    def elements(self) -> np.ndarray:
+        return self.value.astype(self.dtype, copy=False)
 
 
 class WeightOp(Op, name="weight", traits=PURE):
@@ -192,9 +198,7 @@ def shape_of(tensor: Tensor) -> Tensor:
 
 def _inline_value(tensor: Tensor) -> np.ndarray | None:
     op = tensor.producer
-    if isinstance(op, SizesOp):
-        return op.elements
-    return op.value if isinstance(op, ConstantOp) else None
+    return op.elements if isinstance(op, ConstantOp | SizesOp) else None
 
 
 def known_value(tensor: Tensor) -> np.ndarray | None:

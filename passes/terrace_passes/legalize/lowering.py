@@ -98,7 +98,7 @@ class Lowering:
         """An element, inside a nest's body or outside any."""
         op = tensor.producer
         if isinstance(op, ops.ConstantOp) and tensor.size == 1:
-            return Scalar.constant(op.value.item(), tensor.dtype)
+            return Scalar.constant(op.elements.item(), tensor.dtype)
         return self.load(self.value(tensor), tensor.dtype, position)
 
     def load(self, value: ir.Value, dtype: DType, position: Sequence[Index]) -> Scalar:

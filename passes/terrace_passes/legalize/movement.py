@@ -16,7 +16,7 @@ from terrace_passes.rewriting import has_one_use
 
 @lowers(ops.ConstantOp)
 def _constant(to: Lowering, op: ops.ConstantOp) -> ir.Value:
-    dense = dtypes.dense_attribute(storage_array(op.value))
+    dense = dtypes.dense_attribute(storage_array(op.elements))
     return bindings.create("arith.constant", [], [dense.type], value=dense).result
 
 

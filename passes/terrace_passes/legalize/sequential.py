@@ -58,6 +58,9 @@ def _nonzero(to: Lowering, op: ops.NonZeroOp) -> ir.Value:
     )
     to.size.bind({rows: to.load(total, I64, []).to_index()})
 
+    if mask.rank == 0:  # Its one position has no coordinates.
+        return to.empty(op.tensor.type)
+
     def visit(point: Point, state: State) -> State:
         def append() -> State:
             result, row = state[0], index.of(state[1])

@@ -515,17 +515,6 @@ def constants_fold_as_they_would_run(x):
     return a // 2, a % 2, a / 0, b.round(), b.relu(), b.max(), b[:3].softmax(0), b[:3].int() + x
 
 
-KNOWN_FAULTS = {
-    "activations-bfloat16": "a bf16 constant in the IR cannot be read back",
-    "convolution_1d-bfloat16": "a bf16 constant in the IR cannot be read back",
-    "nonzero_of_rank_zero-float32": "nonzero of a scalar is legalized to a slice out of bounds",
-}
-ROWS = [
-    pytest.param(name, marks=pytest.mark.xfail(reason=KNOWN_FAULTS[name]))
-    if name in KNOWN_FAULTS
-    else name
-    for name in CASES
-]
 RULES_USED = {}
 
 
@@ -540,7 +529,7 @@ def recording_rules(name):
     return mock.patch.object(registry, "apply", apply)
 
 
-@pytest.mark.parametrize("name", ROWS)
+@pytest.mark.parametrize("name", CASES)
 def test_matches_eager(name):
     row = CASES[name]
     with recording_rules(name):
@@ -548,7 +537,7 @@ def test_matches_eager(name):
 
 
 def test_every_rule_has_a_case():
-    for name in CASES.keys() - RULES_USED.keys() - KNOWN_FAULTS.keys():
+    for name in CASES.keys() - RULES_USED.keys():
         row = CASES[name]
         with recording_rules(name):
             terrace.lower(
