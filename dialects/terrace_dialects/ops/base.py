@@ -167,7 +167,7 @@ def constant(value: Any, dtype: DType | None = None, name: str = "constant") -> 
         return _symbolic_constant(array, dtypes.I64 if dtype is None else dtype)
     with np.errstate(all="ignore"):
         if array.dtype == object:
-            array = np.array(array.tolist())
+            array = np.array(array.tolist()).reshape(array.shape)
         array = array.astype(dtypes.supported(array.dtype if dtype is None else dtype), copy=False)
     result = [TensorType(array.shape, array.dtype).to_mlir()]
     if array.size <= INLINE_LIMIT:
