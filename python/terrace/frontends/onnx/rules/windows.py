@@ -229,8 +229,16 @@ def average_pool(
     pads: Ints = None,
     strides: Ints = None,
 ) -> Tensor:
+    """The specification does not say whether what `ceil_mode` adds is padding to be counted.
+
+    PyTorch, whose exports need its answer, never counts it, but has no dilated average. ONNX's one
+    test case on the matter is dilated, and counts it. Each is followed where it applies.
+    """
     window = _sliding(x, kernel_shape, strides, dilations, pads, auto_pad)
-    return ops.average_pool(x, window, _rounds_up(ceil_mode, auto_pad), bool(count_include_pad))
+    rounds_up = _rounds_up(ceil_mode, auto_pad)
+    if rounds_up and count_include_pad and any(step > 1 for step in window.dilations):
+        window, rounds_up = window.rounded_up(x.shape[2:]), False
+    return ops.average_pool(x, window, rounds_up, bool(count_include_pad))
 
 
 def _norm(x: Tensor, p: int, add_up: Callable[[Tensor], Tensor]) -> Tensor:
