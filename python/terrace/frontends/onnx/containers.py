@@ -64,11 +64,12 @@ class TensorList:
         common = self.common if self.items else common
         if common is None:
             raise NotSupported("the rank of the elements of an empty sequence is not known")
-        flat = [ops.reshape(item, [item.size]) for item in self.items] or [zeros([0], self.dtype)]
+        if not self.items:
+            no_rows = zeros([0, 1 + len(common)], dtypes.I64)
+            return PackedSequence(zeros([0], self.dtype), no_rows, common)
+        flat = [ops.reshape(item, [item.size]) for item in self.items]
         rows = np.array([(item.size, *item.shape) for item in self.items], dtype=object)
-        table = ops.constant(rows.reshape(self.length, 1 + len(common)), dtypes.I64)
-        table = ops.reshape(table, (self.length, 1 + len(common)))
-        return PackedSequence(ops.concat(flat, 0), table, common)
+        return PackedSequence(ops.concat(flat, 0), ops.constant(rows, dtypes.I64), common)
 
 
 @dataclass(frozen=True)
@@ -112,19 +113,26 @@ class PackedSequence:
     def spliced(self, start: Dim, stop: Dim, items: Sequence[Tensor]) -> PackedSequence:
         """The sequence with `items` in place of the elements from `start` up to `stop`."""
         new = TensorList(self.dtype, tuple(items)).packed(self.common)
+        common = common_shape(self.common, new.common)
         return PackedSequence(
             _splice(self.data, self._offset(start), self._offset(stop), new.data),
             _splice(self.table, start, stop, new.table),
-            common_shape(self.common, new.common),
+            common,
         )
+
+    def squeezed(self, axis: int) -> PackedSequence:
+        """Drop an axis on which every element has size 1."""
+        kept = [column for column in range(1 + len(self.common)) if column != 1 + axis]
+        table = ops.gather(self.table, ops.constant(kept, dtypes.I64), 1)
+        return PackedSequence(self.data, table, self.common[:axis] + self.common[axis + 1 :])
 
     def _shared_size(self, axis: int) -> Dim:
         """The size along an axis on which the elements must agree; 0 if there are none."""
         if (known := self.common[axis]) is not None:
             return known
         sizes = self._column(1 + axis)
-        most = read_size(ops.reduce("max", sizes, [0]))
         least = read_size(ops.reduce("min", sizes, [0]))
+        most = read_size(ops.reduce("max", sizes, [0]))
         message = f"the tensors to join have the sizes {{}} and {{}} along axis {axis}"
         ops.require(dims.less_equal(most, least), message, least, most)
         return most

@@ -1,4 +1,4 @@
-"""What ONNX's schemas say of a node: whether it is well formed, and the function that defines it."""
+"""What ONNX's schemas say of a node: whether it is valid, and which function defines it."""
 
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -26,7 +26,7 @@ def find_schema(op_type: str, opset: int) -> OpSchema | None:
 def check_attribute_types(schema: OpSchema, attributes: Attributes) -> None:
     declared, kinds = schema.attributes, onnx.AttributeProto.AttributeType
     for name in attributes.keys() & declared.keys():
-        found, wanted = kinds.Name(attributes[name].type), declared[name].type.name
+        found, wanted = kinds.Name(attributes[name].type), kinds.Name(int(declared[name].type))
         expect(found == wanted, f"the attribute {name!r} must be of type {wanted}, not {found}")
 
 

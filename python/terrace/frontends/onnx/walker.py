@@ -25,7 +25,7 @@ _FunctionKey = tuple[str, str, str]
 _MAX_CALL_DEPTH = 64
 _SLIPS = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
 _OUT_OF_SCOPE = {
-    "ImageDecoder": "images cannot be decoded in a model; decode them first, and pass the pixels",
+    "ImageDecoder": "a model cannot decode images; decode them first, and pass the pixels",
     **dict.fromkeys(
         "RegexFullMatch StringConcat StringNormalizer StringSplit TfIdfVectorizer".split(),
         "ops on text are not supported",

@@ -1,55 +1,200 @@
-"""If and Loop."""
+"""If, Loop and Scan."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import onnx
 
+from terrace.frontends.onnx import loops
+from terrace.frontends.onnx.containers import Value, as_tensor, read_size
+from terrace.frontends.onnx.origins import NotConstant
+from terrace.frontends.onnx.paths import Junction, Widened, hide_zeros
 from terrace.frontends.onnx.registry import Node, rule
-from terrace_dialects import dtypes, ops
+from terrace_dialects import dims, dtypes, ops
 from terrace_dialects.definition import expect
+from terrace_dialects.dims import Dim
 from terrace_dialects.tensor import Tensor
+
+_Stepped = tuple[Tensor | None, Sequence[Value], Sequence[Tensor]]
+
+
+def _condition(value: Value) -> Tensor:
+    flag = as_tensor(value, "a condition")
+    expect(flag.dtype == dtypes.BOOL, f"a condition must be bool, not {flag.dtype}")
+    return ops.reshape(flag, ())
 
 
 @rule("If")
 def branch(
     node: Node, condition: Tensor, *, then_branch: onnx.GraphProto, else_branch: onnx.GraphProto
-) -> list[Tensor]:
-    return ops.if_else(
-        condition,
-        lambda: node.import_graph(then_branch, []),
-        lambda: node.import_graph(else_branch, []),
-    )
+) -> list[Value]:
+    condition = _condition(condition)
+    counts = len(then_branch.output), len(else_branch.output)
+    expect(counts[0] == counts[1] >= node.output_count, "each branch must give each of its outputs")
+    if (known := loops.known_truth(condition)) is not None:
+        return node.import_graph(then_branch if known else else_branch, [])
+    junction = Junction()
+    ranks: dict[int, int] = {}
+
+    def build(graph: onnx.GraphProto) -> list[Tensor]:
+        values = node.import_graph(graph, [])
+        for i, value in enumerate(values):
+            if isinstance(value, Tensor) and ranks.setdefault(i, value.rank) != value.rank:
+                reason = f"its branches give the ranks {ranks[i]} and {value.rank}"
+                raise NotConstant(f"{reason}, so its condition", [condition])
+        return junction.flatten(values)
+
+    while True:
+        with suppress(Widened):
+            results = ops.if_else(condition, lambda: build(then_branch), lambda: build(else_branch))
+            return junction.unflatten(results)
 
 
-@rule("Loop")
+def _items(values: Sequence[Value]) -> list[Tensor]:
+    return [as_tensor(value, "a scan output") for value in values]
+
+
+@rule("Loop", takes_containers=True)
 def loop(
     node: Node,
-    trips: Tensor | None = None,
-    condition: Tensor | None = None,
-    *initial: Tensor,
+    trips: Value | None = None,
+    condition: Value | None = None,
+    *initial: Value,
     body: onnx.GraphProto,
-) -> list[Tensor]:
-    """The loop carries the trip number, the condition, the values, and a stack per scan output."""
-    count = len(initial)
+) -> list[Value]:
+    """With a trip count and no condition to start from, the body's own condition is ignored."""
+    count, limit = len(initial), None
     expect(len(body.output) > count, "its body must give a condition and each carried value")
-    flag = ops.constant(True) if condition is None else condition
-    start = [ops.constant(0, dtypes.I64), flag, *initial]
+    expect(len(body.output) > node.output_count, "its body must give each of its outputs")
+    if trips is None and condition is None:  # Only the body's condition could end such a loop.
+        condition = ops.constant(True)
+    if trips is not None:
+        trips = as_tensor(trips, "the trip count")
+        expect(dtypes.is_integer(trips.dtype), f"the trip count cannot be {trips.dtype}")
+        limit = read_size(trips)
+    flag = None if condition is None else _condition(condition)
+    rank = condition.rank if isinstance(condition, Tensor) else 0
 
-    def proceeds(trip: Tensor, wanted: Tensor) -> Tensor:
-        wanted = ops.constant(True) if condition is None else ops.reshape(wanted, ())
-        return wanted if trips is None else wanted & (trip < ops.reshape(trips, ()))
+    def step(trip: Tensor, values: list[Value]) -> _Stepped:
+        # The body runs only while its condition is true. Saying so shows when that never changes.
+        true = ops.with_rank(ops.constant(True), rank)
+        wanted, *results = node.import_graph(body, [trip, true, *values])
+        return (
+            None if flag is None else _condition(wanted),
+            results[:count],
+            _items(results[count:]),
+        )
 
-    def step(carried: list[Tensor]) -> tuple[Tensor, Sequence[Tensor]]:
-        wanted, *results = node.import_graph(body, carried[: 2 + count])
-        wanted, trip = ops.reshape(wanted, flag.shape), carried[0] + 1
-        scans = zip(carried[2 + count :], results[count:], strict=True)
-        stacks = [ops.concat([stack, ops.unsqueeze(item, [0])], 0) for stack, item in scans]
-        return proceeds(trip, wanted), [trip, wanted, *results[:count], *stacks]
+    last, stacks = loops.repeat(limit, flag, initial, step)
+    return [*last, *stacks]
 
-    stacks = []
-    if len(body.output) > 1 + count:
-        for item in ops.stacked_types(
-            lambda state: node.import_graph(body, state)[1 + count :], start
-        ):
-            stacks.append(ops.broadcast(ops.constant(0, item.dtype), (0, *item.shape)))
-    return ops.loop(proceeds(start[0], flag), start + stacks, step)[2:]
+
+def _one_each(given: Sequence[int] | None, count: int, what: str) -> Sequence[int]:
+    expect(given is None or len(given) == count, f"{what} must have {count} values")
+    return [0] * count if given is None else given
+
+
+def _reversals(given: Sequence[int] | None, count: int, what: str) -> list[bool]:
+    directions = _one_each(given, count, what)
+    expect(set(directions) <= {0, 1}, f"{what} may hold only 0 and 1")
+    return [direction == 1 for direction in directions]
+
+
+def _split_operands(
+    node: Node, operands: Sequence[Tensor], scanned: int, body: onnx.GraphProto
+) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+    expect(0 < scanned <= len(operands), f"it cannot scan {scanned} of {len(operands)} inputs")
+    needed = max(len(operands) - scanned, node.output_count)
+    expect(len(body.output) >= needed, "its body must give each state and each output")
+    return operands[:-scanned], operands[-scanned:]
+
+
+def _shared_size(tensors: Sequence[Tensor], axis: int) -> Dim:
+    sizes = [x.shape[x.axis(axis)] for x in tensors]
+    for size in sizes:
+        ops.require(dims.equal(sizes[0], size), "its inputs have {} and {} items", sizes[0], size)
+    return min(sizes, key=lambda size: isinstance(size, dims.Expr))
+
+
+def _scan_rows(
+    node: Node,
+    body: onnx.GraphProto,
+    length: Dim,
+    states: Sequence[Tensor],
+    inputs: Sequence[Tensor],
+    reversals: Sequence[bool],
+) -> tuple[list[Tensor], list[Tensor]]:
+    """Scan the first `length` items along axis 0."""
+    sources = [hide_zeros(x) if length == 0 else x for x in inputs]
+
+    def step(trip: Tensor, values: list[Value]) -> _Stepped:
+        rows = [
+            ops.conform(
+                ops.gather(source, length - 1 - trip if is_reversed else trip, 0, wrap=False),
+                x.shape[1:],
+                "an item",
+            )
+            for x, source, is_reversed in zip(inputs, sources, reversals, strict=True)
+        ]
+        results = _items(node.import_graph(body, [*values, *rows]))
+        return None, results[: len(states)], results[len(states) :]
+
+    last, stacks = loops.repeat(length, None, states, step)
+    return _items(last), [ops.conform(x, (length, *x.shape[1:]), "a scan output") for x in stacks]
+
+
+@rule("Scan", since=9)
+def scan(
+    node: Node,
+    *operands: Tensor,
+    body: onnx.GraphProto,
+    num_scan_inputs: int,
+    scan_input_axes: Sequence[int] | None = None,
+    scan_input_directions: Sequence[int] | None = None,
+    scan_output_axes: Sequence[int] | None = None,
+    scan_output_directions: Sequence[int] | None = None,
+) -> list[Tensor]:
+    states, inputs = _split_operands(node, operands, num_scan_inputs, body)
+    axes = _one_each(scan_input_axes, len(inputs), "scan_input_axes")
+    inputs = [ops.move_axis(x, axis, 0) for x, axis in zip(inputs, axes, strict=True)]
+    reversals = _reversals(scan_input_directions, len(inputs), "scan_input_directions")
+    length = _shared_size(inputs, 0)
+    results, stacks = _scan_rows(node, body, length, states, inputs, reversals)
+    axes = _one_each(scan_output_axes, len(stacks), "scan_output_axes")
+    reversals = _reversals(scan_output_directions, len(stacks), "scan_output_directions")
+    for stack, axis, is_reversed in zip(stacks, axes, reversals, strict=True):
+        if is_reversed:
+            stack = ops.strided_slice(stack, 0, None, None, -1)
+        results.append(ops.move_axis(stack, 0, axis))
+    return results
+
+
+@rule("Scan", since=8)
+def batched_scan(
+    node: Node,
+    sequence_lens: Tensor | None = None,
+    *operands: Tensor,
+    body: onnx.GraphProto,
+    num_scan_inputs: int,
+    directions: Sequence[int] | None = None,
+) -> list[Tensor]:
+    """Axis 0 is a batch, whose members are scanned in turn. Short ones are padded with zeros."""
+    states, inputs = _split_operands(node, operands, num_scan_inputs, body)
+    reversals = _reversals(directions, len(inputs), "directions")
+    batched = operands if sequence_lens is None else (*operands, sequence_lens)
+    batch, longest = _shared_size(batched, 0), _shared_size(inputs, 1)
+    batched = tuple(hide_zeros(x) if batch == 0 else x for x in batched)
+
+    def step(member: Tensor, _: list[Value]) -> _Stepped:
+        own, length = [ops.gather(x, member, 0, wrap=False) for x in batched], longest
+        if sequence_lens is not None:
+            (given,) = ops.read_sizes(ops.reshape(own.pop(), ()))
+            fits = dims.less_equal(0, given) * dims.less_equal(given, longest)
+            ops.require(fits, "a sequence of length {} does not fit in {}", given, longest)
+            length = ops.named(dims.maximum(given, 0))
+        count = len(states)
+        last, stacks = _scan_rows(node, body, length, own[:count], own[count:], reversals)
+        padded = [ops.pad(x, [0] * x.rank, [longest - length, *[0] * (x.rank - 1)]) for x in stacks]
+        return None, [], [*last, *padded]
+
+    return loops.repeat(batch, None, [], step)[1]
