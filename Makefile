@@ -6,13 +6,14 @@ export PATH := $(abspath $(BIN)):$(PATH)
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: setup demo test test-slow lint format bench clean
+.PHONY: setup demo test test-slow conformance docs lint format bench clean
 
 setup: $(VENV)/.terrace
 
 $(VENV)/.requirements: requirements-dev.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet -r requirements-dev.txt
+	$(BIN)/pip install --quiet --no-deps pixeltable-yolox==0.4.3
 	touch $@
 
 # The Python packages are used in place. The C runtime is rebuilt when it changes.
@@ -29,6 +30,13 @@ test: setup
 
 test-slow: setup
 	$(BIN)/pytest --quiet -m slow
+
+# For some of the cases: make conformance CASES=resize JOBS=1
+conformance: setup
+	$(BIN)/python conformance/run.py $(if $(JOBS),--jobs $(JOBS)) $(if $(CASES),'$(value CASES)')
+
+docs: setup
+	$(BIN)/python docs/onnx_ops.py
 
 lint: setup
 	$(BIN)/ruff check .

@@ -1,7 +1,11 @@
 """Terrace compiles PyTorch and ONNX models into native libraries.
 
-The names in `__all__` are the whole public interface. Submodules are not part of it.
+The names in `__all__` and `terrace.onnx_backend` are the whole public interface. Other submodules
+are not part of it.
 """
+
+import importlib
+from types import ModuleType
 
 from terrace.api import compile, lower
 from terrace.errors import (
@@ -33,3 +37,10 @@ __all__ = [
     "load",
     "lower",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """The backend needs onnx, which a program that only loads models must not have to import."""
+    if name == "onnx_backend":
+        return importlib.import_module("terrace.onnx_backend")
+    raise AttributeError(f"module 'terrace' has no attribute {name!r}")

@@ -1,0 +1,234 @@
+"""Run ONNX's node test cases through compiled code, and compare with `exceptions.txt`.
+
+The cases are those whose inputs and outputs are all tensors of Terrace's types, leaving out the
+training and `ai.onnx.ml` domains. Each runs at its own tolerances, through `terrace.onnx_backend`.
+"""
+
+import argparse
+import multiprocessing
+import os
+import re
+import sys
+import time
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+import terrace
+import terrace.onnx_backend
+
+EXCEPTIONS = Path(__file__).with_name("exceptions.txt")
+STATUSES = {"refused": "refused", "random": "differs", "rounding": "differs"}
+"""What may be listed, and the outcome that each stands for."""
+
+_TYPES = {
+    getattr(onnx.TensorProto, name)
+    for name in "FLOAT16 BFLOAT16 FLOAT DOUBLE BOOL INT8 INT16 INT32 INT64".split()
+    + "UINT8 UINT16 UINT32 UINT64".split()
+}
+_OTHER_DOMAINS = {"ai.onnx.ml", "ai.onnx.preview.training"}
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    model: onnx.ModelProto
+    data_sets: Sequence[tuple[Sequence[Any], Sequence[Any]]]
+    rtol: float
+    atol: float
+
+
+@dataclass(frozen=True)
+class Outcome:
+    kind: str
+    """passed, refused, differs (in values only), wrong (in shape or type), error or crashed."""
+    detail: str = ""
+    is_specialized: bool = False
+
+
+def collect_cases() -> list[Case]:
+    from onnx.backend.test.case.node import collect_testcases
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Some cases overflow on purpose.
+        cases = collect_testcases()
+    return [
+        Case(case.name, case.model, case.data_sets, case.rtol, case.atol)
+        for case in cases
+        if not _OTHER_DOMAINS & {entry.domain for entry in case.model.opset_import}
+        and all(
+            value.type.tensor_type.elem_type in _TYPES
+            for value in (*case.model.graph.input, *case.model.graph.output)
+        )
+    ]
+
+
+def read_exceptions(path: Path) -> dict[str, str]:
+    """Each listed case's status."""
+    listed = {}
+    for number, line in enumerate(path.read_text("utf-8").splitlines(), 1):
+        if fields := line.partition("#")[0].split(maxsplit=2):
+            if len(fields) < 3 or fields[1] not in STATUSES or fields[0] in listed:
+                statuses = " or ".join(STATUSES)
+                sys.exit(f"{path}:{number}: expected a new case, then {statuses}, then a reason")
+            listed[fields[0]] = fields[1]
+    return listed
+
+
+def _array(value: Any) -> np.ndarray:
+    is_proto = isinstance(value, onnx.TensorProto)
+    return onnx.numpy_helper.to_array(value) if is_proto else np.asarray(value)
+
+
+def _compare(actual: np.ndarray, expected: np.ndarray, case: Case) -> Outcome | None:
+    if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
+        found, wanted = (f"{array.dtype}{list(array.shape)}" for array in (actual, expected))
+        return Outcome("wrong", f"gave {found}, not {wanted}")
+    if expected.dtype.kind in "biu":
+        agrees = actual == expected
+    else:
+        wide = actual.astype(np.float64), expected.astype(np.float64)
+        agrees = np.isclose(*wide, case.rtol, case.atol, equal_nan=True)
+    if agrees.all():
+        return None
+    example = f"{actual[~agrees][0]} for {expected[~agrees][0]}"
+    return Outcome("differs", f"in {np.sum(~agrees)} of {agrees.size} values, such as {example}")
+
+
+def run_case(case: Case) -> Outcome:
+    mismatches = []
+    try:
+        prepared = terrace.onnx_backend.prepare(case.model, threads=1, cache=False)
+        for inputs, outputs in case.data_sets:
+            results = prepared.run([_array(value) for value in inputs])
+            for actual, expected in zip(results, outputs, strict=True):
+                mismatches += filter(None, [_compare(actual, _array(expected), case)])
+    except terrace.UnsupportedError as error:
+        return Outcome("refused", " ".join(str(error).partition(":\n")[2].split()) or str(error))
+    except Exception as error:
+        return Outcome("error", f"{type(error).__name__}: {' '.join(str(error).split())[:400]}")
+    # A difference in values may be excused, so it must not hide one in shape.
+    passed = Outcome("passed", is_specialized=bool(prepared.specialized_inputs))
+    return min(mismatches, key=lambda outcome: outcome.kind != "wrong", default=passed)
+
+
+def _serve(connection: Connection, cases: Sequence[Case], run: Callable[[Case], Outcome]) -> None:
+    while (index := connection.recv()) is not None:
+        connection.send(run(cases[index]))
+
+
+class _Worker:
+    """A process that runs one case at a time, so that its death can be laid at one case's door."""
+
+    def __init__(self, cases: Sequence[Case], run: Callable[[Case], Outcome]) -> None:
+        # Forking shares the cases. It is safe because this process never compiles or runs one.
+        context = multiprocessing.get_context("fork")
+        self.connection, theirs = context.Pipe()
+        self.process = context.Process(target=_serve, args=(theirs, cases, run), daemon=True)
+        self.process.start()
+        theirs.close()
+
+    def start(self, index: int, timeout: float) -> None:
+        self.index, self.deadline = index, time.monotonic() + timeout
+        self.connection.send(index)
+
+    def outcome(self) -> Outcome | None:
+        """None while the case is still running."""
+        try:
+            if self.connection.poll():
+                return self.connection.recv()
+        except (EOFError, OSError):
+            self.process.join()
+            return Outcome("crashed", f"its process ended with status {self.process.exitcode}")
+        return Outcome("crashed", "it took too long") if time.monotonic() > self.deadline else None
+
+    def stop(self) -> None:
+        self.process.kill()
+        self.process.join()
+        self.connection.close()
+
+
+def run_all(
+    cases: Sequence[Case], jobs: int, timeout: float, run: Callable[[Case], Outcome] = run_case
+) -> Iterator[tuple[Case, Outcome]]:
+    waiting, busy, idle = deque(range(len(cases))), [], []
+    try:
+        while waiting or busy:
+            while waiting and len(busy) < jobs:
+                busy.append(idle.pop() if idle else _Worker(cases, run))
+                busy[-1].start(waiting.popleft(), timeout)
+            wait([worker.connection for worker in busy], timeout=1)
+            for worker in list(busy):
+                if outcome := worker.outcome():
+                    busy.remove(worker)
+                    if outcome.kind == "crashed":
+                        worker.stop()
+                    else:
+                        idle.append(worker)
+                    yield cases[worker.index], outcome
+    finally:
+        for worker in busy + idle:
+            worker.stop()
+
+
+def complaint(outcome: Outcome, status: str | None) -> str | None:
+    """Why a case fails the run, given how it is listed."""
+    if outcome.kind == "passed":
+        return None if status is None else f"is listed as {status}, but passes: remove it"
+    if status is None:
+        return f"{outcome.kind} {outcome.detail}"
+    if outcome.kind == STATUSES[status]:
+        return None
+    return f"is listed as {status}, but: {outcome.kind} {outcome.detail}"
+
+
+def report(
+    results: Iterator[tuple[Case, Outcome]], listed: dict[str, str], stale: Sequence[str]
+) -> int:
+    passed, plain, skipped, failed = 0, 0, 0, len(stale)
+    for name in stale:
+        print(f"FAILED {name} is listed, but there is no such case")
+    for case, outcome in results:
+        if problem := complaint(outcome, listed.get(case.name)):
+            failed += 1
+            print(f"FAILED {case.name} {problem}", flush=True)
+        elif outcome.kind == "passed":
+            passed += 1
+            plain += not outcome.is_specialized
+        else:
+            skipped += 1
+    print(f"{plain} pass through plain terrace.compile, and {passed - plain} need `constants`")
+    print(f"{passed} passed, {failed} failed, {skipped} skipped")
+    return 1 if failed else 0
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("filter", nargs="?", default="", help="a regular expression for names")
+    parser.add_argument("--jobs", "-j", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--timeout", type=float, default=300, help="seconds for each case")
+    arguments = parser.parse_args()
+    if arguments.jobs < 1:
+        parser.error("--jobs must be at least 1")
+    try:
+        pattern = re.compile(arguments.filter)
+    except re.error as error:
+        parser.error(f"the filter is not a regular expression: {error}")
+    listed, cases = read_exceptions(EXCEPTIONS), collect_cases()
+    chosen = [case for case in cases if pattern.search(case.name)]
+    if not chosen:
+        parser.error(f"no case's name matches {arguments.filter!r}")
+    print(f"running {len(chosen)} of {len(cases)} cases", flush=True)
+    stale = sorted(filter(pattern.search, listed.keys() - {case.name for case in cases}))
+    return report(run_all(chosen, arguments.jobs, arguments.timeout), listed, stale)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

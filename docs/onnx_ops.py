@@ -1,0 +1,73 @@
+"""Write onnx-ops.md, the table of supported ONNX ops, from the importer's registry."""
+
+import itertools
+from pathlib import Path
+
+import onnx
+
+from terrace.frontends.onnx import rules, schemas  # noqa: F401  # This registers the rules.
+from terrace.frontends.onnx.registry import OLDEST_OPSET, find_rule
+
+PAGE = Path(__file__).with_name("onnx-ops.md")
+
+_INTRODUCTION = """\
+# Supported ONNX ops
+
+<!-- Written by docs/onnx_ops.py. Run `make docs` instead of editing it. -->
+
+Terrace reads the default domain at opsets {oldest} to {newest}, and a model's own functions. It
+supports {supported} of that domain's {total} ops, on tensors of f16, bf16, f32, f64, 8- to 64-bit
+integers and bool. Other types and domains are refused, as is any attribute that a rule does not
+implement, in one `UnsupportedError` that names every such node.
+
+An op is imported either by a *rule* of Terrace's, or by expanding the *function* with which ONNX
+defines it. An operand that decides a rank or an axis must be known at compile time; if it comes
+from an input, the error says which one to pass in `constants`. Sequences and optionals are
+supported inside a model, but not as its inputs or outputs.
+
+SplitToSequence departs from the specification in one case. With a constant scalar `split` of 1 it
+honours `keepdims=0`, as ONNX Runtime does, because that is how PyTorch exports `unbind`.
+
+| Op | Opsets by rule | Opsets by function |
+| --- | --- | --- |
+"""
+
+
+def _support(op_type: str, opset: int) -> str | None:
+    """None if the opset has no such op."""
+    schema = schemas.find_schema(op_type, opset)
+    if schema is None:
+        return None
+    if find_rule(op_type, opset):
+        return "rule"
+    return "function" if schemas.has_definition(schema) else "none"
+
+
+def _spans(opsets: list[int]) -> str:
+    runs = itertools.groupby(enumerate(opsets), lambda pair: pair[1] - pair[0])
+    spans = [[opset for _, opset in run] for _, run in runs]
+    return ", ".join(f"{span[0]} to {span[-1]}" if span[1:] else str(span[0]) for span in spans)
+
+
+def render() -> str:
+    newest = onnx.defs.onnx_opset_version()
+    opsets = range(OLDEST_OPSET, newest + 1)
+    names = {s.name for s in onnx.defs.get_all_schemas_with_history() if not s.domain}
+    rows, missing = [], []
+    for name in sorted(names, key=str.lower):
+        by_rule, by_function, by_neither = (
+            _spans([opset for opset in opsets if _support(name, opset) == way])
+            for way in ("rule", "function", "none")
+        )
+        if by_rule or by_function:
+            rows.append(f"| {name} | {by_rule} | {by_function} |\n")
+        if by_neither:
+            missing.append(f"- {name} ({by_neither})\n")
+    introduction = _INTRODUCTION.format(
+        oldest=OLDEST_OPSET, newest=newest, supported=len(rows), total=len(names)
+    )
+    return "".join([introduction, *rows, "\n## Not supported\n\n", *missing])
+
+
+if __name__ == "__main__":
+    PAGE.write_text(render(), "utf-8")

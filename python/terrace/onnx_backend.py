@@ -1,0 +1,158 @@
+"""ONNX's standard backend interface: `prepare(model).run(inputs)`.
+
+Inputs stay inputs of the compiled code, except one that decides a rank or an axis. The model is
+compiled for that input's value, and again when the value changes.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+from onnx.backend.base import Backend, BackendRep, namedtupledict
+
+from terrace import api
+from terrace.errors import InputError, UnsupportedError
+from terrace.frontends.onnx import protos
+from terrace.frontends.onnx.origins import ConstantsNeeded
+from terrace.loading.model import Model
+
+__all__ = [
+    "PreparedModel",
+    "TerraceBackend",
+    "is_compatible",
+    "prepare",
+    "run_model",
+    "run_node",
+    "supports_device",
+]
+
+_COMPILE_OPTIONS = ("threads", "cache", "target", "options")
+_KEPT_COMPILES = 16
+
+
+class PreparedModel(BackendRep):
+    def __init__(self, model: onnx.ModelProto, options: Mapping[str, Any]) -> None:
+        graph = model.graph
+        initialized = protos.initializers(graph)
+        inputs = [value for value in graph.input if value.name not in initialized]
+        self._model, self._options = model, options
+        self._names = [protos.text(value.name) for value in inputs]
+        self._outputs = [protos.text(value.name) for value in graph.output]
+        self._result_type = namedtupledict("Outputs", self._outputs)
+        self._rankless = [
+            protos.text(value.name)
+            for value in inputs
+            if value.type.HasField("tensor_type") and not value.type.tensor_type.HasField("shape")
+        ]
+        self._compiled: dict[tuple[Any, ...], Model] = {}
+        self.specialized_inputs: list[str] = []
+        """The inputs whose values are compiled in. Empty if `terrace.compile` needs no help."""
+        if not self._rankless:
+            try:
+                self._compiled[()] = api.compile(model, **options)
+            except ConstantsNeeded as error:
+                self.specialized_inputs = error.inputs
+
+    def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """`inputs` is a list in the model's order, a dict by name, or a lone array."""
+        feed = self._feed(inputs)
+        model = self._model_for(feed)
+        results = model.run({n: x for n, x in feed.items() if n not in self.specialized_inputs})
+        return self._result_type(*(results[name] for name in self._outputs))
+
+    def _feed(self, inputs: Any) -> dict[str, Any]:
+        expected = f"the model takes {', '.join(map(repr, self._names)) or 'no inputs'}"
+        if isinstance(inputs, Mapping):
+            if inputs.keys() != set(self._names):
+                raise InputError(f"the inputs {list(inputs)} were given, but {expected}")
+            return dict(inputs)
+        values = inputs if isinstance(inputs, list | tuple) else [inputs]
+        if len(values) != len(self._names):
+            raise InputError(f"{len(values)} inputs were given, but {expected}")
+        return dict(zip(self._names, values, strict=True))
+
+    def _model_for(self, feed: Mapping[str, Any]) -> Model:
+        """Fixing one input can bring to light another that must be fixed, further on."""
+        ranks = {name: np.ndim(feed[name]) for name in self._rankless}
+        shapes = {name: [f"{name}_dim{i}" for i in range(rank)] for name, rank in ranks.items()}
+        while True:
+            constants = {name: feed[name] for name in self.specialized_inputs}
+            arrays = map(np.asarray, constants.values())
+            key = (*ranks.values(), *((x.dtype, x.shape, x.tobytes()) for x in arrays))
+            if key in self._compiled:
+                return self._compiled[key]
+            try:
+                model = api.compile(
+                    self._model, shapes=shapes, constants=constants, **self._options
+                )
+            except ConstantsNeeded as error:
+                self.specialized_inputs = [*self.specialized_inputs, *error.inputs]
+                continue
+            if len(self._compiled) >= _KEPT_COMPILES:
+                del self._compiled[next(iter(self._compiled))]
+            self._compiled[key] = model
+
+
+class TerraceBackend(Backend):
+    @classmethod
+    def supports_device(cls, device: str) -> bool:
+        return device in ("CPU", "CPU:0")
+
+    @classmethod
+    def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
+        return cls.supports_device(device)
+
+    @classmethod
+    def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> PreparedModel:
+        """`threads`, `cache`, `target` and `options` go to `terrace.compile`.
+
+        Other keywords are ignored, since ONNX's test runner passes its tolerances here.
+        """
+        if not cls.supports_device(device):
+            raise UnsupportedError(f"the backend runs on 'CPU', not on {device!r}")
+        if not isinstance(model, onnx.ModelProto):
+            raise InputError(f"the backend needs an onnx.ModelProto, not a {type(model).__name__}")
+        return PreparedModel(model, {k: v for k, v in kwargs.items() if k in _COMPILE_OPTIONS})
+
+    @classmethod
+    def run_node(
+        cls,
+        node: onnx.NodeProto,
+        inputs: Any,
+        device: str = "CPU",
+        outputs_info: Sequence[tuple[Any, tuple[int, ...]]] | None = None,
+        **kwargs: Any,
+    ) -> tuple[Any, ...]:
+        """Run one node, at `opset_version` or the newest. Omitted inputs have no array."""
+        names = [name for name in node.input if name]
+        if not isinstance(inputs, Mapping):
+            if len(inputs) != len(names):
+                raise InputError(f"{len(inputs)} inputs were given, but the node has {len(names)}")
+            inputs = dict(zip(names, inputs, strict=True))
+        feed = {name: np.asarray(value) for name, value in inputs.items()}
+        graph = helper.make_graph(
+            [node],
+            "node",
+            [_declaration(name, array) for name, array in feed.items()],
+            [helper.make_empty_tensor_value_info(name) for name in node.output if name],
+        )
+        opset = kwargs.get("opset_version", onnx.defs.onnx_opset_version())
+        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)])
+        return cls.prepare(model, device, **kwargs).run(feed)
+
+
+def _declaration(name: str, array: np.ndarray) -> onnx.ValueInfoProto:
+    try:
+        code = helper.np_dtype_to_tensor_dtype(array.dtype)
+    except (KeyError, ValueError):
+        raise InputError(f"input {name!r} has dtype {array.dtype}, which ONNX lacks") from None
+    return helper.make_tensor_value_info(name, code, array.shape)
+
+
+is_compatible = TerraceBackend.is_compatible
+prepare = TerraceBackend.prepare
+run_model = TerraceBackend.run_model
+run_node = TerraceBackend.run_node
+supports_device = TerraceBackend.supports_device
