@@ -12,6 +12,7 @@ from support.onnx_nodes import (
     float32,
     int64,
     shapes_of,
+    type_name,
 )
 
 
@@ -123,3 +124,15 @@ def test_reverse_sequence():
 def test_invalid_nodes(node):
     with pytest.raises(terrace.InvalidModelError):
         compile_nodes("float[2,2] x, int64[2,2] i", f"y = {node}")
+
+
+@pytest.mark.parametrize("dtype", ["float16", "uint8"])
+def test_constants_give_the_same_results_as_inputs(dtype):
+    body = """a = GatherElements(x, i)  b = GatherND(x, i)  c = Trilu(x)  d = CumSum(x, zero)
+              e = ScatterElements<reduction="add">(x, i, x)  f, g = TopK(x, two)
+              h = Pad<mode="wrap">(x, pads)  j = Einsum<equation="ij,ik">(x, x)  k = Unique(x)"""
+    fixed = {"zero": 0, "two": [2], "pads": [1, 0, -1, 3]}
+    at_run_time = compile_nodes(f"{type_name(dtype)}[n,2] x, int64[n,2] i", body, **fixed)
+    for rows in (3, 40):
+        feed = {"x": random((rows, 2), dtype), "i": random((rows, 2), "int64") % 4 - 2}
+        assert_results(compile_nodes("", body, **fixed, **feed).run({}), at_run_time.run(feed))
