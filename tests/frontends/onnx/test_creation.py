@@ -18,6 +18,12 @@ def test_range_at_run_time(dtype):
         model.run(feeds[0] | {"c": np.array(0, dtype)})
 
 
+def test_a_range_whose_span_overflows_is_an_error():
+    model = compile_nodes("int64 a, int64 b", "y = Range(a, b, b)")
+    with pytest.raises(terrace.InputError, match="int64"):
+        model(int64(-(2**62) - 5), int64(2**62 + 5))
+
+
 def test_a_range_without_an_end_is_invalid():
     with pytest.raises(terrace.InvalidModelError, match="finite"):
         compile_nodes("", "y = Range(a, b, a)", a=float32(1), b=float32(np.inf))

@@ -42,9 +42,13 @@ def test_slice_with_bounds_at_run_time():
 @pytest.mark.parametrize(
     ("node", "good", "bad"),
     [
-        ("y = Reshape(x, s)", [[0, -1], [-1, 2], [6, 1]], [[4, 2], [-1, -1], [-1, 4], [-2, -3]]),
+        (
+            "y = Reshape(x, s)",
+            [[0, -1], [-1, 2], [6, 1]],
+            [[4, 2], [-1, -1], [-1, 4], [-2, -3], [2**62 + 1, 6], [2**62 + 3, 2**62 + 2]],
+        ),
         ("y = Expand(x, s)", [[1, 1], [6, 7], [1, 0]], [[2, 1], [6, -1]]),
-        ("y = Tile(x, s)", [[1, 1], [2, 17], [0, 3]], [[-1, 1]]),
+        ("y = Tile(x, s)", [[1, 1], [2, 17], [0, 3]], [[-1, 1], [2**64 // 6 + 1, 1]]),
         ("y, z = Split(x, s)", [[2, 4], [0, 6]], [[2, 5], [-1, 7]]),
         ("y = CenterCropPad(x, s)", [[3, 4], [9, 1], [0, 2]], [[-1, 1]]),
     ],
@@ -63,8 +67,9 @@ def test_pad_crops_before_it_repeats():
     body = "\n".join(f'{mode} = Pad<mode="{mode}">(x, p)' for mode in modes)
     feeds = [{"x": random((7,)), "p": int64(p)} for p in ([2, 3], [-2, 3], [4, -1], [-3, -1])]
     model = check_nodes("float[n] x, int64[2] p", body, feeds)
-    with pytest.raises(terrace.InputError):
-        model(random((7,)), int64([-9, 1]))
+    for pads in ([-9, 1], [END, END]):
+        with pytest.raises(terrace.InputError):
+            model(random((7,)), int64(pads))
 
 
 def test_blocks_and_crops_keep_symbolic_shapes():

@@ -63,6 +63,10 @@ def _count_of_floats(start: Tensor, limit: Tensor, delta: Tensor) -> dims.Dim:
 def _count_of_integers(start: Tensor, limit: Tensor, delta: Tensor) -> dims.Dim:
     first, last, step = (ops.read_sizes(x)[0] for x in (start, limit, delta))
     ops.require(1 - dims.equal(step, 0), "a range's step cannot be zero")
+    if dims.is_signed_symbol(first) or dims.is_signed_symbol(last):
+        half = last // 2 - first // 2
+        fits = dims.less(half, 2**62) * dims.less(-(2**62), half)
+        ops.require(fits, "the distance from {} to {} does not fit in int64", first, last)
     return -((first - last) // step)
 
 
