@@ -20,7 +20,7 @@ class ExternalData:
     def read(self, name: str, entries: Mapping[str, str], size: int) -> np.ndarray:
         """The `size` bytes that a tensor's `external_data` entries point to."""
         location = entries.get("location", "")
-        what = f"the data of {name!r} in {location!r}"
+        what = f"the external data of {name!r} in {location!r}"
         offset, length = int(entries.get("offset") or 0), int(entries.get("length") or size)
         expect(length == size, f"{what} has {length} bytes, but its shape needs {size}")
         if location not in self._files:

@@ -26,7 +26,7 @@ def find_schema(op_type: str, opset: int) -> OpSchema | None:
 def check_attribute_types(schema: OpSchema, attributes: Attributes) -> None:
     declared, kinds = schema.attributes, onnx.AttributeProto.AttributeType
     for name in attributes.keys() & declared.keys():
-        found, wanted = kinds.Name(attributes[name].type), kinds.Name(int(declared[name].type))
+        found, wanted = kinds.Name(attributes[name].type), declared[name].type.name  # type: ignore[attr-defined]
         expect(found == wanted, f"the attribute {name!r} must be of type {wanted}, not {found}")
 
 
