@@ -6,6 +6,8 @@ import pytest
 import terrace
 from support.arrays import assert_matches, random
 from support.onnx_models import assert_matches_reference, parse
+from support.programs import compile_builders
+from terrace_dialects import ops
 
 GROWING_LOOP = """
 (int64 trips, float[n] x) => (float[m] y) {
@@ -135,3 +137,12 @@ def test_a_size_that_cannot_be_allocated_is_an_error_and_the_model_stays_usable(
     with pytest.raises(terrace.InputError, match="negative size -1"):
         model(np.array([2, -1]))
     assert_matches(model(np.array([2, 3])), np.zeros((2, 3), np.float32))
+
+
+def test_a_size_from_data_cannot_wrap_around_to_a_valid_one():
+    model = compile_builders(
+        lambda x, sizes: ops.reshape(x, ops.read_sizes(sizes)), ("float32", [4]), ("int64", [2])
+    )
+    assert model(random((4,)), [2, 2]).shape == (2, 2)
+    with pytest.raises(terrace.InputError, match="a size overflows"):
+        model(random((4,)), [4, 2**62 + 1])

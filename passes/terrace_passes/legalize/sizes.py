@@ -1,17 +1,21 @@
 """Symbolic dimensions as `index` values, each computed once and as early as it can be."""
 
-from collections.abc import Iterator
+import operator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import reduce
+from typing import Any
 
 from torch_mlir import ir
 
 from terrace_dialects import bindings, dims, ops
 from terrace_dialects.dims import Dim, Expr
+from terrace_dialects.dtypes import F64
 from terrace_dialects.errors import IllFormed
 from terrace_passes.emit import index
 from terrace_passes.emit.index import Index
+from terrace_passes.emit.scalar import Scalar
 
 TYPICAL = "terrace.typical"
 """On an op that computes a size: the value to choose schedules for."""
@@ -53,10 +57,34 @@ class Sizes:
             return dim
         if dim not in self._values:
             with ir.InsertionPoint(self._stage([dim]).marker):
-                name, operands = dims.decompose(dim)
-                result = reduce(_OPERATIONS[name], map(self, operands))
-                self._remember(dim, index.computed(result))
+                self._remember(dim, index.computed(self._compute(dim)))
+                if _is_polynomial(dim) and any(map(dims.is_data_symbol, dims.symbols_in(dim))):
+                    self._check_for_overflow(dim)
         return self._values[dim]
+
+    def _compute(self, dim: Expr) -> Index:
+        if _is_polynomial(dim):
+            return self._polynomial(dim, self)
+        name, operands = dims.decompose(dim)
+        return reduce(_OPERATIONS[name], map(self, operands))
+
+    def _polynomial(self, dim: Dim, leaf: Callable[[Dim], Any]) -> Any:
+        if not isinstance(dim, Expr) or not _is_polynomial(dim):
+            return leaf(dim)
+        name, operands = dims.decompose(dim)
+        return reduce(getattr(operator, name), (self._polynomial(x, leaf) for x in operands))
+
+    def _check_for_overflow(self, dim: Expr) -> None:
+        """Integers from data can be anything, and a size that wrapped around could pass for small.
+
+        Terms may wrap and cancel, so only the total is compared with its value in floats.
+        """
+
+        def as_float(part: Dim) -> Scalar:
+            return Scalar.from_index(self(part)).cast(F64)
+
+        is_exact = (self._polynomial(dim, as_float) - as_float(dim)).op("math.absf") < 2.0**62
+        ops.CheckOp.create(condition=is_exact.value, values=[], message="a size overflows")
 
     def require(self, condition: Dim, message: str, shown: tuple[Dim, ...]) -> None:
         """Check as soon as the sizes are known, before any is used, unless a branch intervenes."""
@@ -106,6 +134,10 @@ class Sizes:
             bindings.set_attribute(index.value(value).owner, TYPICAL, typical)
 
 
+def _is_polynomial(dim: Expr) -> bool:
+    return not dims.is_symbol(dim) and dims.decompose(dim)[0] in ("add", "mul")
+
+
 def _floordiv(dividend: Index, divisor: Index) -> Index:
     if not isinstance(divisor, int):
         # This may run before the check, or outside the branch, that rules a zero out.
@@ -114,8 +146,6 @@ def _floordiv(dividend: Index, divisor: Index) -> Index:
 
 
 _OPERATIONS = {
-    "add": lambda a, b: a + b,
-    "mul": lambda a, b: a * b,
     "floordiv": _floordiv,
     "min": index.minimum,
     "max": index.maximum,
