@@ -136,9 +136,14 @@ def _verify(op: ir.Operation) -> bool:
     try:
         op.opview.check()
     except (IllFormed, NotSupported) as error:
-        op.location.emit_error(f"'{op.name}' op {error}")
-        return False
-    return True
+        problem = str(error)
+    except (LookupError, TypeError, AttributeError):
+        # This runs before IRDL has checked that each field is there, and is of its kind.
+        problem = f"needs the fields {', '.join(op.opview.FIELDS)}, each of the right kind"
+    else:
+        return True
+    op.location.emit_error(f"'{op.name}' op {problem}")
+    return False
 
 
 def expect(holds: bool, message: str) -> None:

@@ -113,8 +113,8 @@ func.func @dynamic_weight() {
 // -----
 
 func.func @float_sizes() {
-  // expected-error @below {{cannot hold float32 elements}}
-  %r = "terrace.sizes"() {values = ["n"]} : () -> tensor<1xf32>
+  // expected-error @below {{needs 1 divisors for float32 elements}}
+  %r = "terrace.sizes"() {values = ["n"], divisors = []} : () -> tensor<1xf32>
   return
 }
 
@@ -122,7 +122,7 @@ func.func @float_sizes() {
 
 func.func @too_few_sizes() {
   // expected-error @below {{has 1 values for 2 elements}}
-  %r = "terrace.sizes"() {values = ["n"]} : () -> tensor<2xi64>
+  %r = "terrace.sizes"() {values = ["n"], divisors = []} : () -> tensor<2xi64>
   return
 }
 
@@ -131,5 +131,13 @@ func.func @too_few_sizes() {
 func.func @iota_matrix() {
   // expected-error @below {{must have rank 1}}
   %r = "terrace.iota"() : () -> tensor<2x2xi64>
+  return
+}
+
+// -----
+
+func.func @missing_attribute(%x: tensor<4xf32>) {
+  // expected-error @below {{needs the fields source, permutation}}
+  %r = "terrace.transpose"(%x) : (tensor<4xf32>) -> tensor<4xf32>
   return
 }

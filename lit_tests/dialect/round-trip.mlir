@@ -17,10 +17,10 @@ func.func @weight() {
 }
 
 // CHECK-LABEL: func @sizes(
-// CHECK-NEXT: "terrace.sizes"() {values = ["batch", 3]}
+// CHECK-NEXT: "terrace.sizes"() {divisors = [], values = ["batch", 3]}
 // CHECK-SAME: -> tensor<2xi64>
 func.func @sizes() {
-  %r = "terrace.sizes"() {values = ["batch", 3]} : () -> tensor<2xi64>
+  %r = "terrace.sizes"() {divisors = [], values = ["batch", 3]} : () -> tensor<2xi64>
   return
 }
 

@@ -20,6 +20,7 @@ from terrace_passes.simplify.merge_requirements import merge_requirements
 from terrace_passes.simplify.merge_reshapes import merge_reshapes
 from terrace_passes.simplify.pack_weights import pack_weights
 from terrace_passes.simplify.propagate_layouts import propagate_layouts
+from terrace_passes.simplify.stabilize_log_sums import stabilize_log_sums
 from terrace_passes.tile.choose_tiles import choose_tiles
 from terrace_passes.tile.tile_kernels import tile_kernels
 from terrace_passes.vectorize.build_register_tiles import build_register_tiles
@@ -37,6 +38,7 @@ PHASES = [
         [
             _remove_dead_ops,
             merge_requirements,
+            stabilize_log_sums,
             propagate_layouts,
             merge_reshapes,
             fold_constants,

@@ -10,17 +10,9 @@ from terrace_dialects.ops.control import counted_loop
 from terrace_dialects.ops.formulas import clamp
 from terrace_dialects.ops.guards import named, read_sizes, require
 from terrace_dialects.ops.indexing import gather, nonzero, positions_along, take_at, wrap_indices
-from terrace_dialects.ops.movement import (
-    broadcast,
-    concat,
-    conform,
-    move_axis,
-    narrow,
-    reshape,
-    squeeze,
-    unsqueeze,
-)
+from terrace_dialects.ops.movement import broadcast, conform, move_axis, reshape, squeeze, unsqueeze
 from terrace_dialects.ops.ordering import argsort, suppress
+from terrace_dialects.ops.parts import concat, narrow
 from terrace_dialects.ops.pointwise import cast, elementwise, maximum, minimum, select, widen
 from terrace_dialects.ops.reduction import reduce
 from terrace_dialects.ops.sampling import clamped_index, pick, weighted_neighbours

@@ -135,11 +135,18 @@ def softmax(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 @rounds_once
 def log_softmax(x: Tensor, axes: Sequence[int]) -> Tensor:
-    """One largest element's term, 1, stays out of the sum, where it would swamp the small ones."""
     shifted = x - reduce("max", x, axes)
-    ties = reduce("add", cast(equal(shifted, 0), x.dtype), axes) - 1
+    return shifted - log_of_shifted_sum(shifted, axes)
+
+
+def log_of_shifted_sum(shifted: Tensor, axes: Sequence[int]) -> Tensor:
+    """`log(sum(exp(shifted)))`, where the largest element along `axes` is 0.
+
+    That element's term, 1, stays out of the sum, where it would swamp the small ones.
+    """
+    ties = reduce("add", cast(equal(shifted, 0), shifted.dtype), axes) - 1
     others = reduce("add", select(equal(shifted, 0), 0, exp(shifted)), axes)
-    return shifted - elementwise("log1p", ties + others)
+    return elementwise("log1p", ties + others)
 
 
 def standardize(x: Tensor, axes: Sequence[int], epsilon: float) -> tuple[Tensor, Tensor, Tensor]:

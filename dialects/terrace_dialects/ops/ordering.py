@@ -5,8 +5,9 @@ import numpy as np
 from terrace_dialects import dims, dtypes
 from terrace_dialects.definition import PURE, expect
 from terrace_dialects.ops.base import TensorOp
+from terrace_dialects.ops.kinds import KINDS
 from terrace_dialects.ops.movement import conform, move_axis, reshape
-from terrace_dialects.ops.pointwise import KINDS, cast, widen
+from terrace_dialects.ops.pointwise import cast, widen
 from terrace_dialects.ops.reduction import check_reduction
 from terrace_dialects.tensor import Tensor, TensorType
 

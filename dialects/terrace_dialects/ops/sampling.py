@@ -19,12 +19,12 @@ from terrace_dialects.ops.movement import (
     broadcast,
     conform,
     move_axis,
-    narrow,
     reshape,
     squeeze,
     transpose,
     unsqueeze,
 )
+from terrace_dialects.ops.parts import narrow
 from terrace_dialects.ops.pointwise import (
     as_tensor,
     cast,

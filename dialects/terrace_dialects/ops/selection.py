@@ -9,8 +9,9 @@ from terrace_dialects.ops.control import counted_loop
 from terrace_dialects.ops.formulas import is_nan
 from terrace_dialects.ops.guards import require
 from terrace_dialects.ops.indexing import gather, nonzero, scatter, take_along
-from terrace_dialects.ops.movement import broadcast, move_axis, narrow, reshape, squeeze
+from terrace_dialects.ops.movement import broadcast, move_axis, reshape, squeeze
 from terrace_dialects.ops.ordering import argsort, scan
+from terrace_dialects.ops.parts import narrow
 from terrace_dialects.ops.pointwise import cast, equal, maximum, not_equal
 from terrace_dialects.ops.reduction import reduce
 from terrace_dialects.tensor import Tensor

@@ -19,15 +19,13 @@ from terrace_dialects.ops.movement import (
     broadcast,
     conform,
     move_axis,
-    narrow,
-    pad,
     replaced,
     require_sizes,
     reshape,
-    strided_slice,
     transpose,
     unsqueeze,
 )
+from terrace_dialects.ops.parts import narrow, pad, strided_slice
 from terrace_dialects.ops.pointwise import cast, equal, maximum, minimum, not_equal, select, widen
 from terrace_dialects.ops.reduction import AdaptivePoolOp, PoolOp, reduce, window_count
 from terrace_dialects.tensor import Tensor

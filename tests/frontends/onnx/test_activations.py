@@ -53,16 +53,15 @@ def test_old_opsets():
     assert_results(results, expected | {"c": x, "mask": float32([1, 1])})
 
 
-def test_dropout_trains_only_with_a_ratio_of_zero():
-    body, x = "y, mask = Dropout(x, ratio, training)", random((3,))
-    model = compile_nodes("float[3] x, float ratio, bool training", body)
+def test_dropout_drops_only_in_training():
+    body, x = "y, mask = Dropout(x, ratio, training)", random((10_000,))
+    model = compile_nodes("float[n] x, float ratio, bool training", body)
     for ratio, training in [(0, True), (0.5, False)]:
         results = model.run({"x": x, "ratio": float32(ratio), "training": np.array(training)})
-        assert_results(results, {"y": x, "mask": np.ones(3, bool)})
-    with pytest.raises(terrace.InputError, match="training mode"):
-        model(x, float32(0.5), np.array(True))
-    with pytest.raises(terrace.UnsupportedError, match="training mode"):
-        compile_nodes("float[3] x", body, ratio=float32(0.5), training=True)
+        assert_results(results, {"y": x, "mask": np.ones(x.shape, bool)})
+    results = model.run({"x": x, "ratio": float32(0.75), "training": np.array(True)})
+    assert abs(results["mask"].mean() - 0.25) < 0.02
+    np.testing.assert_array_equal(results["y"], 4 * x * results["mask"])
 
 
 @pytest.mark.parametrize(

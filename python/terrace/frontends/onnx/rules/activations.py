@@ -4,10 +4,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from terrace.frontends.onnx.registry import Node, rule, sizes
-from terrace_dialects import dims, dtypes, ops
+from terrace.frontends.onnx.registry import Node, rule
+from terrace_dialects import dtypes, ops
 from terrace_dialects.definition import expect
-from terrace_dialects.errors import NotSupported
 from terrace_dialects.tensor import Tensor
 
 _LARGEST = float(np.finfo(np.float32).max)
@@ -72,30 +71,3 @@ def _register_softmax(name: str, formula: Callable[[Tensor, Sequence[int]], Tens
 _register_softmax("Softmax", ops.softmax)
 _register_softmax("LogSoftmax", ops.log_softmax)
 _register_softmax("Hardmax", _hardmax)
-
-
-@rule("Dropout")
-def dropout_with_attributes(node: Node, x: Tensor, *, ratio: float = 0.5) -> list[Tensor]:
-    keep_all = ops.constant(1, x.dtype) if node.opset < 10 else ops.constant(True)
-    return [x, ops.broadcast(keep_all, x.shape)]
-
-
-@rule("Dropout", since=12)
-def dropout(
-    node: Node,
-    x: Tensor,
-    ratio: Tensor | None = None,
-    training_mode: Tensor | None = None,
-    *,
-    seed: int = 0,
-) -> list[Tensor]:
-    """Training is supported only where it drops nothing."""
-    if training_mode is not None:
-        drops = ops.constant(True) if ratio is None else ops.not_equal(ops.reshape(ratio, ()), 0)
-        flags = (ops.cast(ops.reshape(flag, ()), dtypes.I64) for flag in (training_mode, drops))
-        is_random = dims.product(sizes(flag, "training_mode")[0] for flag in flags)
-        message = "Dropout in training mode needs a ratio of 0; export the model for inference"
-        if is_random == 1:
-            raise NotSupported(message)
-        ops.require(dims.equal(is_random, 0), message)
-    return dropout_with_attributes(node, x)

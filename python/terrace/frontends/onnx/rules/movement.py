@@ -6,7 +6,7 @@ from terrace.frontends.onnx.registry import Node, integers, rule, sizes
 from terrace_dialects import dims, ops
 from terrace_dialects.definition import expect
 from terrace_dialects.dims import Dim
-from terrace_dialects.ops.movement import PAD_MODES
+from terrace_dialects.ops.parts import PAD_MODES
 from terrace_dialects.tensor import Tensor
 
 Operand = Tensor | Sequence[int]

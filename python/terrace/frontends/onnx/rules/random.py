@@ -156,3 +156,29 @@ def multinomial(
     draws = _unit_uniform((batch, sample_size), seed, "multinomial") * whole
     reached = ops.unsqueeze(totals, [1]) <= ops.unsqueeze(draws, [2])
     return ops.reduce("add", ops.cast(reached, result), [2], keep_axes=False)
+
+
+@rule("Dropout")
+def dropout_with_attributes(node: Node, x: Tensor, *, ratio: float = 0.5) -> list[Tensor]:
+    keep_all = ops.constant(1, x.dtype) if node.opset < 10 else ops.constant(True)
+    return [x, ops.broadcast(keep_all, x.shape)]
+
+
+@rule("Dropout", since=12)
+def dropout(
+    node: Node,
+    x: Tensor,
+    ratio: Tensor | None = None,
+    training_mode: Tensor | None = None,
+    *,
+    seed: int | None = None,
+) -> list[Tensor]:
+    known = False if training_mode is None else ops.known_value(training_mode)
+    if training_mode is None or (known is not None and not np.any(known != 0)):
+        return dropout_with_attributes(node, x)
+    given = ops.constant(0.5) if ratio is None else ops.cast(ops.reshape(ratio, ()), F64)
+    chance = ops.select(ops.reshape(training_mode, ()), given, 0)
+    kept = _unit_uniform(x.shape, seed, "dropout") >= chance
+    wide = ops.widen(x)
+    scaled = wide * ops.cast(kept, wide.dtype) * ops.cast(1 / (1 - chance), wide.dtype)
+    return [ops.cast(scaled, x.dtype), kept]
