@@ -1,6 +1,6 @@
 """Facts about sizes that must be checked or read while the model runs."""
 
-from terrace_dialects import dims, dtypes
+from terrace_dialects import bindings, dims, dtypes
 from terrace_dialects.definition import Dims, Op, expect
 from terrace_dialects.dims import Dim
 from terrace_dialects.errors import IllFormed
@@ -64,6 +64,10 @@ def read_sizes(tensor: Tensor) -> list[Dim]:
     known = known_value(tensor)
     if known is not None:
         return [item if isinstance(item, dims.Expr) else int(item) for item in known.flat]
+    op = tensor.producer
+    if tensor.rank == 1 and bindings.producer_name(tensor.value) == "terrace.concat" and op:
+        # One part that comes from data must not hide the sizes that are known.
+        return [size for part in op.operands for size in read_sizes(Tensor(part))]
     count = tensor.size
     assert isinstance(count, int)
     symbols: list[Dim] = [Workspace.current().new_symbol(signed=True) for _ in range(count)]

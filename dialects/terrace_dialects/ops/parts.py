@@ -81,7 +81,8 @@ def strided_slice(
         if isinstance(bound, int) and abs(bound) >= _UNBOUNDED:
             return high if bound > 0 else low
         # Clamping each side first keeps bounds that are read from data from overflowing.
-        from_end = dims.maximum(dims.minimum(bound, -1) + size, low)
+        back = -dims.maximum(dims.minimum(bound, -1), -_UNBOUNDED)
+        from_end = size - dims.minimum(back, size - low)
         clamped = dims.select(dims.less(bound, 0), from_end, dims.minimum(bound, high))
         return named(clamped) if dims.bounds(bound)[0] == -math.inf else clamped
 

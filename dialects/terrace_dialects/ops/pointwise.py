@@ -154,6 +154,8 @@ class CastOp(TensorOp, name="cast", traits=PURE):
     def evaluate(self, *operands: np.ndarray) -> np.ndarray | None:
         source, dtype = operands[0], self.dtype
         if source.dtype == object and dtypes.is_float(self.source.dtype):
+            if dtype in (dtypes.F32, dtypes.F64):
+                return source if all(ratio.is_exact for ratio in source.flat) else None
             if dtype not in (dtypes.I32, dtypes.I64):
                 return None
             whole = [_rounded("trunc", ratio) for ratio in source.flat]
