@@ -138,3 +138,45 @@ def test_bad_data_is_an_input_error(function, bad):
     for index in bad:
         with pytest.raises(terrace.InputError):
             model(x, torch.tensor([1, index]))
+
+
+def writes_through_contiguous(x):
+    doubled = x * 2
+    doubled.t().contiguous().add_(1)
+    return doubled
+
+
+def writes_through_flatten(x):
+    doubled = x * 2
+    doubled.t()[:, :4].flatten().zero_()
+    return doubled
+
+
+@pytest.mark.parametrize("function", [writes_through_contiguous, writes_through_flatten])
+@pytest.mark.parametrize(("traced", "other"), [(1, 2), (1, 3), (3, 1)])
+def test_a_write_through_what_may_be_a_view_or_a_copy_is_never_wrong(function, traced, other):
+    """With one row the result is a view, and with more it is a copy."""
+    example, x = tensor(traced, 4), tensor(other, 4)
+    try:
+        model = terrace.compile(Function(function), (example,), shapes={"x": ("n", 4)})
+    except terrace.UnsupportedError:
+        assert traced == 1  # Then the trace holds for one row only, so the size cannot be free.
+        return
+    assert_same(model(example), function(example))
+    with pytest.raises(terrace.InputError, match="'n' is"):
+        model(x)
+
+
+@pytest.mark.parametrize("example", [1, 2])
+def test_a_channels_last_input_keeps_its_symbolic_batch(example):
+    weight = tensor(4, 3, 3, 3)
+    assert_matches_eager(
+        lambda x: F.leaky_relu(F.conv2d(x.permute(0, 3, 1, 2), weight), 1 / x.shape[0]),
+        *calls(*((n, 6, 8, 3) for n in (example, 1, 3))),
+        shapes={"x": ("n", 6, 8, 3)},
+    )
+
+
+def test_code_that_fixes_a_symbolic_size_is_told_what_to_try():
+    with pytest.raises(terrace.UnsupportedError, match=r"fixes .*x.* at 3, as len\(x\)"):
+        terrace.compile(Function(lambda x: x / len(x)), (tensor(3),), shapes={"x": ("n",)})

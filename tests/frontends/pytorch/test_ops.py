@@ -460,7 +460,7 @@ def copy_is_not_an_alias(x):
     source, destination = x.clone(), torch.empty(7)
     destination[:] = source
     source += 1
-    return destination, source
+    return destination, source, x[...]
 
 
 @case((7, 17), torch.tensor([[0, -1], [6, -7]]), torch.tensor([6, 0, 0], dtype=torch.int32))

@@ -12,6 +12,7 @@ from torch.utils import _pytree as pytree
 
 from terrace.errors import InputError, InvalidModelError, UnsupportedError
 from terrace.frontends.pytorch import calling
+from terrace.frontends.pytorch.aliasing import observes_view_or_copy
 from terrace.frontends.pytorch.registry import RULES
 from terrace.frontends.pytorch.tracing import quietly, tracing
 from terrace.frontends.request import Request
@@ -84,16 +85,19 @@ def export(module: torch.nn.Module, request: Request) -> ExportedProgram:
         free = [axis for axis, dim in enumerate(shape) if isinstance(dim, dims.Expr)]
         dynamic[examples[name]] = dict.fromkeys(free, torch.export.Dim.DYNAMIC)
     args, kwargs = pytree.tree_unflatten(list(examples.values()), layout)
-    with tracing():
-        return torch.export.export(
-            module, args, kwargs, dynamic_shapes=dynamic if request.shapes else None
-        )
+    free_sizes = dynamic if request.shapes else None
+    with tracing(guard_aliasing=False):
+        program = torch.export.export(module, args, kwargs, dynamic_shapes=free_sizes)
+    if free_sizes is None or not observes_view_or_copy(program.graph):
+        return program
+    with tracing(guard_aliasing=True):
+        return torch.export.export(module, args, kwargs, dynamic_shapes=free_sizes)
 
 
 def decompose(program: ExportedProgram) -> ExportedProgram:
     """This also removes mutation, so it is needed even when every op has a rule."""
     table: Mapping[Any, Any] = torch.export.default_decompositions().materialize()
-    with tracing():
+    with tracing(observes_view_or_copy(program.graph)):
         return program.run_decompositions(
             {op: f for op, f in table.items() if str(op) not in RULES}
         )

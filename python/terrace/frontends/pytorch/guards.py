@@ -39,20 +39,18 @@ def _shape_environment(
 
 def require_assumptions(program: ExportedProgram, sizes: Sizes) -> None:
     """Those about the inputs' sizes. Any about sizes from data are assertions in the graph."""
+    # Guards come first, since they can name the line that made a range what it is.
+    if (environment := _shape_environment(program)) is not None:
+        for guard in environment.guards:
+            expression = environment.replace(guard.expr)
+            if sizes.knows(expression):
+                require_guard(sizes(expression), sizes.spell(expression) + _place_of(guard))
     for expression, limits in program.range_constraints.items():
         if isinstance(expression, sympy.Basic) and sizes.knows(expression):
             low, high = (int(n) if n.is_Integer else None for n in (limits.lower, limits.upper))
             # PyTorch records "at least 2" for any size, and means by it that 0 and 1 work as well.
-            require_range(
-                sizes(expression), None if low == 2 and not sizes.is_oblivious else low, high
-            )
-    environment = _shape_environment(program)
-    if environment is None:
-        return
-    for guard in environment.guards:
-        expression = environment.replace(guard.expr)
-        if sizes.knows(expression):
-            require_guard(sizes(expression), sizes.spell(expression) + _place_of(guard))
+            low = None if low == 2 and not sizes.is_oblivious else low
+            require_range(sizes(expression), low, high)
 
 
 def require_size(theirs: object, ours: Dim, sizes: Sizes) -> None:

@@ -3,10 +3,11 @@
 import functools
 import io
 import logging
+import re
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stderr
+from contextlib import contextmanager, nullcontext, redirect_stderr
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -17,13 +18,14 @@ from torch import _meta_registrations
 from torch.utils import _pytree as pytree
 
 from terrace.errors import TerraceError, UnsupportedError
+from terrace.frontends.pytorch.aliasing import VIEW_OR_COPY
 from terrace.frontends.pytorch.registry import RULES
 
 TORCH_FOLDER = str(Path(torch.__file__).parent)
 
-_CHOOSE_BY_STRIDES = {
-    f"aten.{name}" for name in "reshape reshape_as flatten unflatten contiguous copy_".split()
-}
+
+_CONVOLUTIONS = (f"aten.conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3))
+_CHOOSE_BY_STRIDES = {*VIEW_OR_COPY, *_CONVOLUTIONS, "aten.copy_"}
 
 
 @contextmanager
@@ -90,10 +92,15 @@ def _without_kernel_guards() -> Iterator[None]:
 
     with (
         mock.patch.object(torch._ops.OpOverload, "__call__", call),
-        mock.patch.object(torch.Tensor, "contiguous", _unguarded(torch.Tensor.contiguous)),
+        mock.patch.object(torch.Tensor, "contiguous", _contiguous),
         mock.patch.object(_meta_registrations, "pooling_output_shape_pad_lr", _pooled_size),
     ):
         yield
+
+
+def _contiguous(tensor: torch.Tensor, memory_format: Any = torch.contiguous_format) -> torch.Tensor:
+    """The method leaves nothing in the graph when it has no work to do. The op always does."""
+    return torch.ops.aten.contiguous.default(tensor, memory_format=memory_format)
 
 
 def _pooled_size(
@@ -106,14 +113,18 @@ def _pooled_size(
 
 
 @contextmanager
-def tracing() -> Iterator[None]:
-    """Without size-oblivious reasoning, a size that is 1 in the example would stay 1 for good."""
+def tracing(guard_aliasing: bool) -> Iterator[None]:
+    """Without size-oblivious reasoning, a size that is 1 in the example would stay 1 for good.
+
+    A trace keeps PyTorch's choices between a view and a copy, which follow from strides. A model
+    that can tell the two apart needs `guard_aliasing`, which keeps every guard.
+    """
     try:
         with (
             quietly(),
             torch.no_grad(),
             symbolic_config.patch(backed_size_oblivious=True),
-            _without_kernel_guards(),
+            nullcontext() if guard_aliasing else _without_kernel_guards(),
         ):
             yield
     except TerraceError:
@@ -124,4 +135,9 @@ def tracing() -> Iterator[None]:
         own = [frame for frame in frames if not frame.filename.startswith(ours)]
         place = f" at {own[-1].filename}:{own[-1].lineno}" if own else ""
         reason = str(error).strip().partition("\n\n")[0]
+        if pinned := re.search(r"You marked (\S+) as dynamic but .* constant \((\d+)\)", reason):
+            reason = (
+                f"its code fixes {pinned[1]} at {pinned[2]}, as len(x) and int(size) do; "
+                "use x.shape[0] there, or give that size as a number in `shapes`"
+            )
         raise UnsupportedError(f"torch.export cannot trace the model{place}: {reason}") from error

@@ -7,7 +7,7 @@ from terrace_dialects.tensor import Tensor
 rule("relu")(lambda node, x: ops.relu(x))
 rule("sigmoid")(lambda node, x: ops.sigmoid(node.operand(x)))
 rule("gelu")(lambda node, x, approximate: ops.gelu(x, approximate == "tanh"))
-rule("leaky_relu")(lambda node, x, negative_slope: ops.leaky_relu(x, negative_slope))
+rule("leaky_relu")(lambda node, x, negative_slope: ops.leaky_relu(x, node.operand(negative_slope)))
 rule("hardtanh")(lambda node, x, min_val, max_val: ops.clamp(x, min_val, max_val))
 rule("elu")(lambda node, x, alpha, scale, input_scale: ops.elu(x, alpha, scale, input_scale))
 
