@@ -13,11 +13,11 @@ from terrace_tools import opt
 
 GOOD = """\
 func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
-  %r = "terrace.unary"(%x) {kind = "exp"} : (tensor<4xf32>) -> tensor<4xf32> loc("layer")
+  %r = "terrace.unary"(%x) {kind = "sin"} : (tensor<4xf32>) -> tensor<4xf32> loc("layer")
   return %r : tensor<4xf32>
 }
 """
-BAD = GOOD.replace("exp", "cube").replace(' loc("layer")', "")
+BAD = GOOD.replace("sin", "cube").replace(' loc("layer")', "")
 LOOP = """\
 func.func @count(%buffer: memref<4xindex>) {
   affine.for %i = 0 to 4 {
@@ -93,7 +93,7 @@ def test_passes_run_in_the_order_given(run, names):
 
 def test_dump_shows_the_ir_after_the_pass(run):
     _, output, errors = run(GOOD, "-convert-to-linalg", "-mlir-print-ir-after-all")
-    assert "math.exp" in output
+    assert "math.sin" in output
     assert output in errors
 
 
@@ -116,7 +116,7 @@ def test_upstream_pass_takes_options(run, flag, stores):
 
 def test_pass_pipeline_equals_flags(run):
     result = run(GOOD, "--pass-pipeline", "builtin.module(terrace-legalize, cse, outline-kernels)")
-    assert "call @exp" in result[1]
+    assert "call @sin" in result[1]
     assert result == run(GOOD, "--terrace-legalize", "--cse", "--outline-kernels")
 
 
@@ -173,7 +173,7 @@ def test_verify_diagnostics_refuses(run, text, complaint):
         (GOOD, ["-o", "missing/out.mlir"], "No such file"),
         (GOOD, ["--lower-runtime-calls"], "has no terrace.inputs"),
         (GOOD, ["--terrace-tile"], "the phase tile left terrace.unary, from 'layer'"),
-        (GOOD.replace("exp", "cube"), [], "<stdin>: error: 'layer': 'terrace.unary' op"),
+        (GOOD.replace("sin", "cube"), [], "<stdin>: error: 'layer': 'terrace.unary' op"),
         ("\nnot IR", [], "<stdin>:2: error:"),
         (b"\xff\xfe", [], "can't decode"),
     ],

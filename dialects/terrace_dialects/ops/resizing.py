@@ -7,13 +7,16 @@ whole or halfway between two pixels is then exactly so, and rounds as it should.
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
 
 from terrace_dialects import dims, dtypes
 from terrace_dialects.definition import expect
 from terrace_dialects.dims import Dim
 from terrace_dialects.dtypes import F64, DType
 from terrace_dialects.errors import NotSupported
-from terrace_dialects.ops.base import constant, iota, known_value
+from terrace_dialects.ops.base import SizesOp, constant, iota, known_value
 from terrace_dialects.ops.control import if_else
 from terrace_dialects.ops.formulas import clamp
 from terrace_dialects.ops.guards import named, read_sizes, require
@@ -55,6 +58,7 @@ ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 _LARGEST_SIZE = 2**40
+_F32_ROUNDING = 2.0**-24
 _MANY_CHANNELS = 8
 
 
@@ -98,16 +102,36 @@ class Target:
     """The first and last position for `tf_crop_and_resize`, as fractions of the axis."""
 
 
+def _intended_fraction(scale: float) -> Fraction:
+    """A scale is an f32 that stands for a fraction such as 1/3 or 13/7, which it rounds from."""
+    for limit in (2**bits for bits in range(25)):
+        fraction = Fraction(scale).limit_denominator(limit)
+        if np.float32(fraction) == scale:
+            return fraction
+    return Fraction(scale)
+
+
+def _snapped(value: Tensor) -> Tensor:
+    """The nearest multiple of a half, if only the rounding of an f32 scale can have missed it."""
+    nearest = elementwise("round", value * 2) / 2
+    is_near = elementwise("abs", value - nearest) <= elementwise("abs", value) * _F32_ROUNDING
+    return select(is_near, nearest, value)
+
+
 def scaled(length: Dim, scale: float | Tensor) -> Target:
-    """The target of size `floor(length * scale)`."""
+    """The target of size `floor(length * scale)`, for the scale that was meant."""
     if not isinstance(scale, Tensor):
         expect(0 < scale < _LARGEST_SIZE, f"a scale must be positive and finite, not {scale}")
-        numerator, denominator = scale.as_integer_ratio()
-        if isinstance(length, int) or max(numerator, denominator) < 2**32:
-            size = length * numerator // denominator
-            return Target(size, (numerator, denominator) if denominator < 2**62 else (scale, 1))
+        numerator, denominator = _intended_fraction(scale).as_integer_ratio()
+        if max(numerator, denominator) < 2**32:
+            return Target(length * numerator // denominator, (numerator, denominator))
+    elif isinstance(scale.producer, SizesOp):  # Old exporters divide the new size by the old.
+        ratio = scale.producer.elements.item()
+        require(dims.less(0, ratio.numerator), "a scale must be positive and finite")
+        size = length * ratio.numerator // ratio.denominator
+        return Target(size, (ratio.numerator, ratio.denominator))
     factor = cast(as_tensor(scale, F64), F64)
-    exact = factor * length
+    exact = _snapped(factor * length)
     is_valid = (factor > 0) & (exact < _LARGEST_SIZE)
     (size,) = read_sizes(cast(select(is_valid, exact, -1), dtypes.I64))
     require(dims.less_equal(0, size), "a scale must be positive and finite")
@@ -127,8 +151,13 @@ def _positions(length: Dim, target: Target, transform: str) -> Tensor:
     """Where along the source's axis each element of the result lies."""
     size, (new, old) = target.size, _scale(length, target)
     x, steps = cast(iota(size), F64), dims.maximum(size - 1, 1)
+
+    def unscaled(position: Tensor) -> Tensor:
+        is_from_data = target.scale is not None and isinstance(target.scale[0], Tensor)
+        return _snapped(position * old / new) if is_from_data else position * old / new
+
     if transform == "asymmetric":
-        return x * old / new
+        return unscaled(x)
     if transform == "align_corners":
         return x * (length - 1) / steps
     if transform == "tf_crop_and_resize":
@@ -136,8 +165,8 @@ def _positions(length: Dim, target: Target, transform: str) -> Tensor:
         spread = x * (end - start) * (length - 1) / steps + start * (length - 1)
         return select(_real(size) > 1, spread, (start + end) * (length - 1) / 2)
     if transform == "half_pixel_symmetric":
-        return (x + 0.5 - _real(size) / 2) * old / new + _real(length - 1) / 2
-    centre = (x + 0.5) * old / new
+        return unscaled(x + 0.5 - _real(size) / 2) + _real(length - 1) / 2
+    centre = unscaled(x + 0.5)
     if transform == "pytorch_half_pixel":
         return select(_real(size) > 1, centre - 0.5, 0)
     return centre - 0.5 if transform == "half_pixel" else centre

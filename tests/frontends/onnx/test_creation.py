@@ -20,7 +20,7 @@ def test_range_at_run_time(dtype):
 
 def test_a_range_whose_span_overflows_is_an_error():
     model = compile_nodes("int64 a, int64 b", "y = Range(a, b, b)")
-    with pytest.raises(terrace.InputError, match="int64"):
+    with pytest.raises(terrace.InputError, match="overflows"):
         model(int64(-(2**62) - 5), int64(2**62 + 5))
 
 

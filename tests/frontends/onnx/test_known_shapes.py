@@ -92,3 +92,29 @@ def test_two_symbols_broadcast_whichever_turns_out_to_be_one():
     )
     with pytest.raises(terrace.InputError, match="cannot broadcast"):
         compiled(random((2, 3)), random((2, 4)))
+
+
+def test_a_scale_that_is_a_quotient_of_sizes_gives_the_dividend():
+    graph = """(float[h] x, float[n] like) => (float[m] y) {
+        wanted = Shape(like)
+        own = Shape(x)
+        a = Cast<to = 1>(wanted)
+        b = Cast<to = 1>(own)
+        scales = Div(a, b)
+        y = Upsample(x, scales)
+    }"""
+    model = terrace.compile(parse(graph, opset=9))
+    assert model.outputs[0].shape == ("n",)
+    x = random((7,))
+    np.testing.assert_array_equal(model(x, random((13,))), x[np.arange(13) * 7 // 13])
+
+
+@pytest.mark.parametrize(("new", "old"), [(1, 3), (7, 10), (13, 7)])
+def test_a_scale_from_data_means_its_fraction(new, old):
+    graph = """(float[h] x, float[1] s) => (float[m] y) {
+        y = Resize<coordinate_transformation_mode = "asymmetric", nearest_mode = "floor">(x, "", s)
+    }"""
+    model = terrace.compile(parse(graph))
+    x = random((210,))
+    expected = x[np.arange(210 * new // old) * old // new]
+    np.testing.assert_array_equal(model(x, np.float32([new / old])), expected)

@@ -37,6 +37,34 @@ def repeat(
     return _general(trips, condition, initial, step)
 
 
+def unrolled(
+    trips: Dim | None, condition: Tensor | None, initial: Sequence[Value], step: Step
+) -> Results | None:
+    """A copy of the body for each trip, if a loop would lose sizes that grow by a known amount.
+
+    None if the first trip changes no size, or if the condition may end the loop early. The trips
+    that were built until then are left unused.
+    """
+    assert isinstance(trips, int)
+    values, trip_items = list(initial), []
+    for trip in range(trips):
+        if not _stays_true(condition):
+            return None
+        condition, following, items = step(ops.constant(trip, dtypes.I64), values)
+        if trip == 0 and list(map(_extent, following)) == list(map(_extent, initial)):
+            return None
+        values = list(following)
+        trip_items.append([ops.unsqueeze(item, [0]) for item in items])
+    return values, [ops.concat(items, 0) for items in zip(*trip_items, strict=True)]
+
+
+def _extent(value: Value) -> object:
+    """What is known of a value's size."""
+    if isinstance(value, TensorList):
+        return [item.shape for item in value.items]
+    return value.shape if isinstance(value, Tensor) else None
+
+
 def _counted(trips: Dim, initial: Sequence[Value], step: Step) -> Results:
     junction = Junction()
 

@@ -1,11 +1,10 @@
 """If, Loop and Scan."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 
 import onnx
 
-from terrace.frontends.onnx import loops
+from terrace.frontends.onnx import loops, protos
 from terrace.frontends.onnx.containers import Value, as_tensor, read_size
 from terrace.frontends.onnx.origins import NotConstant
 from terrace.frontends.onnx.paths import Junction, Widened, hide_zeros
@@ -14,6 +13,8 @@ from terrace_dialects import dims, dtypes, ops
 from terrace_dialects.definition import expect
 from terrace_dialects.dims import Dim
 from terrace_dialects.tensor import Tensor
+
+_UNROLLED_NODES = 1024
 
 _Stepped = tuple[Tensor | None, Sequence[Value], Sequence[Tensor]]
 
@@ -45,9 +46,40 @@ def branch(
         return junction.flatten(values)
 
     while True:
-        with suppress(Widened):
+        try:
             results = ops.if_else(condition, lambda: build(then_branch), lambda: build(else_branch))
             return junction.unflatten(results)
+        except Widened:
+            continue
+        except NotConstant:
+            if (usual := _assume_no_size_is_zero(condition)) is None:
+                raise
+            return node.import_graph(then_branch if usual else else_branch, [])
+
+
+def _assume_no_size_is_zero(condition: Tensor) -> bool | None:
+    """Decide a condition that only an empty tensor could change, and check that none does.
+
+    PyTorch exports `x[:, -1:].squeeze(1)` as a branch on whether the slice has one element.
+    """
+    known = ops.known_value(condition)
+    if known is None:
+        return None
+    flag = known.item()
+    usual = dims.substitute(flag, {symbol: symbol + 1 for symbol in dims.symbols_in(flag)})
+    if not isinstance(usual, int):
+        return None
+    ops.require(dims.equal(flag, usual), "an empty tensor would give this result another rank")
+    return bool(usual)
+
+
+def _has_seed(graph: onnx.GraphProto) -> bool:
+    """A seeded random op tells a loop's trips apart only while there is a loop."""
+    return any(
+        any(attribute.name == "seed" for attribute in node.attribute)
+        or any(map(_has_seed, protos.subgraphs(node)))
+        for node in graph.node
+    )
 
 
 def _items(values: Sequence[Value]) -> list[Tensor]:
@@ -85,7 +117,9 @@ def loop(
             _items(results[count:]),
         )
 
-    last, stacks = loops.repeat(limit, flag, initial, step)
+    is_small = isinstance(limit, int) and 0 < limit * (len(body.node) + 1) <= _UNROLLED_NODES
+    unrolled = is_small and not _has_seed(body) and loops.unrolled(limit, flag, initial, step)
+    last, stacks = unrolled or loops.repeat(limit, flag, initial, step)
     return [*last, *stacks]
 
 

@@ -53,7 +53,10 @@ def size(node: Node, x: Tensor) -> Tensor:
 
 def _count_of_floats(start: Tensor, limit: Tensor, delta: Tensor) -> dims.Dim:
     first, last, step = (ops.cast(x, dtypes.F64) for x in (start, limit, delta))
-    count = ops.maximum(ops.elementwise("ceil", (last - first) / step), 0)
+    count = ops.elementwise("ceil", (last - first) / step)
+    if isinstance(count.producer, ops.SizesOp):
+        return ops.read_sizes(ops.cast(count, dtypes.I64))[0]
+    count = ops.maximum(count, 0)
     is_valid = (count < 2**62) & ops.not_equal(step, 0)
     (length,) = ops.read_sizes(ops.cast(ops.select(is_valid, count, -1), dtypes.I64))
     ops.require(dims.less_equal(0, length), "a range needs finite bounds and a step that is not 0")
@@ -63,10 +66,6 @@ def _count_of_floats(start: Tensor, limit: Tensor, delta: Tensor) -> dims.Dim:
 def _count_of_integers(start: Tensor, limit: Tensor, delta: Tensor) -> dims.Dim:
     first, last, step = (ops.read_sizes(x)[0] for x in (start, limit, delta))
     ops.require(1 - dims.equal(step, 0), "a range's step cannot be zero")
-    if dims.is_signed_symbol(first) or dims.is_signed_symbol(last):
-        half = last // 2 - first // 2
-        fits = dims.less(half, 2**62) * dims.less(-(2**62), half)
-        ops.require(fits, "the distance from {} to {} does not fit in int64", first, last)
     return -((first - last) // step)
 
 

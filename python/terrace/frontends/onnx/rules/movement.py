@@ -12,20 +12,6 @@ from terrace_dialects.tensor import Tensor
 Operand = Tensor | Sequence[int]
 """What is an attribute in early opsets and an input in later ones."""
 
-_SIZE_LIMIT = 2**56
-"""Beyond any memory, and so far below the largest int64 that sums of such sizes do not wrap."""
-
-
-def _require_no_overflow(factors: Sequence[Dim]) -> None:
-    """Sizes that are read from data could have a product that wraps around to a plausible one."""
-    if any(dims.is_signed_symbol(symbol) for n in factors for symbol in dims.symbols_in(n)):
-        room: Dim = _SIZE_LIMIT
-        for factor in factors:
-            ops.require(dims.less(-_SIZE_LIMIT, factor), "the size {} is out of range", factor)
-            room = ops.named(room // dims.maximum(factor, 1))
-        ops.require(dims.less(0, room), "a tensor would have too many elements")
-
-
 rule("Identity")(lambda node, x: x)
 rule("Concat")(lambda node, *parts, axis: ops.concat(parts, axis))
 rule("Unsqueeze")(lambda node, x, *, axes: ops.unsqueeze(x, axes))
@@ -53,15 +39,19 @@ def transpose(node: Node, x: Tensor, *, perm: Sequence[int] | None = None) -> Te
     return ops.transpose(x, range(x.rank)[::-1] if perm is None else perm)
 
 
+def _may_be_special(size: Dim) -> bool:
+    """Arithmetic on the inputs' sizes gives a size. Only a number from data may stand for one."""
+    return any(map(dims.is_signed_symbol, dims.symbols_in(size)))
+
+
 @rule("Reshape")
 def reshape(node: Node, x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
     """A size that is read from data may itself turn out to be 0 (keep) or -1 (infer)."""
     wanted = sizes(shape, "the shape")
-    _require_no_overflow(wanted)
     for axis, (size, old) in enumerate(zip(wanted, x.shape, strict=False)):
-        if not allowzero and (size == 0 or dims.bounds(size)[0] < 0):
+        if not allowzero and (size == 0 or _may_be_special(size)):
             wanted[axis] = dims.select(dims.equal(size, 0), old, size)
-    if -1 not in wanted and any(dims.bounds(size)[0] < 0 for size in wanted):
+    if -1 not in wanted and any(map(_may_be_special, wanted)):
         flags = [dims.equal(size, -1) for size in wanted]
         ops.require(dims.less(sum(flags), 2), "a shape cannot hold more than one -1")
         # The product is negated once if there is a -1, and nothing is inferred otherwise.
@@ -91,9 +81,7 @@ def expand(node: Node, x: Tensor, shape: Tensor) -> Tensor:
 
 @rule("Tile")
 def tile(node: Node, x: Tensor, repeats: Tensor) -> Tensor:
-    counts = sizes(repeats, "repeats")
-    _require_no_overflow([x.size, *counts])
-    return ops.repeat(x, counts)
+    return ops.repeat(x, sizes(repeats, "repeats"))
 
 
 @rule("Slice", since=10)
@@ -142,8 +130,6 @@ def split(
         lengths = sizes(split, "split")
         expect(num_outputs is None, "it cannot have both split and num_outputs")
         expect(len(lengths) >= node.output_count, "it needs a size for each output")
-        for length in lengths:
-            _require_no_overflow([length])
         return ops.split(x, axis, lengths)
     size, count = x.shape[x.axis(axis)], node.output_count if num_outputs is None else num_outputs
     expect(count >= max(node.output_count, 1), f"cannot split into {count} parts")
@@ -167,8 +153,6 @@ def pad(
     mode: str = "constant",
 ) -> Tensor:
     amounts = sizes(pads, "pads")
-    for amount in amounts:
-        _require_no_overflow([amount])
     chosen = range(x.rank) if axes is None else [x.axis(axis) for axis in integers(axes, "axes")]
     expect(
         len(amounts) == 2 * len(set(chosen)) == 2 * len(chosen),
