@@ -88,5 +88,6 @@ class Stacks(torch.nn.Module):
         return torch.stack(steps, 1)
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 def test_a_list_that_a_fixed_loop_fills_has_a_fixed_shape():
     assert check(torch.jit.script(Stacks()), symbolic=False) == (2, 10, 3, 30)

@@ -175,8 +175,3 @@ def test_a_channels_last_input_keeps_its_symbolic_batch(example):
         *calls(*((n, 6, 8, 3) for n in (example, 1, 3))),
         shapes={"x": ("n", 6, 8, 3)},
     )
-
-
-def test_code_that_fixes_a_symbolic_size_is_told_what_to_try():
-    with pytest.raises(terrace.UnsupportedError, match=r"fixes .*x.* at 3, as len\(x\)"):
-        terrace.compile(Function(lambda x: x / len(x)), (tensor(3),), shapes={"x": ("n",)})

@@ -72,7 +72,7 @@ def test_refused_by_name(function, expected, capfd):
 @pytest.mark.parametrize(
     ("function", "expected"),
     [
-        (lambda x: x * len(x), "specialized it to be a constant"),
+        (lambda x: x * len(x), "at 7, as len(x) and int(size) do"),
         (lambda x: x.shape[0] > 2, "'output' is a Python bool or float"),
         (lambda x: F.interpolate(x[None, None], scale_factor=1.1), "cannot be scaled by 1.1"),
     ],
