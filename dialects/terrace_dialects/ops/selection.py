@@ -56,23 +56,43 @@ def _inverted(permutation: Tensor) -> Tensor:
     return scatter(permutation, permutation, iota(permutation.size))
 
 
+def _as_rows(x: Tensor, axis: int) -> Tensor:
+    moved = move_axis(x, axis, 0)
+    return reshape(moved, (moved.shape[0], dims.product(moved.shape[1:])))
+
+
+def _runs(rows: Tensor, equal_nan: bool) -> tuple[Tensor, Tensor]:
+    """Where each run of equal rows starts, and which run each row is in."""
+    rank = iota(rows.shape[0])
+    previous = gather(rows, maximum(rank - 1, 0), 0)
+    differs = not_equal(rows, previous)
+    if equal_nan:
+        differs &= ~(is_nan(rows) & is_nan(previous))
+    starts_run = equal(rank, 0) | reduce("max", differs, [1], keep_axes=False)
+    return squeeze(nonzero(starts_run), [1]), scan("add", cast(starts_run, dtypes.I64), 0) - 1
+
+
+def tally(bins: Tensor, count: Dim, weights: Tensor | None = None) -> Tensor:
+    """How many of `bins` name each of `count` bins, or the sum of their weights."""
+    if weights is None:
+        weights = broadcast(constant(1, dtypes.I64), bins.shape)
+    return scatter(broadcast(constant(0, weights.dtype), [count]), bins, weights, "add", wrap=False)
+
+
 def unique(x: Tensor, axis: int, ascending: bool = True, equal_nan: bool = False) -> Unique:
     """The distinct slices along an axis, in ascending order or in that of first occurrence."""
-    moved = move_axis(x, axis, 0)
-    rows = reshape(moved, (moved.shape[0], dims.product(moved.shape[1:])))
-    order, rank = _lexicographic_order(rows), iota(rows.shape[0])
-    current = gather(rows, order, 0)
-    previous = gather(current, maximum(rank - 1, 0), 0)
-    differs = not_equal(current, previous)
-    if equal_nan:
-        differs &= ~(is_nan(current) & is_nan(previous))
-    starts_run = equal(rank, 0) | reduce("max", differs, [1], keep_axes=False)
-    firsts = gather(order, squeeze(nonzero(starts_run), [1]), 0)
-    inverse = scatter(rank, order, scan("add", cast(starts_run, dtypes.I64), 0) - 1)
+    rows = _as_rows(x, axis)
+    order = _lexicographic_order(rows)
+    starts, runs = _runs(gather(rows, order, 0), equal_nan)
+    firsts, inverse = gather(order, starts, 0), scatter(iota(order.size), order, runs)
     if not ascending:
         by_occurrence = argsort(firsts, 0)
         firsts = gather(firsts, by_occurrence, 0)
         inverse = gather(_inverted(by_occurrence), inverse, 0)
-    zeros = broadcast(constant(0, dtypes.I64), firsts.shape)
-    counts = scatter(zeros, inverse, broadcast(constant(1, dtypes.I64), inverse.shape), "add")
-    return Unique(gather(x, firsts, axis), firsts, inverse, counts)
+    return Unique(gather(x, firsts, axis), firsts, inverse, tally(inverse, firsts.size))
+
+
+def unique_consecutive(x: Tensor, axis: int) -> Unique:
+    """One slice for each run of equal neighbours along an axis."""
+    firsts, inverse = _runs(_as_rows(x, axis), equal_nan=False)
+    return Unique(gather(x, firsts, axis), firsts, inverse, tally(inverse, firsts.size))

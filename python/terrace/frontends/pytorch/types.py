@@ -28,3 +28,8 @@ def promoted(left: Any, right: Any) -> DType:
         return 1 if isinstance(value, dims.Expr) else value
 
     return dtype_of(torch.result_type(stand_in(left), stand_in(right)))
+
+
+def kind_for(kind: str, dtype: DType) -> str:
+    """In PyTorch a sum of bools is their `or`, and a product their `and`."""
+    return {"add": "max", "mul": "min"}.get(kind, kind) if dtype == dtypes.BOOL else kind

@@ -8,7 +8,10 @@ from terrace.frontends.pytorch.rules import (  # noqa: F401
     indexing,
     movement,
     normalization,
+    ordering,
     reductions,
     resampling,
+    subscripts,
+    vision,
     windows,
 )

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from terrace.frontends.pytorch.registry import Node, rule
+from terrace.frontends.pytorch.types import kind_for
 from terrace_dialects import dims, dtypes, ops
 from terrace_dialects.tensor import Tensor
 
@@ -21,8 +22,7 @@ def _register(kind: str, *names: str) -> None:
         axes, x = _axes(x, dim), node.operand(x)
         if kind in ("min", "max"):
             ops.require(dims.less(0, ops.count_along(x, axes)), f"an axis of size 0 has no {kind}")
-        logical = {"add": "max", "mul": "min"} if x.dtype == dtypes.BOOL else {}
-        return ops.reduce(logical.get(kind, kind), x, axes, keepdim)
+        return ops.reduce(kind_for(kind, x.dtype), x, axes, keepdim)
 
 
 def _register_position(kind: str) -> None:

@@ -1,0 +1,43 @@
+import pytest
+import torch
+from torch.nn import functional as F
+
+from support.torch_cases import Cases
+
+pytestmark = pytest.mark.filterwarnings("ignore:index_reduce")
+case = Cases("indexing")
+
+
+@case((7, 17), torch.tensor([6, 0, 0], dtype=torch.int32))
+def reading(x, j):
+    return (
+        [x.index_select(1, j), x.index_select(0, j[0]), F.embedding(j, x)],
+        [x.gather(1, j.long().expand(5, 3)), x.gather(0, j.long()[:, None])],
+        x[0, 0].index_select(0, j[1:2]),
+    )
+
+
+@case((4, 7), (5, 9), torch.tensor([[3, 0, 3], [3, 1, 0]]), dtypes="int32")
+@case(("n", 7), (5, 9), torch.tensor([[3, 0, 3], [3, 1, 0]]), n=(4, 17))
+def scatters(x, src, i):
+    kinds = ("sum", "prod", "mean", "amax", "amin")
+    return (
+        [x.scatter(0, i[:1], src), x.scatter(-1, i, 2), x.scatter_add(1, i, src)],
+        [x.scatter(1, i, src, reduce="add"), x.scatter(0, i, 3, reduce="multiply")],
+        [x.scatter_reduce(1, i, src, kind, include_self=False) for kind in kinds],
+        [x.scatter_reduce(0, i, src, "mean"), (x > 0).scatter_add(0, i, src > 0)],
+        [x.scatter(0, i[:0], src), x[0, 0].scatter(0, i[0, 1], src[0, 0])],
+    )
+
+
+@case(("n", 7), ("n", 3), torch.tensor([6, 0, 6]), n=(3, 1, 17))
+def whole_slices(x, src, i):
+    return (
+        [x.index_add(1, i, src, alpha=2), x.index_copy(-1, i[:2], src[:, :2])],
+        [x.index_fill(1, i - 3, 0.5), x.index_fill(0, i[1], src[0, 0])],
+        [x.index_reduce(1, i, src, "mean", include_self=False)],
+    )
+
+
+test_matches_eager = case.comparison_test()
+test_every_rule_has_a_case = case.coverage_test()

@@ -1,0 +1,37 @@
+import torch
+
+from support.torch_cases import INF, NAN, Cases, aten
+
+case = Cases("ordering")
+
+
+@case(torch.tensor([[NAN, 0.0, -0.0, 1, NAN, -INF, 1, 0.0, INF]]))
+@case(("n", "m"), dtypes="int32", n=(3, 1, 2), m=(17, 1, 70))
+def stable_sorts(x):
+    return (
+        [*x.sort(stable=True), *x.sort(stable=True, descending=True)],
+        [x.argsort(dim=0, stable=True), (x > 0).argsort(stable=True), *x[0, 0].sort()],
+    )
+
+
+@case(("n", "m"), n=(3, 2), m=(17, 33))
+def largest(x):
+    kept = x[x > 0]
+    return (
+        [*x.topk(3), *x.topk(2, 0, largest=False), *x.topk(0), *x.topk(x.shape[1] // 2)],
+        [*kept.topk(torch.sym_min(kept.shape[0], 30)), kept.argsort(descending=True)],
+    )
+
+
+@case(("n", 2), dtypes="int64", n=(17, 1, 33))
+def distinct(x):
+    everything = {"return_inverse": True, "return_counts": True}
+    return (
+        [x.unique(), x.unique(**everything), (x // 7).unique(dim=0, **everything)],
+        [(x // 7).unique_consecutive(dim=dim, **everything) for dim in (None, 0)],
+        [aten._unique(x, True, True), x[x > 99].unique()],
+    )
+
+
+test_matches_eager = case.comparison_test()
+test_every_rule_has_a_case = case.coverage_test()
