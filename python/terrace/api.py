@@ -35,8 +35,8 @@ def compile(
     """Compile a model into a native library, and load it.
 
     Args:
-        source: An `nn.Module`, an `ExportedProgram`, an `onnx.ModelProto`, or the path of an ONNX,
-            `.pt2` or `.mlir` file.
+        source: An `nn.Module`, an `ExportedProgram`, TorchScript, an `onnx.ModelProto`, or the
+            path of an ONNX, `.pt2`, TorchScript or `.mlir` file.
         example_inputs: Positional arguments to trace a module with.
         example_kwargs: Keyword arguments to trace a module with.
         shapes: Input name to dimensions. An `int` fixes a size; a `str` or a `Dim` names a symbol.
@@ -55,8 +55,11 @@ def compile(
 
     if tune or emulate:
         raise UnsupportedError("tune= and emulate= are not supported; leave them at their defaults")
-    request = Request(source, example_inputs, example_kwargs, shapes, constants, outputs)
-    return compiler.build(request, target, thread_count(threads), cache, _options(options))
+    options = _options(options)
+    request = Request(
+        source, example_inputs, example_kwargs, shapes, constants, outputs, options.decompositions
+    )
+    return compiler.build(request, target, thread_count(threads), cache, options)
 
 
 def lower(
@@ -81,5 +84,8 @@ def lower(
     from terrace import compiler
     from terrace.frontends.request import Request
 
-    request = Request(source, example_inputs, example_kwargs, shapes, constants, outputs)
-    return compiler.lower(request, target, until, weights, _options(options))
+    options = _options(options)
+    request = Request(
+        source, example_inputs, example_kwargs, shapes, constants, outputs, options.decompositions
+    )
+    return compiler.lower(request, target, until, weights, options)

@@ -1,8 +1,10 @@
 """The values that callers pass to say how a model should be compiled."""
 
 import os
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
 from numbers import Integral
+from typing import Any
 
 from terrace.errors import InputError
 
@@ -25,12 +27,12 @@ class Dim:
         if not isinstance(self.name, str) or not self.name:
             raise InputError(f"a dimension's name must be a non-empty string, not {self.name!r}")
         fields = ("min", "typical", "max")
-        given = {field: size for field in fields if (size := getattr(self, field)) is not None}
+        given = {name: size for name in fields if (size := getattr(self, name)) is not None}
         sizes = list(given.values())
         if not all(map(is_size, sizes)) or sizes != sorted(sizes):
             raise InputError(f"{self} needs integers with 0 <= min <= typical <= max")
-        for field, size in given.items():
-            object.__setattr__(self, field, int(size))  # It may be one of NumPy's integers.
+        for name, size in given.items():
+            object.__setattr__(self, name, int(size))  # It may be one of NumPy's integers.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,3 +41,5 @@ class Options:
 
     dump_dir: str | os.PathLike[str] | None = None
     """A folder in which to write the IR after each pass, and the LLVM IR."""
+    decompositions: Mapping[Any, Any] = field(default_factory=dict, hash=False)
+    """What to compile in place of source ops: a function of tensors, or an ONNX function."""

@@ -5,15 +5,30 @@ from collections.abc import Callable
 from terrace_dialects import dims, dtypes
 from terrace_dialects.definition import expect
 from terrace_dialects.dims import Dim
-from terrace_dialects.ops.base import constant
+from terrace_dialects.ops.base import constant, iota
 from terrace_dialects.ops.control import counted_loop
 from terrace_dialects.ops.formulas import clamp
 from terrace_dialects.ops.guards import named, read_sizes, require
-from terrace_dialects.ops.indexing import gather, nonzero, positions_along, take_at, wrap_indices
+from terrace_dialects.ops.indexing import (
+    gather,
+    nonzero,
+    positions_along,
+    scatter,
+    take_at,
+    wrap_indices,
+)
 from terrace_dialects.ops.movement import broadcast, conform, move_axis, reshape, squeeze, unsqueeze
 from terrace_dialects.ops.ordering import argsort, suppress
 from terrace_dialects.ops.parts import concat, narrow
-from terrace_dialects.ops.pointwise import cast, elementwise, maximum, minimum, select, widen
+from terrace_dialects.ops.pointwise import (
+    cast,
+    elementwise,
+    maximum,
+    minimum,
+    not_equal,
+    select,
+    widen,
+)
 from terrace_dialects.ops.reduction import reduce
 from terrace_dialects.ops.sampling import clamped_index, pick, weighted_neighbours
 from terrace_dialects.tensor import Tensor
@@ -163,9 +178,39 @@ def non_max_suppression(
     kept = suppress(
         reshape(take_at(boxes, [image, order]), (images * classes, count, 4)),
         reshape(candidates, (images * classes, count)),
+        constant(False),
         threshold,
         constant(count, dtypes.I64) if limit is None else limit,
     )
     found = nonzero(reshape(kept, scores.shape))
     box = take_at(order, [narrow(found, 1, axis, 1) for axis in range(3)])
     return concat([narrow(found, 1, 0, 2), box], 1)
+
+
+def best_boxes(
+    boxes: Tensor, scores: Tensor, threshold: Tensor, classes: Tensor | None = None
+) -> Tensor:
+    """The positions of the `[n, 4]` boxes that no better one of their class suppresses, best first.
+
+    Boxes are visited class by class, so that each is compared only with those of its own.
+    """
+    expect(scores.rank == 1, f"needs a list of scores, not {scores.type}")
+    (count,) = scores.shape
+    boxes = conform(widen(boxes), (count, 4), "the tensor of boxes")
+    order = argsort(scores, 0, descending=True)
+
+    def keep(visited: Tensor, restarts: Tensor) -> Tensor:
+        row = unsqueeze(gather(boxes, visited, 0), [0])
+        kept = suppress(row, constant(True), restarts, threshold, constant(count, dtypes.I64))
+        return squeeze(kept, [0])
+
+    if classes is None:
+        kept = keep(order, constant(False))
+    else:
+        classes = gather(conform(classes, (count,), "the tensor of classes"), order, 0)
+        by_class = argsort(classes, 0)
+        classes = gather(classes, by_class, 0)
+        restarts = not_equal(classes, gather(classes, maximum(iota(count) - 1, 0), 0))
+        kept = keep(gather(order, by_class, 0), restarts)
+        kept = scatter(kept, by_class, kept)
+    return gather(order, squeeze(nonzero(kept), [1]), 0)

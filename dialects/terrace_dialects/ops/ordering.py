@@ -6,7 +6,7 @@ from terrace_dialects import dims, dtypes
 from terrace_dialects.definition import PURE, expect
 from terrace_dialects.ops.base import TensorOp
 from terrace_dialects.ops.kinds import KINDS
-from terrace_dialects.ops.movement import conform, move_axis, reshape
+from terrace_dialects.ops.movement import broadcast, move_axis, reshape
 from terrace_dialects.ops.pointwise import cast, widen
 from terrace_dialects.ops.reduction import check_reduction
 from terrace_dialects.tensor import Tensor, TensorType
@@ -73,14 +73,16 @@ class SuppressOp(TensorOp, name="suppress", traits=PURE):
 
     `boxes` is `[rows, n, 4]`, best first, with the two low corners' coordinates before the two
     high ones. A candidate is kept unless `limit` boxes already are, or its intersection over union
-    with one of them is above `threshold`.
+    with one of them is above `threshold`. At each of the `restarts`, those are forgotten.
 
-    `"terrace.suppress"(%boxes, %candidates, %threshold, %limit)
-    : (tensor<1x9x4xf32>, tensor<1x9xi1>, tensor<f32>, tensor<i64>) -> tensor<1x9xi1>`
+    `"terrace.suppress"(%boxes, %candidates, %restarts, %threshold, %limit)
+    : (tensor<1x9x4xf32>, tensor<1x9xi1>, tensor<1x9xi1>, tensor<f32>, tensor<i64>)
+    -> tensor<1x9xi1>`
     """
 
     boxes: Tensor
     candidates: Tensor
+    restarts: Tensor
     threshold: Tensor
     limit: Tensor
 
@@ -90,6 +92,7 @@ class SuppressOp(TensorOp, name="suppress", traits=PURE):
         expect(are_boxes, f"needs rows of float boxes, not {boxes.type}")
         flags = TensorType(boxes.shape[:2], dtypes.BOOL)
         expect(candidates.type == flags, f"needs {flags} candidates, not {candidates.type}")
+        expect(self.restarts.type == flags, f"needs {flags} restarts, not {self.restarts.type}")
         expect(
             self.threshold.type == boxes.type.with_shape(()), "needs a threshold like a coordinate"
         )
@@ -97,10 +100,13 @@ class SuppressOp(TensorOp, name="suppress", traits=PURE):
         return flags
 
 
-def suppress(boxes: Tensor, candidates: Tensor, threshold: Tensor, limit: Tensor) -> Tensor:
+def suppress(
+    boxes: Tensor, candidates: Tensor, restarts: Tensor, threshold: Tensor, limit: Tensor
+) -> Tensor:
     return SuppressOp.build(
         boxes=boxes,
-        candidates=conform(candidates, boxes.shape[:2], "the candidates' mask"),
+        candidates=broadcast(candidates, boxes.shape[:2]),
+        restarts=broadcast(restarts, boxes.shape[:2]),
         threshold=reshape(cast(threshold, boxes.dtype), ()),
         limit=reshape(cast(limit, dtypes.I64), ()),
     )

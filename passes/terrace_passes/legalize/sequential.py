@@ -191,7 +191,8 @@ def _suppress(to: Lowering, op: ops.SuppressOp) -> ir.Value:
             return [to.read(op.boxes, [row, i, corner]) for corner in range(4)]
 
         def visit(i: Index, state: State) -> State:
-            flags, kept, count = state[0], state[1], index.of(state[2])
+            flags, kept, restarts = state[0], state[1], to.read(op.restarts, [row, i])
+            count = index.select(restarts.value, 0, index.of(state[2]))
             own, threshold = box(i), to.read(op.threshold, [])
             eligible = to.read(op.candidates, [row, i]) & (
                 Scalar.from_index(count) < to.read(op.limit, [])

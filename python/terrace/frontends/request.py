@@ -1,5 +1,6 @@
 """What the caller asked to compile, and what a frontend gives back."""
 
+import sys
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,8 @@ from terrace.options import Dim, is_size
 from terrace_dialects import dims
 from terrace_dialects.dims import Shape
 from terrace_dialects.tensor import TensorType
+
+_TRACED_SIZE = 64
 
 
 @dataclass(frozen=True)
@@ -41,11 +44,13 @@ class Request:
         shapes: Mapping[str, Sequence[int | str | Dim]] | None = None,
         constants: Mapping[str, Any] | None = None,
         outputs: Sequence[str] | None = None,
+        decompositions: Mapping[Any, Any] | None = None,
     ) -> None:
         for name, given in (
             ("example_kwargs", example_kwargs),
             ("shapes", shapes),
             ("constants", constants),
+            ("decompositions", decompositions),
         ):
             if given is not None and not isinstance(given, Mapping):
                 raise InputError(
@@ -62,6 +67,7 @@ class Request:
         }
         self.constants = dict(constants or {})
         self.outputs = None if outputs is None else _read_outputs(outputs)
+        self.decompositions = dict(decompositions or {})
 
     def _read_shape(self, name: str, shape: Any) -> Shape:
         if isinstance(shape, str) or not isinstance(shape, Sequence):
@@ -83,6 +89,13 @@ class Request:
                 f"shapes[{name!r}] holds {given!r}; a size is a whole number, or a name"
             )
         return int(given)
+
+    def typical(self, dim: dims.Dim) -> int:
+        """A size to trace with, where no example gives one."""
+        if isinstance(dim, int):
+            return dim
+        given = self.symbols[dim]
+        return given.typical or min(max(_TRACED_SIZE, given.min or 0), given.max or sys.maxsize)
 
     def check_input_names(self, names: Collection[str]) -> None:
         for argument, given in (("shapes", self.shapes), ("constants", self.constants)):

@@ -5,6 +5,7 @@ import os
 import sys
 import zipfile
 from pathlib import Path
+from typing import Any
 
 from torch_mlir import ir
 
@@ -23,14 +24,25 @@ def import_source(request: Request) -> Imported:
         from terrace.frontends.onnx.importer import import_onnx
 
         return import_onnx(source, request)
-    if torch and isinstance(source, torch.nn.Module | torch.export.ExportedProgram):
-        from terrace.frontends.pytorch.importer import import_pytorch
-
-        return import_pytorch(source, request)
+    if torch and isinstance(
+        source, torch.nn.Module | torch.export.ExportedProgram | torch.jit.ScriptFunction
+    ):
+        return _import_pytorch(source, request)
     raise InputError(
         f"cannot compile a {type(source).__name__}; give an nn.Module, an ExportedProgram, an "
-        "onnx.ModelProto, or the path of an ONNX, .pt2 or .mlir file"
+        "onnx.ModelProto, or the path of an ONNX, .pt2, TorchScript or .mlir file"
     )
+
+
+def _import_pytorch(source: Any, request: Request) -> Imported:
+    from terrace.frontends.pytorch.importer import import_pytorch
+    from terrace.frontends.pytorch.torchscript import module as script
+
+    if isinstance(source, script.Script):
+        if request.example_inputs is None and not request.example_kwargs:
+            request.example_inputs = script.example_inputs(source, request)
+        source = script.as_module(source)
+    return import_pytorch(source, request)
 
 
 def _import_file(request: Request, path: Path) -> Imported:
@@ -52,27 +64,28 @@ def _import_file(request: Request, path: Path) -> Imported:
         from terrace.frontends.onnx.protos import read_model
 
         return import_onnx(read_model(path), request)
-    _check_is_exported_program(path)
-    if importlib.util.find_spec("torch") is None:
+    is_script = _is_torchscript(path)
+    if not all(map(importlib.util.find_spec, ("torch", "torchvision"))):
         raise ResourceError(f"reading {path} needs PyTorch; install Terrace with its `torch` extra")
     from terrace.frontends.pytorch.export import read_program
-    from terrace.frontends.pytorch.importer import import_pytorch
+    from terrace.frontends.pytorch.torchscript.module import read_script
 
-    return import_pytorch(read_program(path), request)
+    return _import_pytorch((read_script if is_script else read_program)(path), request)
 
 
-def _check_is_exported_program(path: Path) -> None:
-    """PyTorch takes seconds to import, and logs a traceback for any other kind of archive."""
+def _is_torchscript(path: Path) -> bool:
+    """Or else an exported program. PyTorch logs a traceback for any other kind of archive."""
     try:
         with zipfile.ZipFile(path) as archive:
             names = {name.rpartition("/")[2] for name in archive.namelist()}
     except zipfile.BadZipFile:
         raise InvalidModelError(f"{path} is a damaged or truncated archive") from None
-    if not names & {"archive_format", "serialized_exported_program.json"}:
+    if not names & {"archive_format", "serialized_exported_program.json", "constants.pkl"}:
         raise InvalidModelError(
-            f"{path} is not a program saved by torch.export.save. A state_dict or a TorchScript "
-            "file cannot be compiled; build the module, and pass that"
+            f"{path} was saved by neither torch.export.save nor torch.jit.save. A state_dict or a "
+            "pickled module cannot be compiled; build the module, and pass that"
         )
+    return "constants.pkl" in names
 
 
 def _import_ir(request: Request, path: Path) -> Imported:

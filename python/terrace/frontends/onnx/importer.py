@@ -11,6 +11,7 @@ import onnx
 from terrace.errors import InputError, InvalidModelError, ResourceError, UnsupportedError
 from terrace.frontends.assembly import Unknown, build_module
 from terrace.frontends.onnx import protos
+from terrace.frontends.onnx.custom_ops import Decompositions
 from terrace.frontends.onnx.external_data import ExternalData
 from terrace.frontends.onnx.origins import ConstantsNeeded
 from terrace.frontends.onnx.walker import Frame, Walker, check_opset
@@ -131,7 +132,8 @@ def import_onnx(model: onnx.ModelProto, request: Request) -> Imported:
     ports, outputs = _input_ports(declared, request), _output_names(graph, request)
     is_file = isinstance(request.source, str | os.PathLike)
     external = ExternalData(Path(os.fsdecode(request.source))) if is_file else None
-    walker = Walker(model, [port.name for port in ports], external)
+    names = [port.name for port in ports]
+    walker = Walker(model, names, external, Decompositions(request.decompositions))
 
     def body(arguments: list[Tensor]) -> dict[str, Tensor]:
         values: dict[str, Any] = {p.name: x for p, x in zip(ports, arguments, strict=True)}

@@ -13,6 +13,7 @@ from terrace.errors import CompileError
 from terrace.frontends.assembly import Refusals, Unknown
 from terrace.frontends.onnx import protos, rules, schemas  # noqa: F401  # This registers the rules.
 from terrace.frontends.onnx.containers import TensorList, Value
+from terrace.frontends.onnx.custom_ops import Decompositions
 from terrace.frontends.onnx.external_data import ExternalData
 from terrace.frontends.onnx.node_order import needed_nodes
 from terrace.frontends.onnx.origins import NotConstant
@@ -85,10 +86,15 @@ def _attributes_of(node: onnx.NodeProto, frame: Frame) -> dict[str, _Attribute]:
 
 class Walker:
     def __init__(
-        self, model: onnx.ModelProto, arguments: list[str], external: ExternalData | None
+        self,
+        model: onnx.ModelProto,
+        arguments: list[str],
+        external: ExternalData | None,
+        decompositions: Decompositions,
     ) -> None:
         self._functions = {(protos.domain_of(f), f.name, f.overload): f for f in model.functions}
         self._arguments, self._external = arguments, external
+        self._decompositions = decompositions
         self.refusals = Refusals()
         self.wanted_inputs: dict[str, None] = {}
         """The inputs whose values would lift a refusal."""
@@ -155,8 +161,11 @@ class Walker:
         self._build_captures(node, frame)
         key = (protos.domain_of(node), node.op_type, node.overload)
         schema = None if key[0] else schemas.find_schema(protos.text(key[1]), frame.opset or 0)
-        if schema is None and key in self._functions:
-            return self._call_local(key, node, frame, inputs, attributes)
+        function = self._decompositions.find(node)
+        if function is None and schema is None:
+            function = self._functions.get(key)
+        if function is not None:
+            return self._call_local(key, function, node, frame, inputs, attributes)
         try:
             results = self._import_standard(node, frame, schema, inputs, attributes)
         except _SubgraphRefused:
@@ -233,12 +242,13 @@ class Walker:
     def _call_local(
         self,
         key: _FunctionKey,
+        function: onnx.FunctionProto,
         node: onnx.NodeProto,
         frame: Frame,
         inputs: list[Any],
         attributes: dict[str, _Attribute],
     ) -> list[Any]:
-        function, calls = self._functions[key], (*frame.calls, key)
+        calls = (*frame.calls, key)
         cycle = " -> ".join(protos.text(name) for _, name, _ in calls)
         expect(key not in frame.calls, f"a function calls itself: {cycle}")
         if len(calls) > _MAX_CALL_DEPTH:

@@ -1,6 +1,8 @@
 """From the torch dialect to ours, by applying each op's rule."""
 
 from collections.abc import Container, Iterable, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,15 +10,27 @@ from torch_mlir import ir
 from torch_mlir.dialects import builtin
 
 from terrace.frontends.assembly import Refusals, Unknown
-from terrace.frontends.pytorch import guards, registry, rules  # noqa: F401  # Importing registers the rules.
+from terrace.frontends.pytorch import control_flow, guards, registry, rules  # noqa: F401  # Importing registers the rules.
 from terrace.frontends.pytorch.sizes import Sizes, expression_of
-from terrace.frontends.pytorch.torch_dialect import TorchFunction, Weight, has_rule, is_size
+from terrace.frontends.pytorch.torch_dialect import (
+    TorchFunction,
+    Weight,
+    has_rule,
+    is_control_flow,
+    is_size,
+    subgraph_of,
+    value_inputs,
+)
 from terrace.frontends.pytorch.types import dtype_of
 from terrace.loading import arrays
 from terrace_dialects import bindings, dims, dtypes, ops
 from terrace_dialects.errors import NotSupported
 from terrace_dialects.tensor import Tensor, TensorType
 from terrace_dialects.workspace import Workspace
+
+
+class _SubgraphRefused(Exception):
+    """A subgraph's results are unknown, for a reason that has already been noted."""
 
 
 def _holds_unknown(value: Any) -> bool:
@@ -48,7 +62,21 @@ class Converter:
         self.refusals = Refusals()
 
     def run(self, arguments: Sequence[Any], needed: Container[torch.fx.Node]) -> list[Any]:
-        block = bindings.body_of(self._source.function)
+        return self._run(self._source.function, arguments, needed)
+
+    def _run_subgraph(self, graph: torch.fx.Graph, arguments: Sequence[Any]) -> list[Any]:
+        with self._sizes.scope():
+            expected = [node.meta.get("val") for node in graph.find_nodes(op="placeholder")]
+            arguments = list(map(self._adopt, arguments, expected))
+            results = self._run(self._source.subgraph(graph), arguments, set(graph.nodes))
+        if _holds_unknown(results):
+            raise _SubgraphRefused
+        return results
+
+    def _run(
+        self, function: ir.OpView, arguments: Sequence[Any], needed: Container[torch.fx.Node]
+    ) -> list[Any]:
+        block = bindings.body_of(function)
         self._values.update(zip(block.arguments, arguments, strict=True))
         *body, end = block.operations
         for op in body:
@@ -66,7 +94,8 @@ class Converter:
         name = str(origin.target) if is_node else "a weight" if origin else bindings.op_name(op)
         with self.refusals.importing(name.removesuffix(".default"), op.location):
             if not _holds_unknown(operands):
-                return self._convert(op, origin, operands)
+                with suppress(_SubgraphRefused):
+                    return self._convert(op, origin, operands)
         if not is_node:
             return []
         stand_ins = [self._stand_in(value) for value in _listed(origin.meta.get("val"))]
@@ -94,11 +123,23 @@ class Converter:
             return [ops.constant(arrays.from_torch(origin.tensor), name=origin.name)]
         if has_rule(origin):
             return self._apply_rule(origin, operands)
+        if is_control_flow(origin):
+            return self._apply_control_flow(origin, operands)
         if is_size(origin):
             return [self._convert_size(origin.meta["val"])]
         if str(origin.target) in registry.RULES:
             raise NotSupported("complex numbers are not supported")
         raise NotSupported("this op is not implemented")
+
+    def _apply_control_flow(self, node: torch.fx.Node, operands: list[Any]) -> Sequence[Any]:
+        values = dict(zip(value_inputs(node), operands, strict=True))
+
+        def argument(source: torch.fx.Node) -> Any:
+            graph = subgraph_of(source)
+            return values[source] if graph is None else partial(self._run_subgraph, graph)
+
+        results = control_flow.RULES[str(node.target)](*torch.fx.map_arg(node.args, argument))
+        return list(map(self._adopt, results, _listed(node.meta["val"])))
 
     def _convert_glue(self, op: ir.OpView, operands: list[Any]) -> Sequence[Any]:
         """The ops that torch-mlir adds to spell arguments."""
@@ -151,10 +192,8 @@ class Converter:
 
         The model's code has seen PyTorch's shape for it, so that shape must be the true one.
         """
-        if not isinstance(ours, Tensor):
-            if isinstance(theirs, torch.SymInt):
-                self._sizes.bind(theirs, ours)
-            return ours
+        if not isinstance(theirs, torch.Tensor):
+            return self._sizes.adopt_number(theirs, ours)
         sizes = list(zip(ours.shape, theirs.shape, strict=False))
         differs = any(isinstance(b, int) and dims.equal(a, b) == 0 for a, b in sizes)
         if differs or ours.rank != theirs.ndim:

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from torch.utils import _pytree as pytree
 from terrace.errors import InputError, InvalidModelError, UnsupportedError
 from terrace.frontends.pytorch import calling
 from terrace.frontends.pytorch.aliasing import observes_view_or_copy
+from terrace.frontends.pytorch.custom_ops import Decomposing, decomposition_table
 from terrace.frontends.pytorch.registry import RULES
 from terrace.frontends.pytorch.tracing import quietly, tracing
 from terrace.frontends.request import Request
@@ -21,14 +23,14 @@ from terrace_dialects import dims
 
 
 def read_program(path: Path) -> ExportedProgram:
+    import torchvision  # noqa: F401  # Its ops must be registered before a file can name them.
+
     try:
         with quietly(), path.open("rb") as file:
             return torch.export.load(file)
     except Exception as error:
-        raise InvalidModelError(
-            f"{path} is not a program saved by torch.export.save. A state_dict or a TorchScript "
-            "file cannot be compiled; build the module, and pass that"
-        ) from error
+        reason = str(error).strip().partition("\n")[0]
+        raise InvalidModelError(f"PyTorch cannot load the program in {path}: {reason}") from error
 
 
 def _check_mode(module: torch.nn.Module) -> None:
@@ -63,8 +65,6 @@ def _resized(
 
 
 def export(module: torch.nn.Module, request: Request) -> ExportedProgram:
-    if isinstance(module, torch.jit.ScriptModule):
-        raise UnsupportedError("TorchScript modules are not supported; pass the original nn.Module")
     if request.example_inputs is None and not request.example_kwargs:
         raise InputError("a module must be traced, so it needs example_inputs, such as (x,)")
     _check_mode(module)
@@ -86,18 +86,23 @@ def export(module: torch.nn.Module, request: Request) -> ExportedProgram:
         dynamic[examples[name]] = dict.fromkeys(free, torch.export.Dim.DYNAMIC)
     args, kwargs = pytree.tree_unflatten(list(examples.values()), layout)
     free_sizes = dynamic if request.shapes else None
-    with tracing(guard_aliasing=False):
-        program = torch.export.export(module, args, kwargs, dynamic_shapes=free_sizes)
-    if free_sizes is None or not observes_view_or_copy(program.graph):
-        return program
-    with tracing(guard_aliasing=True):
-        return torch.export.export(module, args, kwargs, dynamic_shapes=free_sizes)
+    decomposing = Decomposing(decomposition_table(request.decompositions))
+
+    def trace(guard_aliasing: bool) -> ExportedProgram:
+        with (
+            tracing(guard_aliasing, module),
+            decomposing if request.decompositions else nullcontext(),
+        ):
+            return torch.export.export(module, args, kwargs, dynamic_shapes=free_sizes)
+
+    program = trace(guard_aliasing=False)
+    is_uncertain = free_sizes is not None and observes_view_or_copy(program.graph)
+    return trace(guard_aliasing=True) if is_uncertain else program
 
 
-def decompose(program: ExportedProgram) -> ExportedProgram:
+def decompose(program: ExportedProgram, request: Request) -> ExportedProgram:
     """This also removes mutation, so it is needed even when every op has a rule."""
-    table: Mapping[Any, Any] = torch.export.default_decompositions().materialize()
+    defaults: Mapping[Any, Any] = torch.export.default_decompositions().materialize()
+    table = {op: function for op, function in defaults.items() if str(op) not in RULES}
     with tracing(observes_view_or_copy(program.graph)):
-        return program.run_decompositions(
-            {op: f for op, f in table.items() if str(op) not in RULES}
-        )
+        return program.run_decompositions(table | decomposition_table(request.decompositions))

@@ -36,11 +36,15 @@ RULES: dict[str, Callable[..., Any]] = {}
 
 
 def rule(*names: str) -> Callable[[Function], Function]:
-    """Register a rule for ATen overloads, such as `add.Tensor`. A bare name means `.default`."""
+    """Register a rule for overloads such as `add.Tensor` or `torchvision::nms`.
+
+    The namespace defaults to `aten`, and the overload to `default`.
+    """
 
     def register(function: Function) -> Function:
         for name in names:
-            key = f"aten.{name}" if "." in name else f"aten.{name}.default"
+            namespace, _, name = name.rpartition("::")
+            key = f"{namespace or 'aten'}.{name}{'' if '.' in name else '.default'}"
             assert key not in RULES, f"{key} has two rules"
             RULES[key] = function
         return function

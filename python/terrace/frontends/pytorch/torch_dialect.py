@@ -9,8 +9,9 @@ from torch.export import ExportedProgram
 from torch_mlir import ir
 from torch_mlir.extras import fx_importer
 
+from terrace.frontends.pytorch import control_flow
 from terrace.frontends.pytorch.registry import RULES
-from terrace.frontends.pytorch.tracing import TORCH_FOLDER
+from terrace.frontends.pytorch.tracing import PLACE, TORCH_FOLDER
 from terrace_dialects import bindings, locations
 from terrace_dialects.errors import NotSupported
 
@@ -22,11 +23,7 @@ _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 
 def _frames_of(node: torch.fx.Node) -> list[tuple[str, str]]:
     """A higher-order op is called from generated code, so a line of its body stands for it."""
-    owner = node.graph.owning_module
-    bodies = [getattr(owner, n.target, None) for n in node.all_input_nodes if n.op == "get_attr"]
-    inner = [
-        n for body in bodies if isinstance(body, torch.fx.GraphModule) for n in body.graph.nodes
-    ]
+    inner = [n for g in map(subgraph_of, node.all_input_nodes) if g is not None for n in g.nodes]
     for candidate in (node, *inner):
         frames = _FRAME.findall(candidate.meta.get("stack_trace") or "")
         if in_files := [frame for frame in frames if not frame[0].startswith("<")]:
@@ -36,6 +33,9 @@ def _frames_of(node: torch.fx.Node) -> list[tuple[str, str]]:
 
 def location_of(node: torch.fx.Node) -> ir.Location:
     """The module path and the node's name, and the innermost line outside PyTorch itself."""
+    if place := node.meta.get("custom", {}).get(PLACE):
+        path, file, line = place
+        return locations.source_location(f"{path}/{node.name}".lstrip("/"), file, line)
     paths = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
     name = f"{paths[-1]}/{node.name}" if paths and paths[-1] else node.name
     frames = _frames_of(node)
@@ -47,6 +47,22 @@ def has_rule(node: torch.fx.Node) -> bool:
     """torch-mlir cannot spell a complex number, and no rule takes one."""
     arguments = (*node.args, *node.kwargs.values())
     return str(node.target) in RULES and not any(isinstance(a, complex) for a in arguments)
+
+
+def is_control_flow(node: torch.fx.Node) -> bool:
+    is_higher_order = isinstance(node.target, torch._ops.HigherOrderOperator)
+    return is_higher_order and str(node.target) in control_flow.RULES and not node.kwargs
+
+
+def value_inputs(node: torch.fx.Node) -> list[torch.fx.Node]:
+    """The inputs that are not subgraphs."""
+    return [source for source in node.all_input_nodes if subgraph_of(source) is None]
+
+
+def subgraph_of(node: torch.fx.Node) -> torch.fx.Graph | None:
+    owner = node.graph.owning_module
+    held = getattr(owner, node.target, None) if node.op == "get_attr" else None
+    return held.graph if isinstance(held, torch.fx.GraphModule) else None
 
 
 def is_size(node: torch.fx.Node) -> bool:
@@ -69,6 +85,7 @@ class TorchFunction:
 
     def __init__(self, program: ExportedProgram) -> None:
         self.origins: list[torch.fx.Node | Weight] = []
+        self._subgraphs: dict[torch.fx.Graph, ir.OpView] = {}
         owner = self
 
         class Hooks(fx_importer.FxImporterHooks):
@@ -82,11 +99,18 @@ class TorchFunction:
                 return owner._external(Weight("constant", literal), [], [kind])[0]
 
         class Nodes(fx_importer.GraphNodeImporter):
-            def import_nodes(self, nodes: Any, **options: Any) -> None:
+            def import_nodes(
+                self, nodes: Any, skip_placeholders_outputs: bool = False, **options: Any
+            ) -> None:
+                arguments = iter(self._b.arguments)
                 for node in nodes:
-                    if node.op == "call_function":
-                        with location_of(node), ir.InsertionPoint(self._b):
+                    with location_of(node), ir.InsertionPoint(self._b):
+                        if node.op == "call_function":
                             owner._import_node(self, node)
+                        elif node.op == "placeholder" and not skip_placeholders_outputs:
+                            self.bind_node_value(node, next(arguments))
+                        elif node.op == "output" and not skip_placeholders_outputs:
+                            super().import_nodes([node])
 
             def import_constant(self, loc: ir.Location, node: torch.fx.Node, constant: Any) -> None:
                 # The base class would turn a bool tensor into bytes and back.
@@ -98,7 +122,7 @@ class TorchFunction:
 
         class Importer(fx_importer.FxImporter):
             def _import_all_child_modules(self, *arguments: Any) -> None:
-                """Only higher-order ops have them, and no rule reads those."""
+                """`subgraph` imports those that are needed."""
 
         self._importer = Importer(
             context=ir.Context.current, hooks=Hooks(), graph_node_importer_cls=Nodes
@@ -107,6 +131,13 @@ class TorchFunction:
             self.function = self._importer.import_program(program)
         except NotImplementedError as error:
             raise NotSupported(f"torch-mlir cannot import the traced model: {error}") from error
+
+    def subgraph(self, graph: torch.fx.Graph) -> ir.OpView:
+        """A branch, or a part of a loop, as a function of its own."""
+        if graph not in self._subgraphs:
+            name = f"subgraph{len(self._subgraphs)}"
+            self._subgraphs[graph] = self._importer.import_stateless_graph(graph, func_name=name)
+        return self._subgraphs[graph]
 
     def _tag(self, op: ir.OpView, origin: torch.fx.Node | Weight) -> None:
         bindings.set_attribute(op, "origin", len(self.origins))
@@ -139,7 +170,9 @@ class TorchFunction:
         else:
             items = value if isinstance(value, list | tuple) else [value]
             types = [importer._cc.value_info_to_type(item) for item in items]
-            for position, result in enumerate(self._external(node, [], types)):
+            sources = value_inputs(node) if is_control_flow(node) else []
+            operands = [importer._import_argument(location, source) for source in sources]
+            for position, result in enumerate(self._external(node, operands, types)):
                 importer.bind_node_value(node, result, position)
             if isinstance(value, list | tuple):
                 importer._multi_result_nodes.add(node)

@@ -20,10 +20,13 @@ from torch.utils import _pytree as pytree
 from terrace.errors import TerraceError, UnsupportedError
 from terrace.frontends.pytorch.aliasing import VIEW_OR_COPY
 from terrace.frontends.pytorch.registry import RULES
+from terrace.frontends.pytorch.stand_ins import standing_in
 
 TORCH_FOLDER = str(Path(torch.__file__).parent)
 
 
+PLACE = "terrace.place"
+"""Annotates a node with its module path, file and line, where the Python stack does not say."""
 _CONVOLUTIONS = (f"aten.conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3))
 _CHOOSE_BY_STRIDES = {*VIEW_OR_COPY, *_CONVOLUTIONS, "aten.copy_"}
 
@@ -113,7 +116,7 @@ def _pooled_size(
 
 
 @contextmanager
-def tracing(guard_aliasing: bool) -> Iterator[None]:
+def tracing(guard_aliasing: bool, module: torch.nn.Module | None = None) -> Iterator[None]:
     """Without size-oblivious reasoning, a size that is 1 in the example would stay 1 for good.
 
     A trace keeps PyTorch's choices between a view and a copy, which follow from strides. A model
@@ -123,6 +126,7 @@ def tracing(guard_aliasing: bool) -> Iterator[None]:
         with (
             quietly(),
             torch.no_grad(),
+            standing_in(module),
             symbolic_config.patch(backed_size_oblivious=True),
             nullcontext() if guard_aliasing else _without_kernel_guards(),
         ):
@@ -134,10 +138,27 @@ def tracing(guard_aliasing: bool) -> Iterator[None]:
         frames = traceback.extract_tb(error.__traceback__)
         own = [frame for frame in frames if not frame.filename.startswith(ours)]
         place = f" at {own[-1].filename}:{own[-1].lineno}" if own else ""
-        reason = str(error).strip().partition("\n\n")[0]
-        if pinned := re.search(r"You marked (\S+) as dynamic but .* constant \((\d+)\)", reason):
-            reason = (
-                f"its code fixes {pinned[1]} at {pinned[2]}, as len(x) and int(size) do; "
-                "use x.shape[0] there, or give that size as a number in `shapes`"
-            )
-        raise UnsupportedError(f"torch.export cannot trace the model{place}: {reason}") from error
+        raise UnsupportedError(
+            f"torch.export cannot trace the model{place}: {explain(error)}"
+        ) from error
+
+
+def explain(error: Exception) -> str:
+    """What went wrong, and what to try."""
+    reason = str(error).strip().partition("\n\n")[0]
+    if pinned := re.search(r"You marked (\S+) as dynamic but .* constant \((\d+)\)", reason):
+        return (
+            f"its code fixes {pinned[1]} at {pinned[2]}, as int(size) and range(size) do; "
+            "compute with the size as it is, or give it as a number in `shapes`"
+        )
+    if "data-dependent" in reason or "DataDependent" in type(error).__name__:
+        return (
+            "Python code needs a value that depends on data. Use torch.where or torch.cond for a "
+            "branch, and torch.while_loop for a loop, or state the outcome with torch._check. "
+            f"PyTorch says: {reason.splitlines()[0]}"
+        )
+    if "UnsupportedOperator" in type(error).__name__ or re.search("fake impl|data pointer", reason):
+        return f"{reason}\nGive the op a decomposition, in terrace.Options(decompositions=...)."
+    return (
+        f"{reason}\nCheck that the module runs on the example inputs, or compile its ONNX export."
+    )
