@@ -8,9 +8,10 @@ from terrace_dialects import dims, dtypes
 from terrace_dialects.definition import PURE, expect
 from terrace_dialects.dims import Dim, Shape
 from terrace_dialects.ops.base import TensorOp, constant, iota
-from terrace_dialects.ops.guards import require
+from terrace_dialects.ops.guards import literal_text, read_sizes, require
 from terrace_dialects.ops.movement import broadcast, conform, replaced, reshape
-from terrace_dialects.ops.reduction import check_reduction
+from terrace_dialects.ops.pointwise import cast
+from terrace_dialects.ops.reduction import check_reduction, reduce
 from terrace_dialects.tensor import Tensor, TensorType
 from terrace_dialects.workspace import Workspace
 
@@ -48,6 +49,12 @@ def _require_an_element(size: Dim, indices: Tensor) -> None:
     """A kernel reports a bad index and uses element 0 in its place, so that one must exist."""
     possible = dims.either(dims.less(0, size), dims.equal(indices.size, 0))
     require(possible, "cannot index an axis of size 0")
+
+
+def require_all(condition: Tensor, message: str) -> None:
+    """Fail the call with an input error if any element is zero."""
+    holds = reduce("min", cast(condition, dtypes.BOOL), range(condition.rank))
+    require(dims.equal(read_sizes(cast(holds, dtypes.I64))[0], 1), literal_text(message))
 
 
 def gather(source: Tensor, indices: Tensor, axis: int, wrap: bool = True) -> Tensor:

@@ -5,7 +5,6 @@ import re
 
 import pytest
 import torch
-import torchvision
 from torch import nn
 from torch.nn import functional as F
 
@@ -30,22 +29,27 @@ def refusal(model, *inputs, **options):
 
 class Head(nn.Module):
     def forward(self, x):
-        x = x.sort().values.relu()
+        x = x.digamma().relu()
         x = twice(x)
-        x = torch.cond(x.sum() > 0, lambda x: x.sin(), lambda x: x.cos(), (x,))
-        x = x[x > 0]
+        x = x.mode().values
         return x.lgamma()
 
 
 def test_one_error_lists_every_op_with_its_place():
     message = refusal(nn.Sequential(nn.ReLU(), nn.Sequential(Head())), tensor(7))
     first = inspect.getsourcelines(Head.forward)[1] + 1
-    ops = "aten.sort", "terrace_tests.twice", "cond", "aten.index.Tensor", "aten.lgamma"
+    ops = "aten.digamma", "terrace_tests.twice", "aten.mode", "aten.lgamma"
     for line, op in enumerate(ops, first):
         assert re.search(
             rf"  {op}: .*\n    at '1\.0/\w+' \(.*test_refusals.py:{line}\)", message
         ), op
     assert message.count("\n    at ") == len(ops)
+
+
+def noise_in_a_loop(x):
+    return torch.while_loop(
+        lambda i, x: x.sum() < 9, lambda i, x: (i * 1, x + torch.rand(4)), (torch.tensor(0), x)
+    )
 
 
 @pytest.mark.parametrize(
@@ -54,12 +58,11 @@ def test_one_error_lists_every_op_with_its_place():
         (lambda x: torch.fft.rfft(x).abs(), "aten._fft_r2c"),
         (lambda x: (x * 1j).abs(), "aten.mul.Tensor: complex"),
         (lambda x: x.to(torch.float8_e4m3fn).float(), "float8_e4m3fn"),
-        (lambda x: x.index_put((x.argmax(0),), x[0, 0]), "aten.index_put"),
-        (lambda x: torchvision.ops.nms(x, x[:, 0], 0.5), "torchvision.nms"),
-        (lambda x: F.max_pool2d(x[None], 2, return_indices=True), "result number 1"),
+        (lambda x: x.view(torch.int16), "viewing float32 as int16"),
+        (lambda x: F.interpolate(x[None, None].byte(), 3, mode="bicubic"), "nearest.*uint8"),
+        (lambda x: torch.native_group_norm(x, None, None, 4, 4, 1, 2, 0.1), "result number 1"),
         (lambda x: F.dropout(x), "dropout"),
-        (lambda x: x + torch.rand(4), "aten.rand"),
-        (lambda x: x * x.max().item(), r"item\(\) of a float32"),
+        (noise_in_a_loop, "aten.rand.*: a random op in a loop"),
         (lambda x: x if x.sum() > 0 else -x, r"cannot trace the model at .*test_refusals.py:\d+"),
         (lambda x: x.add_(1), "changes 'x' in place"),
     ],
@@ -72,7 +75,7 @@ def test_refused_by_name(function, expected, capfd):
 @pytest.mark.parametrize(
     ("function", "expected"),
     [
-        (lambda x: x * len(x), "at 7, as len(x) and int(size) do"),
+        (lambda x: x * int(x.shape[0]), "at 7, as int(size) and range(size) do"),
         (lambda x: x.shape[0] > 2, "'output' is a Python bool or float"),
         (lambda x: F.interpolate(x[None, None], scale_factor=1.1), "cannot be scaled by 1.1"),
     ],
@@ -106,11 +109,6 @@ def test_a_buffer_that_changes():
     counter = Counter()
     assert "changes 'calls' in place" in refusal(counter, tensor(2))
     assert counter.calls.item() == 0
-
-
-@pytest.mark.filterwarnings("ignore:.*torch.jit")
-def test_torchscript():
-    assert "TorchScript" in refusal(torch.jit.trace(nn.ReLU(), tensor(2)), tensor(2))
 
 
 def test_a_state_dict_is_not_a_model(tmp_path, capfd):

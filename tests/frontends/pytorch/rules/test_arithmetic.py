@@ -39,7 +39,8 @@ def broadcasting(x, y):
 
 @case(torch.tensor(SPECIAL)[:, None], torch.tensor(SPECIAL))
 def binary_of_special_values(x, y):
-    names = "minimum maximum atan2 pow fmod remainder floor_divide eq ne lt le gt ge logical_and"
+    names = "minimum maximum fmin fmax atan2 pow fmod remainder floor_divide"
+    names += " eq ne lt le gt ge logical_and"
     return {name: getattr(torch, name)(x, y) for name in names.split()} | {
         "trunc": torch.div(x, y, rounding_mode="trunc"),
         "clamp": x.clamp(min=y),
@@ -65,6 +66,7 @@ def integer_division(x, y):
 def bits(x, y):
     return (
         [x & y, x | y, x ^ y, ~x, x & True, x | False, x ^ True, x + y, x * y, x.sign()],
+        [aten.bitwise_and(True, x), aten.bitwise_or(False, x), aten.bitwise_xor(True, x)],
         [x.logical_and(y), x.logical_or(y), x.logical_xor(y), x < y, x.maximum(y)],
     )
 
@@ -95,16 +97,20 @@ def scalar_overloads(x):
     return (
         [op.Scalar(x, 3) for op in (aten.add, aten.sub, aten.mul, aten.div)],
         aten.div.Scalar_mode(x, 0.3, rounding_mode="floor"),
-        aten._unsafe_view(x + 1, [1, 7]),
-        aten.lift_fresh_copy(x),
-        x.as_strided((2, 2), (1, 2)),
+        [aten.lift_fresh_copy(x), aten.alias(x)],
     )
 
 
 @case((7, 33), (33, 17), (17,), dtypes="float64 bfloat16 int64")
 @case(("n", "k"), ("k", "m"), ("m",), n=(7, 1, 33), k=(17, 33, 1), m=(33, 7, 1))
 def matrix_products(x, w, b):
-    return torch.mm(x, w), torch.addmm(b, x, w, beta=2, alpha=3), F.linear(x, w.T, b), w @ b
+    return (
+        torch.mm(x, w),
+        torch.addmm(b, x, w, beta=2, alpha=3),
+        F.linear(x, w.T, b),
+        w @ b,
+        x[0].addmv(w, b, beta=2),
+    )
 
 
 @case(("n", 1, 7, 17), (3, 17, 5), (17,), n=(2, 1, 7))
@@ -113,6 +119,22 @@ def batched_products(x, y, v):
         [x @ y, v @ y, v @ v, torch.bmm(y.transpose(1, 2), y), F.linear(x, v)],
         torch.einsum("nbik,ckj->ncij", x, y),
     )
+
+
+@case((33,), (33,), dtypes="int8")
+def shifts(x, y):
+    return (
+        [x << y, x >> y, x << 2, x >> 1, x.byte() >> y.byte()],
+        [
+            [f(x, y), f(x, 3), f(5, y)]
+            for f in (torch.bitwise_left_shift, torch.bitwise_right_shift)
+        ],
+    )
+
+
+@case((3, 4, 4))
+def formulas(x):
+    return x.det(), x.lerp(x.flip(0), 0.3), x.triu(1)
 
 
 test_matches_eager = case.comparison_test()

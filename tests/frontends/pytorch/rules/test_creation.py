@@ -13,6 +13,12 @@ def creation(x):
     return (
         [torch.zeros(n, 2), torch.full((n,), 7), torch.ones_like(x, dtype=torch.bool)],
         [torch.arange(n), torch.arange(n, 0, -2), torch.arange(0.5, 3, 0.7), x.new_full((2,), n)],
+        [
+            torch.empty_strided((n, 2), (1, n)).fill_(1),
+            torch.empty_permuted((n, 3), (1, 0)).copy_(x),
+            x.new_empty(0),
+        ],
+        [torch.tril_indices(3, 4, 1), torch.triu_indices(4, 3, -1)],
         [torch.tensor([1.5, 2]), torch.ones(n, n).tril(), torch.eye(3), torch.linspace(0, 1, 7)],
     )
 
@@ -32,7 +38,8 @@ def size_read_from_data(x, count):
     aten.sym_constrain_range_for_size(n)
     torch._check(n >= 0)
     torch._check(n <= 17)
-    return x[:n], torch.ones(n), x + n
+    torch._assert_async(x.isfinite().all(), "x must be finite")
+    return x[:n], torch.ones(n), x + n, x * x.max().item()
 
 
 @case((1,))

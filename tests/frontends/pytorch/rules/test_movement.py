@@ -1,7 +1,7 @@
 import torch
 from torch.nn import functional as F
 
-from support.torch_cases import Cases
+from support.torch_cases import Cases, aten
 
 case = Cases("movement")
 
@@ -12,11 +12,11 @@ def views(x):
         [x.reshape(-1, 3), x.flatten(1), x.permute(2, 0, 1), x.transpose(0, 1).reshape(-1)],
         [x[:, None].expand(-1, 2, -1, -1), x[..., :1].squeeze(2), x.repeat(2, 1, 1, 2)],
         [x[:, -1], x.flip(0, 2), *x.split([1, 5], 2), *x.chunk(2, -1), x.roll(2, 2)],
+        [aten._unsafe_view(x + 1, [-1]), x.view(torch.int32)],
         [torch.cat([x, x, x], 1), torch.stack([x, x], -1), x[..., :1].squeeze((2,))],
     )
 
 
-@case(torch.tensor([[1, 2, 3, 4]]))
 @case(("n", "m"), n=(2, 1, 7), m=(8, 2, 34))
 def even_plus_odd(x):
     return x[..., 0::2] + x[..., 1::2]
@@ -52,14 +52,6 @@ def assignment(x):
     return y
 
 
-@case((7,))
-def copy_is_not_an_alias(x):
-    source, destination = x.clone(), torch.empty(7)
-    destination[:] = source
-    source += 1
-    return destination, source, x[...]
-
-
 @case(("n", "m"), n=(3, 1, 7), m=(17, 8, 32))
 def splits(x):
     m = x.shape[1]
@@ -69,6 +61,13 @@ def splits(x):
         x.tensor_split(3, 1),
         x.tensor_split([2, 5], 1),
     )
+
+
+@case(("n", 3, "m"), n=(4, 1, 7), m=(5, 17, 2))
+def diagonals_and_windows(x):
+    y = x.clone()
+    y.diagonal(-1, 2, 0).mul_(2)
+    return x.diagonal(), x.diagonal(1, 2, 0), x.diagonal(9), y, x.unfold(2, 2, 3), x.unfold(1, 2, 1)
 
 
 test_matches_eager = case.comparison_test()

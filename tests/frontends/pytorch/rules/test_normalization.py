@@ -1,6 +1,6 @@
 from torch.nn import functional as F
 
-from support.torch_cases import Cases
+from support.torch_cases import Cases, aten
 
 case = Cases("normalization")
 
@@ -11,6 +11,7 @@ def normalization(x, w, b):
     return (
         F.batch_norm(x, b, w.abs(), w, b),
         F.batch_norm(x[..., 0, 0], b, w.abs(), eps=0.1),
+        aten._native_batch_norm_legit(x, w, b, b.clone(), w.abs(), False, 0.1, 0.1)[0],
         F.instance_norm(x, weight=w, bias=b),
         F.group_norm(x, 3, w, b),
         F.layer_norm(x.movedim(1, -1), (6,), w, b),

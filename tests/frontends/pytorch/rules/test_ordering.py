@@ -33,5 +33,23 @@ def distinct(x):
     )
 
 
+@case(torch.tensor([[3, NAN, 1, NAN, 2], [2, 2, 7, 2, -INF], [4, 1, 3, 2, NAN]]))
+def ranks(x):
+    return (
+        [*x.median(1), *x.nanmedian(1, keepdim=True), x.median(), x.nanmedian(), x[:0].median()],
+        [*x[:, :3].kthvalue(1, 0, keepdim=True)],
+    )
+
+
+@case(("n", "m"), ("n", 7), dtypes="int32", n=(2, 1, 3), m=(17, 1, 8))
+def searches(rows, x):
+    ordered, order = rows.sort()
+    return (
+        [torch.searchsorted(ordered, x), torch.searchsorted(rows, x, side="right", sorter=order)],
+        [torch.searchsorted(ordered[0], 0.5), torch.bucketize(3, ordered[0])],
+        torch.bucketize(x / x[:, :1], ordered[0], right=True, out_int32=True),
+    )
+
+
 test_matches_eager = case.comparison_test()
 test_every_rule_has_a_case = case.coverage_test()

@@ -1,4 +1,5 @@
 import torch
+from torch.nn import functional as F
 
 from support.torch_cases import INF, NAN, Cases
 
@@ -46,6 +47,17 @@ def empty_tensors(x):
         [none, none + 1, none.sum(), none.mean(), x[:0].sum(0), x[:0].prod(0), x[:0].softmax(1)],
         [x[:, :0] @ x[:0], torch.cat([x[:0], x]), torch.cat([x, x.new_zeros(0)]), x[:0].any()],
     )
+
+
+@case(torch.tensor([[1, 1, 0, NAN, 3, NAN], [-INF, -INF, -200, 5, 5, INF]]))
+def running_values(x):
+    return x.cummax(1)[:], x.cummin(-1)[:], x.cummax(0)[:], x.logcumsumexp(1)
+
+
+@case((2, "n", 3), ("m", 3), n=(4, 1), m=(5, 17))
+def distances(x, y):
+    direct = "donot_use_mm_for_euclid_dist"
+    return [torch.cdist(x, y, p, direct) for p in (0, 1, 2, 2.5, INF)], F.pdist(y)
 
 
 test_matches_eager = case.comparison_test()

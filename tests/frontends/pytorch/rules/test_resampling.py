@@ -1,6 +1,6 @@
 from torch.nn import functional as F
 
-from support.torch_cases import Cases
+from support.torch_cases import Cases, aten
 
 case = Cases("resampling")
 
@@ -19,6 +19,35 @@ def resampling(x):
         F.interpolate(x[:, None], size=(2, 3, 4), mode="trilinear"),
         F.interpolate(x, scale_factor=2, mode="bilinear"),
         F.interpolate(x, size=(4, 9), mode="bilinear", align_corners=True),
+    )
+
+
+@case((1, 2, "h", 17), h=(7, 1, 3, 33))
+def filters(x):
+    return (
+        F.interpolate(x, scale_factor=(1.25, 0.75), mode="bicubic"),
+        F.interpolate(x, size=(4, 1), mode="bicubic", align_corners=True),
+        F.interpolate(x, scale_factor=(1.25, 0.75), mode="bilinear", antialias=True),
+        F.interpolate(x, size=(3, 9), mode="bicubic", antialias=True),
+        F.interpolate(x, size=(4, 3), mode="bilinear", antialias=True, align_corners=True),
+    )
+
+
+@case((2, 3, 7, 5), (2, 3, 4))
+def grids(x, theta):
+    grid = F.affine_grid(theta[:, :2, :3], (2, 3, 4, 9), align_corners=False)
+    forms = (
+        ("bilinear", "zeros", True),
+        ("nearest", "border", True),
+        ("bicubic", "reflection", True),
+    )
+    volume = F.affine_grid(theta, (2, 1, 2, 3, 4), align_corners=True)
+    return (
+        [F.grid_sample(x, grid, *form) for form in forms],
+        [
+            aten.grid_sampler_2d(x, grid, 0, 1, False),
+            aten.grid_sampler_3d(x[:, None], volume, 0, 2, False),
+        ],
     )
 
 

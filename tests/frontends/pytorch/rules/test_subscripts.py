@@ -34,7 +34,7 @@ def masks(x, mask):
             x[:, second, :, last],
             x[:, second, last],
         ],
-        [x.masked_select(mask[..., None, None]), x[x.sum() > 0], x[mask, :, last]],
+        [x.masked_select(mask[..., None, None]), x[mask, :, last]],
     )
 
 

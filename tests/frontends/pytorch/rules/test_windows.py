@@ -94,16 +94,27 @@ def pooling_in_decomposed_programs(x):
     return (
         aten._adaptive_avg_pool2d(x, [2, 3]),
         aten._adaptive_avg_pool3d(x, [1, 2, 3]),
-        aten.max_pool1d_with_indices(x[0], [2])[0],
-        aten.max_pool2d_with_indices(x, [2, 2])[0],
-        aten.max_pool3d_with_indices(x, [2, 2, 2])[0],
     )
 
 
-@case((2, 3, 8, 8))
-def pooled_value_with_two_users(x):
-    pooled = F.max_pool2d(x, 2)
-    return pooled.relu() + pooled, pooled
+@case((1, 2, 5, 7))
+def positions_of_maxima(x):
+    x = x.round().masked_fill(x > 1, NAN).masked_fill(x < 0, -INF)
+    return (
+        F.max_pool1d(x[0], 2, return_indices=True),
+        F.max_pool2d(x, 3, 2, 1, (1, 2), ceil_mode=True, return_indices=True),
+        F.max_pool3d(x, 2, return_indices=True),
+        F.adaptive_max_pool2d(x, (3, 4), return_indices=True),
+    )
+
+
+@case(("n", 2, "h", 6), n=(1, 3), h=(5, 8))
+def folding(x):
+    window = {"kernel_size": (2, 3), "dilation": (2, 1), "padding": 1, "stride": (1, 2)}
+    pooled = F.max_pool2d(x, 2, return_indices=True)
+    return F.fold(F.unfold(x, **window), x.shape[2:], **window), F.max_unpool2d(
+        *pooled, 2, output_size=x.shape[2:]
+    )
 
 
 test_matches_eager = case.comparison_test()

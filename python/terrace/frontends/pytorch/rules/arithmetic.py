@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 from terrace.frontends.pytorch.registry import Node, rule
 from terrace.frontends.pytorch.types import promoted
 from terrace_dialects import dtypes, ops
 from terrace_dialects.dtypes import BOOL
+from terrace_dialects.ops.determinant import determinant
 from terrace_dialects.tensor import Operand, Tensor
 
 _UNARY = [name for name, kind in ops.KINDS.items() if kind.arity == 1]
@@ -36,8 +38,15 @@ def _register_comparison(name: str, formula: Callable[[Tensor, Tensor], Tensor])
 
 
 def _register_logical(kind: str) -> None:
-    _register_binary(_overloads(f"bitwise_{kind}"), lambda a, b: ops.elementwise(kind, a, b))
-    _register_binary((f"logical_{kind}",), lambda a, b: ops.elementwise(kind, a, b))
+    names = (*_overloads(f"bitwise_{kind}"), f"bitwise_{kind}.Scalar_Tensor", f"logical_{kind}")
+    _register_binary(names, partial(ops.elementwise, kind))
+
+
+def _register_shift(kind: str, side: str) -> None:
+    named = (
+        f"bitwise_{side}_shift.{form}" for form in ("Tensor", "Tensor_Scalar", "Scalar_Tensor")
+    )
+    _register_binary((*_overloads(f"__{side[0]}shift__"), *named), partial(ops.elementwise, kind))
 
 
 for _kind in _UNARY:
@@ -45,6 +54,8 @@ for _kind in _UNARY:
 for _kind in ("and", "or", "xor"):
     _register_logical(_kind)
 
+_register_shift("shl", "left")
+_register_shift("shr", "right")
 _register_binary(_overloads("mul"), lambda a, b: a & b if a.dtype == BOOL else a * b)
 _register_binary(_overloads("div"), lambda a, b: a / b)
 _register_binary((*_overloads("remainder"), "remainder.Scalar_Tensor"), ops.floor_mod)
@@ -53,6 +64,8 @@ _register_binary(("floor_divide",), ops.floor_divide)
 _register_binary(("atan2",), lambda a, b: ops.elementwise("atan2", a, b))
 _register_binary(("minimum",), ops.minimum)
 _register_binary(("maximum",), ops.maximum)
+_register_binary(("fmin",), lambda a, b: ops.select(ops.is_nan(b) | (a < b), a, b))
+_register_binary(("fmax",), lambda a, b: ops.select(ops.is_nan(b) | (a > b), a, b))
 
 _register_comparison("eq", ops.equal)
 _register_comparison("ne", ops.not_equal)
@@ -119,6 +132,8 @@ rule("matmul")(lambda node, x, other: ops.matmul(x, other))
 rule("addmm")(
     lambda node, x, mat1, mat2, beta, alpha: ops.scaled_product(mat1, mat2, alpha, x, beta)
 )
+rule("addmv")(lambda node, x, mat, vec, beta, alpha: ops.scaled_product(mat, vec, alpha, x, beta))
+rule("_linalg_det")(lambda node, A: determinant(A))
 
 
 @rule("linear")

@@ -4,11 +4,14 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from terrace.frontends.pytorch.guards import require_guard
 from terrace.frontends.pytorch.registry import Node, rule
 from terrace_dialects import dims, dtypes, ops
 from terrace_dialects.dims import Dim
 from terrace_dialects.errors import NotSupported
+from terrace_dialects.ops.indexing import require_all
 from terrace_dialects.tensor import Operand, Tensor
 
 rule("full")(lambda node, size, fill_value: ops.broadcast(node.operand(fill_value), size))
@@ -16,13 +19,23 @@ rule("full_like")(lambda node, x, fill_value: ops.broadcast(node.operand(fill_va
 rule("fill.Scalar")(lambda node, x, value: ops.broadcast(node.operand(value), x.shape))
 rule("scalar_tensor")(lambda node, s: node.operand(s))
 rule("empty.memory_format")(lambda node, size: ops.broadcast(node.operand(0), size))
+rule("empty_strided")(lambda node, size, stride: ops.broadcast(node.operand(0), size))
+rule("empty_permuted")(lambda node, size, physical_layout: ops.broadcast(node.operand(0), size))
+rule("tril_indices")(lambda node, row, col, offset: ops.constant(np.tril_indices(row, offset, col)))
+rule("triu_indices")(lambda node, row, col, offset: ops.constant(np.triu_indices(row, offset, col)))
 rule("copy")(lambda node, x, src: ops.broadcast(src, x.shape))
+rule("_local_scalar_dense")(lambda node, x: ops.reshape(x, ()))
 rule("_assert_scalar")(lambda node, x, assert_msg: require_guard(x, f"{x} is true"))
 
 
 @rule("_assert_tensor_metadata")
 def assert_metadata(node: Node, a: Tensor, size: Any, stride: Any) -> None:
     """It restates what tracing saw, and that is what is compiled."""
+
+
+@rule("_assert_async.msg")
+def assert_true(node: Node, x: Tensor, assert_msg: str) -> None:
+    require_all(x, assert_msg)
 
 
 @rule("arange.start_step")
@@ -35,10 +48,3 @@ def arange(node: Node, start: Operand, end: Operand, step: Operand) -> Tensor:
         raise NotSupported("a range with a fractional start or step must have a fixed length")
     count = max(math.ceil((limits[1] - limits[0]) / limits[2]), 0)
     return ops.cast(ops.iota(count), dtypes.F64) * step + start
-
-
-@rule("_local_scalar_dense")
-def item(node: Node, x: Tensor) -> Dim:
-    if not dtypes.is_integer(x.dtype):
-        raise NotSupported(f"item() of a {x.dtype} tensor is not supported")
-    return ops.read_sizes(ops.reshape(x, ()))[0]

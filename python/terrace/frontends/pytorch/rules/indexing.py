@@ -6,6 +6,9 @@ from terrace.frontends.pytorch.registry import Node, rule
 from terrace.frontends.pytorch.types import kind_for
 from terrace_dialects import dims, dtypes, ops
 from terrace_dialects.dims import Dim
+from terrace_dialects.errors import NotSupported
+from terrace_dialects.ops.indexing import require_all
+from terrace_dialects.ops.selection import tally
 from terrace_dialects.tensor import Operand, Tensor
 
 _KINDS = {"sum": "add", "mean": "add", "prod": "mul", "amax": "max", "amin": "min"}
@@ -143,3 +146,57 @@ def index_fill(node: Node, x: Tensor, dim: int, index: Tensor, value: Operand) -
     index = ops.wrap_indices(index, target.shape[axis])
     filled = ops.broadcast(node.operand(value), ops.replaced(target.shape, axis, index.size))
     return index_reduce(node, x, dim, index, ops.cast(filled, x.dtype))
+
+
+def _segments(starts: Tensor, length: Dim) -> Tensor:
+    """For each position below `length`, how many of `starts` are at or before it."""
+    return ops.scan("add", ops.narrow(tally(starts, length + 1), 0, 0, length), 0)
+
+
+def _size_from(count: Tensor) -> Dim:
+    return ops.named(dims.maximum(ops.read_sizes(count)[0], 0))
+
+
+@rule("repeat_interleave.Tensor")
+def repeat_positions(node: Node, repeats: Tensor, output_size: Dim | None) -> Tensor:
+    repeats = ops.cast(repeats, dtypes.I64)
+    require_all(repeats >= 0, "repeats cannot be negative")
+    total = _size_from(ops.reduce("add", repeats, [0]))
+    positions = _segments(ops.scan("add", repeats, 0), total)
+    return ops.conform(positions, [total if output_size is None else output_size], "the result")
+
+
+@rule("bincount")
+def bincount(node: Node, x: Tensor, weights: Tensor | None, minlength: Dim) -> Tensor:
+    summed = dtypes.F32 if weights is not None and weights.dtype == dtypes.F32 else dtypes.F64
+    if node.dtype != (dtype := dtypes.I64 if weights is None else summed):
+        raise NotSupported(f"it gives {dtype}, but PyTorch traced it as {node.dtype}")
+    bins = ops.cast(x, dtypes.I64)
+    count = _size_from(ops.maximum(ops.reduce("max", bins, [0]) + 1, minlength))
+    return tally(bins, count, None if weights is None else ops.cast(weights, dtype))
+
+
+@rule("_embedding_bag", "_embedding_bag_forward_only")
+def embedding_bag(
+    node: Node,
+    weight: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    scale_grad_by_freq: bool,
+    mode: int,
+    sparse: bool,
+    per_sample_weights: Tensor | None,
+    include_last_offset: bool,
+    padding_idx: int,
+) -> Tensor:
+    """Padding goes to a spare bag, which is dropped. An empty bag gives zeros."""
+    count = offsets.size - int(include_last_offset)
+    rows = node.operand(ops.gather(weight, indices, 0, wrap=False))
+    if per_sample_weights is not None:
+        rows *= ops.unsqueeze(node.operand(per_sample_weights), [1])
+    bags = ops.select(ops.equal(indices, padding_idx), count, _segments(offsets, indices.size) - 1)
+    zeros = ops.broadcast(node.operand(0), (count + 1, weight.shape[1]))
+    reduce = ("sum", "mean", "amax")[mode]
+    return ops.narrow(
+        index_reduce(node, zeros, 0, bags, rows, reduce, reduce == "sum"), 0, 0, count
+    )

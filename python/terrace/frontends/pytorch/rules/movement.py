@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from terrace.frontends.pytorch.registry import Node, fixed, rule
-from terrace_dialects import dims, ops
+from terrace_dialects import dims, dtypes, ops
 from terrace_dialects.dims import Dim
+from terrace_dialects.errors import NotSupported
 from terrace_dialects.tensor import Tensor
 
 rule("view", "_unsafe_view")(lambda node, x, size: ops.reshape(x, size))
@@ -79,6 +80,48 @@ def slice_scatter(
 def select_scatter(node: Node, x: Tensor, src: Tensor, dim: int, index: Dim) -> Tensor:
     axis = x.axis(dim)
     return _overwrite(x, ops.unsqueeze(src, [axis]), axis, _from_front(index, x.shape[axis]), 1)
+
+
+def _diagonal(x: Tensor, offset: int, dim1: int, dim2: int) -> tuple[list[int], list[Tensor]]:
+    """An order of the axes that begins with the two, and the diagonal's coordinates along them."""
+    pair, starts = [x.axis(dim1), x.axis(dim2)], (max(-offset, 0), max(offset, 0))
+    length = dims.minimum(x.shape[dim1] - starts[0], x.shape[dim2] - starts[1])
+    order = [*pair, *(axis for axis in range(x.rank) if axis not in pair)]
+    return order, [ops.iota(dims.maximum(length, 0)) + start for start in starts]
+
+
+@rule("diagonal")
+def diagonal(node: Node, x: Tensor, offset: int, dim1: int, dim2: int) -> Tensor:
+    order, coordinates = _diagonal(x, offset, dim1, dim2)
+    return ops.move_axis(ops.take_at(ops.transpose(x, order), coordinates), 0, -1)
+
+
+@rule("diagonal_scatter")
+def diagonal_scatter(
+    node: Node, x: Tensor, src: Tensor, offset: int, dim1: int, dim2: int
+) -> Tensor:
+    order, coordinates = _diagonal(x, offset, dim1, dim2)
+    rows = ops.move_axis(ops.cast(src, x.dtype), -1, 0)
+    updated = ops.put_at(ops.transpose(x, order), coordinates, rows)
+    return ops.transpose(updated, [order.index(axis) for axis in range(x.rank)])
+
+
+@rule("unfold")
+def unfold(node: Node, x: Tensor, dimension: int, size: int, step: int) -> Tensor:
+    if x.rank == 0:
+        return ops.broadcast(x, [size])
+    axis = x.axis(dimension)
+    length = x.shape[axis]
+    ops.require(dims.less_equal(size, length), "a window of {} does not fit in {}", size, length)
+    positions = ops.unsqueeze(ops.iota((length - size) // step + 1), [1]) * step + ops.iota(size)
+    return ops.move_axis(ops.gather(x, positions, axis, wrap=False), axis + 1, -1)
+
+
+@rule("view.dtype")
+def view_bits(node: Node, x: Tensor) -> Tensor:
+    if x.dtype.itemsize != node.dtype.itemsize or dtypes.BOOL in (x.dtype, node.dtype):
+        raise NotSupported(f"viewing {x.dtype} as {node.dtype} is not supported")
+    return ops.bitcast(x, node.dtype)
 
 
 @rule("flip")

@@ -23,6 +23,25 @@ def batch_norm(
     return ops.batch_norm(x, weight, bias, running_mean, running_var, eps)
 
 
+@rule("_native_batch_norm_legit_functional")
+def batch_norm_with_a_mode(
+    node: Node,
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor,
+    running_var: Tensor,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> list[Tensor]:
+    """The last two results are the statistics after the call."""
+    if training:
+        raise NotSupported("batch norm is in training mode; call .eval() on the model")
+    normal = ops.batch_norm(x, weight, bias, running_mean, running_var, eps)
+    return [normal, ops.iota(0), ops.iota(0), running_mean, running_var]
+
+
 @rule("_native_batch_norm_legit.no_stats")
 def batch_norm_of_the_batch(
     node: Node,

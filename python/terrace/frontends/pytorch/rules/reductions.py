@@ -1,10 +1,12 @@
 """Reductions along axes."""
 
+import math
 from collections.abc import Sequence
 
 from terrace.frontends.pytorch.registry import Node, rule
 from terrace.frontends.pytorch.types import kind_for
 from terrace_dialects import dims, dtypes, ops
+from terrace_dialects.ops.formulas import log_add_exp
 from terrace_dialects.tensor import Tensor
 
 Axes = Sequence[int] | int | None
@@ -78,3 +80,53 @@ def _register_scan(name: str, kind: str) -> None:
 
 _register_scan("cumsum", "add")
 _register_scan("cumprod", "mul")
+
+
+def _register_running_extreme(kind: str) -> None:
+    @rule(f"cum{kind}")
+    def running_extreme(node: Node, x: Tensor, dim: int) -> list[Tensor]:
+        """Of equal values, and of NaNs, the position is that of the latest."""
+        if x.rank == 0:
+            return [x, ops.constant(0, dtypes.I64)]
+        best, own = ops.scan(kind, x, dim), ops.positions_along(x.shape, x.axis(dim))
+        return [best, ops.scan("max", ops.select(ops.equal(x, best) | ops.is_nan(x), own, 0), dim)]
+
+
+_register_running_extreme("min")
+_register_running_extreme("max")
+
+
+@rule("logcumsumexp")
+def log_cumulative_sum_exp(node: Node, x: Tensor, dim: int) -> Tensor:
+    """One shift for the whole axis would let early sums underflow, so it goes step by step."""
+    if x.rank == 0:
+        return x
+    rows = ops.move_axis(node.operand(x), dim, 0)
+
+    def step(trip: Tensor, state: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        total = log_add_exp(state[0], ops.gather(rows, trip, 0))
+        return [total], [total]
+
+    nothing = ops.broadcast(node.operand(-math.inf), rows.shape[1:])
+    return ops.move_axis(ops.counted_loop(rows.shape[0], [nothing], step)[1][0], 0, dim)
+
+
+@rule("_cdist_forward")
+def distances(node: Node, x1: Tensor, x2: Tensor, p: float, compute_mode: int | None) -> Tensor:
+    """`compute_mode` only permits a faster formula that is less exact."""
+    gaps = ops.unsqueeze(node.operand(x1), [-2]) - ops.unsqueeze(node.operand(x2), [-3])
+    gaps = ops.elementwise("abs", gaps)
+    if p == math.inf:
+        return ops.relu(ops.reduce("max", gaps, [-1], keep_axes=False))
+    if p in (0, 1):
+        return ops.reduce("add", gaps if p else ops.sign(gaps), [-1], keep_axes=False)
+    total = ops.reduce("add", ops.power(gaps, node.operand(p)), [-1], keep_axes=False)
+    return ops.sqrt(total) if p == 2 else ops.power(total, node.operand(1 / p))
+
+
+@rule("_pdist_forward")
+def pairwise_distances(node: Node, x: Tensor, p: float) -> Tensor:
+    count = x.shape[0]
+    is_pair = ops.unsqueeze(ops.iota(count), [1]) < ops.iota(count)
+    pairs = ops.reshape(ops.nonzero(ops.reshape(is_pair, [-1])), [count * (count - 1) // 2])
+    return ops.gather(ops.reshape(distances(node, x, x, p, None), [-1]), pairs, 0)

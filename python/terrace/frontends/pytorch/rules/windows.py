@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from terrace.frontends.pytorch.registry import Node, fixed, rule
-from terrace_dialects import ops
+from terrace_dialects import dims, dtypes, ops
 from terrace_dialects.dims import Dim
-from terrace_dialects.ops import Window
+from terrace_dialects.ops import Window, windows
 from terrace_dialects.tensor import Tensor
 
 Sizes = Sequence[Dim]
@@ -38,6 +39,41 @@ def _batched(x: Tensor, rank: int, pool: Callable[[Tensor], Tensor]) -> Tensor:
     return pool(x) if x.rank == rank + 2 else ops.squeeze(pool(ops.unsqueeze(x, [0])), [0])
 
 
+def _with_positions(
+    x: Tensor,
+    rank: int,
+    pool: Callable[[Tensor], Tensor],
+    locate: Callable[[Tensor, Tensor], Tensor],
+) -> list[Tensor]:
+    """The maxima, and where each is in its channel: the first of equals, but the last NaN."""
+
+    def positions(x: Tensor) -> Tensor:
+        first, spatial = locate(x, pool(x)), x.shape[2:]
+        if not dtypes.is_float(x.dtype):
+            return first
+        own = ops.reshape(ops.iota(dims.product(spatial)), spatial)
+        return ops.maximum(first, pool(ops.select(ops.is_nan(x), own, 0)))
+
+    return [_batched(x, rank, pool), _batched(x, rank, positions)]
+
+
+def _locate_adaptive_maxima(x: Tensor, pooled: Tensor) -> Tensor:
+    """A window that is shorter than the longest repeats its last element."""
+    spatial, counts = x.shape[2:], pooled.shape[2:]
+    rank, area = len(spatial), dims.product(spatial)
+    divisors = [dims.maximum(count, 1) for count in counts]
+    shape = (*(old // new + 2 for old, new in zip(spatial, divisors, strict=True)), *counts)
+    coordinates = []
+    for axis, (old, new) in enumerate(zip(spatial, divisors, strict=True)):
+        scaled = ops.positions_along(shape, rank + axis) * old
+        tap = scaled / new + ops.positions_along(shape, axis)
+        coordinates.append(ops.minimum(tap, (scaled + (old - 1)) / new))
+    flat, taps = ops.flat_positions(coordinates, spatial), range(2, 2 + rank)
+    values = ops.gather(ops.reshape(x, (*x.shape[:2], area)), flat, 2, wrap=False)
+    is_best = ops.equal(values, ops.unsqueeze(pooled, taps)) | ops.is_nan(values)
+    return ops.reduce("min", ops.select(is_best, flat, area), taps, keep_axes=False)
+
+
 @rule("convolution")
 def convolution(
     node: Node,
@@ -60,7 +96,7 @@ def convolution(
 
 
 def _register_pools(rank: int) -> None:
-    @rule(f"max_pool{rank}d", f"max_pool{rank}d_with_indices")
+    @rule(f"max_pool{rank}d")
     def max_pool(
         node: Node,
         x: Tensor,
@@ -72,6 +108,20 @@ def _register_pools(rank: int) -> None:
     ) -> Tensor:
         window = _window(rank, kernel_size, stride, padding, dilation)
         return _batched(x, rank, lambda x: ops.max_pool(x, window, ceil_mode))
+
+    @rule(f"max_pool{rank}d_with_indices")
+    def max_pool_with_indices(
+        node: Node,
+        x: Tensor,
+        kernel_size: Sizes,
+        stride: Sizes,
+        padding: Sizes,
+        dilation: Sizes,
+        ceil_mode: bool,
+    ) -> list[Tensor]:
+        window = _window(rank, kernel_size, stride, padding, dilation)
+        pool = partial(ops.max_pool, window=window, ceil_mode=ceil_mode)
+        return _with_positions(x, rank, pool, partial(windows.max_pool_indices, window=window))
 
     @rule(f"avg_pool{rank}d")
     def average_pool(
@@ -100,11 +150,24 @@ def _register_pools(rank: int) -> None:
         )
 
     @rule(f"adaptive_max_pool{rank}d")
-    def adaptive_max_pool(node: Node, x: Tensor, output_size: Sizes) -> Tensor:
-        return _batched(
-            x, rank, lambda x: ops.adaptive_pool("max", x, _per_axis(output_size, rank))
-        )
+    def adaptive_max_pool(node: Node, x: Tensor, output_size: Sizes) -> list[Tensor]:
+        pool = partial(ops.adaptive_pool, "max", sizes=_per_axis(output_size, rank))
+        return _with_positions(x, rank, pool, _locate_adaptive_maxima)
 
 
 for _rank in (1, 2, 3):
     _register_pools(_rank)
+
+
+@rule("col2im")
+def col2im(
+    node: Node,
+    x: Tensor,
+    output_size: Sizes,
+    kernel_size: Sizes,
+    dilation: Sizes,
+    padding: Sizes,
+    stride: Sizes,
+) -> Tensor:
+    window = _window(2, kernel_size, stride, padding, dilation)
+    return _batched(x, 1, lambda x: windows.sum_windows(x, _per_axis(output_size, 2), window))
