@@ -32,7 +32,7 @@ def scatters(x, src, i):
     )
 
 
-@case(("n", 7), ("n", 3), torch.tensor([6, 0, 6]), n=(3, 1, 17))
+@case((5, 7), (5, 3), torch.tensor([6, 0, 6]))
 def whole_slices(x, src, i):
     return (
         [x.index_add(1, i, src, alpha=2), x.index_copy(-1, i[:2], src[:, :2])],

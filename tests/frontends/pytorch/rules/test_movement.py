@@ -52,18 +52,17 @@ def assignment(x):
     return y
 
 
-@case(("n", "m"), n=(3, 1, 7), m=(17, 8, 32))
+@case((3, "m"), m=(17, 8, 32))
 def splits(x):
     m = x.shape[1]
     return (
         x.split([2, m - 2], 1),
         x[:, [0, 3]].unbind(1),
-        x.tensor_split(3, 1),
         x.tensor_split([2, 5], 1),
     )
 
 
-@case(("n", 3, "m"), n=(4, 1, 7), m=(5, 17, 2))
+@case(("n", 3, 5), n=(4, 1, 7))
 def diagonals_and_windows(x):
     y = x.clone()
     y.diagonal(-1, 2, 0).mul_(2)

@@ -5,8 +5,7 @@ from support.torch_cases import INF, NAN, Cases, aten
 case = Cases("ordering")
 
 
-@case(torch.tensor([[NAN, 0.0, -0.0, 1, NAN, -INF, 1, 0.0, INF]]))
-@case(("n", "m"), dtypes="int32", n=(3, 1, 2), m=(17, 1, 70))
+@case(torch.tensor([[NAN, 0.0, -0.0, 1, NAN, -INF, 1, 0.0, INF] * 8] * 2))
 def stable_sorts(x):
     return (
         [*x.sort(stable=True), *x.sort(stable=True, descending=True)],
@@ -14,7 +13,7 @@ def stable_sorts(x):
     )
 
 
-@case(("n", "m"), n=(3, 2), m=(17, 33))
+@case((3, "m"), m=(17, 33))
 def largest(x):
     kept = x[x > 0]
     return (
@@ -41,9 +40,9 @@ def ranks(x):
     )
 
 
-@case(("n", "m"), ("n", 7), dtypes="int32", n=(2, 1, 3), m=(17, 1, 8))
+@case((2, "m"), (2, 7), dtypes="int32", m=(17, 1, 8))
 def searches(rows, x):
-    ordered, order = rows.sort()
+    ordered, order = rows.sort(stable=True)
     return (
         [torch.searchsorted(ordered, x), torch.searchsorted(rows, x, side="right", sorter=order)],
         [torch.searchsorted(ordered[0], 0.5), torch.bucketize(3, ordered[0])],

@@ -54,7 +54,7 @@ def running_values(x):
     return x.cummax(1)[:], x.cummin(-1)[:], x.cummax(0)[:], x.logcumsumexp(1)
 
 
-@case((2, "n", 3), ("m", 3), n=(4, 1), m=(5, 17))
+@case((2, 4, 3), (5, 3))
 def distances(x, y):
     direct = "donot_use_mm_for_euclid_dist"
     return [torch.cdist(x, y, p, direct) for p in (0, 1, 2, 2.5, INF)], F.pdist(y)

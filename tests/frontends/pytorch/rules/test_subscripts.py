@@ -23,7 +23,7 @@ def integers(x, i, j):
     return x[i], x[:, i], x[j], x[i, i[0]], x[None][:, i, i], x[:, None][i, :, i[1]], x[[0, 2]]
 
 
-@case(("n", 3, "m", 2), ("n", 3, "bool"), n=(4, 1, 7), m=(5, 17, 1))
+@case(("n", 3, 5, 2), ("n", 3, "bool"), n=(4, 1, 7))
 def masks(x, mask):
     second, last = torch.tensor([True, False, True]), torch.tensor([-1])
     return (

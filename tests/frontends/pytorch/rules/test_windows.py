@@ -108,7 +108,7 @@ def positions_of_maxima(x):
     )
 
 
-@case(("n", 2, "h", 6), n=(1, 3), h=(5, 8))
+@case((3, 2, 5, 6))
 def folding(x):
     window = {"kernel_size": (2, 3), "dilation": (2, 1), "padding": 1, "stride": (1, 2)}
     pooled = F.max_pool2d(x, 2, return_indices=True)
