@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, Self
 import numpy as np
 
 from terrace.errors import InputError, InvalidModelError, TerraceError, UnsupportedError
-from terrace.loading import arrays, folder, structure
+from terrace.loading import arrays, folder, key_values, structure
 from terrace.loading.folder import Manifest, TensorSpec
 from terrace.loading.native import Library
 
@@ -80,13 +80,16 @@ class Model:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Call the model like its source. NumPy in gives NumPy out; torch in, torch out."""
-        values = structure.flatten_arguments(self._manifest.structure, args, kwargs)
+        nesting = self._manifest.structure
+        given = structure.name_arguments(nesting, args, kwargs)
+        values = key_values.flatten_arguments(nesting, given, self._manifest.inputs)
         results: list[Any] = self._run(values, {})
         if any(map(arrays.is_torch_tensor, values)):
             results = list(map(arrays.to_torch, results))
+        caches = key_values.update(nesting, given, results)
         if self._rebuild_result:
-            return self._rebuild_result(results)
-        return structure.build_result(self._manifest.structure["result"], results)
+            return self._rebuild_result(results + caches)
+        return structure.build_result(nesting["result"], results)
 
     def run(
         self, feed: Mapping[str, Any], *, out: Mapping[str, np.ndarray] | None = None

@@ -8,6 +8,9 @@ first `n` parameters may be given by position. A tree is an object with one of t
 - `dict`: pairs of a key and a tree
 - `constant`: a value that was fixed when the model was traced
 - `ignored`: an input that `constants` has replaced
+
+An optional key, `caches`, names the parameters that are key-value caches. For each of a cache's
+layers it gives `{"keys": n, "values": n}`, the positions of the outputs that replace those.
 """
 
 from collections.abc import Mapping, Sequence
@@ -31,10 +34,12 @@ def flat_structure(input_names: Sequence[str], output_count: int) -> Tree:
 def check_structure(structure: Tree, input_count: int, output_count: int) -> None:
     """Raise one of Python's own errors at load, for damage that would otherwise fail a call."""
     inputs = [n for _, tree in structure["parameters"] for n in _positions(tree)]
+    layers = [layer for cache in dict(structure.get("caches", {})).values() for layer in cache]
+    updates = [layer[part] for layer in layers for part in ("keys", "values")]
     if (
         not isinstance(structure["positional"], int)
         or set(inputs) != set(range(input_count))
-        or not set(_positions(structure["result"])) <= set(range(output_count))
+        or not {*_positions(structure["result"]), *updates} <= set(range(output_count))
     ):
         raise ValueError("the structure disagrees with the inputs and outputs")
 
@@ -49,24 +54,33 @@ def _positions(tree: Tree) -> list[int]:
     return [position for item in items for position in _positions(item)]
 
 
-def flatten_arguments(structure: Tree, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-    """The value of each input, in order."""
+def _expected(structure: Tree) -> str:
+    names = ", ".join(repr(name) for name, _ in structure["parameters"])
+    return f"the model takes {names or 'no arguments'}"
+
+
+def name_arguments(
+    structure: Tree, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> dict[str, Any]:
     parameters = dict(structure["parameters"])
-    expected = f"the model takes {', '.join(map(repr, parameters)) or 'no arguments'}"
     if len(args) > structure["positional"]:
-        raise InputError(f"{len(args)} positional arguments were given, but {expected}")
+        raise InputError(f"{len(args)} positional arguments were given, but {_expected(structure)}")
     given = dict(zip(parameters, args, strict=False))
     for name in kwargs:
         if name in given or name not in parameters:
             problem = "was given twice" if name in given else "is unknown"
-            raise InputError(f"the argument {name!r} {problem}; {expected}")
-    given |= kwargs
+            raise InputError(f"the argument {name!r} {problem}; {_expected(structure)}")
+    return given | dict(kwargs)
+
+
+def flatten_arguments(structure: Tree, given: Mapping[str, Any]) -> list[Any]:
+    """The value of each input, in order."""
     found: dict[int, Any] = {}
-    for name, tree in parameters.items():
+    for name, tree in structure["parameters"]:
         if name in given:
             _collect(tree, given[name], name, found)
         elif "constant" not in tree:
-            raise InputError(f"the argument {name!r} is missing; {expected}")
+            raise InputError(f"the argument {name!r} is missing; {_expected(structure)}")
     return [found[position] for position in range(len(found))]
 
 

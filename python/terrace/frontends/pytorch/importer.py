@@ -2,25 +2,19 @@
 
 import inspect
 import itertools
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.export.graph_signature import (
-    ConstantArgument,
-    InputKind,
-    OutputKind,
-    SymBoolArgument,
-    SymFloatArgument,
-)
+from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
 from terrace.errors import InputError, UnsupportedError
 from terrace.frontends.assembly import Unknown, build_module
-from terrace.frontends.pytorch import calling, guards
+from terrace.frontends.pytorch import calling, guards, key_values, recurrent, short_circuits
 from terrace.frontends.pytorch.converter import Converter, nodes_needed_for
 from terrace.frontends.pytorch.export import decompose, export
+from terrace.frontends.pytorch.results import Results
 from terrace.frontends.pytorch.sizes import Sizes, expression_of
 from terrace.frontends.pytorch.torch_dialect import TorchFunction
 from terrace.frontends.pytorch.types import dtype_of
@@ -46,6 +40,7 @@ class _Inputs:
         )
         layout = program.call_spec.in_spec
         args, kwargs = pytree.tree_unflatten([object() for _ in specs], layout)
+        self.caches = key_values.caches_in((args, kwargs))
         self.examples: dict[str, torch.Tensor] = {}
         positions = itertools.count()
 
@@ -139,49 +134,28 @@ def _refuse_mutation(program: ExportedProgram) -> None:
         )
 
 
-def _describe_outputs(
-    program: ExportedProgram,
-) -> tuple[list[str | None], Tree, Callable[[list[Any]], Any]]:
-    """Each leaf's name (None for a constant), their tree, and how to rebuild the source's own."""
-    specs = [spec.arg for spec in program.graph_signature.output_specs]
-    layout, remaining, positions = program.call_spec.out_spec, iter(specs), itertools.count()
-    names: list[str | None] = []
-
-    def leaf(name: str, _: Any) -> Tree:
-        spec = next(remaining)
-        is_constant = isinstance(spec, ConstantArgument)
-        if isinstance(spec, SymBoolArgument | SymFloatArgument):
-            raise UnsupportedError(
-                f"the result {name or 'output'!r} is a Python bool or float that varies; "
-                "return it as a tensor"
-            )
-        names.append(None if is_constant else name or "output")
-        return (
-            calling.constant_tree(name, spec.value) if is_constant else {"tensor": next(positions)}
-        )
-
-    def rebuild(outputs: list[Any]) -> Any:
-        given = iter(outputs)
-        leaves = [s.value if isinstance(s, ConstantArgument) else next(given) for s in specs]
-        return pytree.tree_unflatten(leaves, layout)
-
-    tree = calling.describe(pytree.tree_unflatten([object() for _ in specs], layout), "", leaf)
-    return names, tree, rebuild
-
-
 def import_pytorch(source: torch.nn.Module | ExportedProgram, request: Request) -> Imported:
+    with key_values.flattening(), recurrent.as_loops(), short_circuits.asking_length_last():
+        if isinstance(source, torch.nn.Module):
+            request = key_values.with_growing_caches(source, request)
+        return _import(source, request)
+
+
+def _import(source: torch.nn.Module | ExportedProgram, request: Request) -> Imported:
     traced = source if isinstance(source, ExportedProgram) else export(source, request)
-    program = decompose(traced)
+    program = decompose(traced, request)
     _refuse_mutation(program)
     inputs = _Inputs(program, _positional_names(source, traced), request)
     _allow_keywords_by_position(source, inputs)
     ports = [Port(name, t) for name, t in inputs.types.items() if name not in request.constants]
-    names, result, rebuild = _describe_outputs(program)
+    outputs = Results(program)
+    names, result = outputs.names, outputs.tree
     for name in request.outputs or ():
         if name not in names:
             known = ", ".join(repr(name) for name in names if name)
             raise InputError(f"outputs names {name!r}, but the model's outputs are {known}")
     wanted = request.outputs or [name for name in names if name is not None]
+    caches = key_values.describe(inputs.caches, outputs.cache_tensors(), wanted)
     specs = dict(zip(names, program.graph_signature.output_specs, strict=True))
     function = TorchFunction(program)
     needed = nodes_needed_for(program.graph, (specs[name].arg.name for name in wanted))
@@ -204,5 +178,6 @@ def import_pytorch(source: torch.nn.Module | ExportedProgram, request: Request) 
     if request.outputs:
         result = flat_structure([], len(request.outputs))["result"]
     structure = {"positional": inputs.positional, "parameters": inputs.parameters, "result": result}
+    structure |= {"caches": caches} if caches else {}
     module = build_module(request, ports, body, structure, inputs.example_sizes())
-    return Imported(module, None if request.outputs else rebuild)
+    return Imported(module, None if request.outputs else outputs.rebuilder(list(caches)))
