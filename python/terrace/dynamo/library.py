@@ -1,0 +1,152 @@
+"""One compile of a functional ATen graph, called with the graph's own arguments."""
+
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import fx
+
+import terrace
+from terrace.dynamo.views import Layout
+from terrace.errors import UnsupportedError
+from terrace.frontends.pytorch.converter import nodes_needed_for
+from terrace.frontends.pytorch.sizes import expression_of
+from terrace.loading import arrays
+
+aten = torch.ops.aten
+
+_SCALAR_TYPES = {
+    (torch.SymBool, bool): torch.bool,
+    (torch.SymInt, int): torch.int64,
+    (torch.SymFloat, float): torch.float64,
+}
+_READ_STRIDES = "as_strided", "sym_stride", "sym_storage_offset"
+
+
+def _carrier(number: int) -> np.ndarray:
+    """An integer enters as the size of an empty tensor, since sizes are what can be symbolic."""
+    return np.empty((abs(number), 0), np.uint8)
+
+
+def _check_strides_are_unread(needed: Sequence[fx.Node], inputs: Sequence[Any]) -> None:
+    tensors = (x for x in inputs if isinstance(x, torch.Tensor))
+    if all(x.is_contiguous() and x.storage_offset() == 0 for x in tensors):
+        return
+    for node in needed:
+        if getattr(node.target, "__name__", "").startswith(_READ_STRIDES):
+            raise UnsupportedError(
+                f"{node.target} depends on where an input's elements lie in memory; pass inputs "
+                "that are contiguous and do not overlap, as .clone() gives"
+            )
+
+
+class _Builder:
+    """A module that `terrace.compile` takes: tensors in, and tensors out."""
+
+    def __init__(self, source: fx.GraphModule) -> None:
+        self.source, self.graph = source, fx.Graph()
+        self.attributes: dict[str, Any] = {}
+        self.shapes: dict[str, list[int | str]] = {}
+        self.copies: dict[fx.Node, Any] = {}
+        self._sizes: dict[Any, tuple[fx.Node, int]] = {}
+
+    def add_constant(self, node: fx.Node, value: Any) -> None:
+        self.attributes[node.name] = value
+        self.copies[node] = self.graph.get_attr(node.name)
+
+    def add_input(self, node: fx.Node, shape: Sequence[Any]) -> None:
+        self.copies[node] = self.graph.placeholder(node.name)
+        sizes = list(map(expression_of, shape))
+        self.shapes[node.name] = [int(n) if n.is_Integer else str(n) for n in sizes]
+        for axis, size in enumerate(sizes):
+            self._sizes.setdefault(size, (self.copies[node], axis))
+
+    def has_size(self, size: Any) -> bool:
+        return expression_of(size).is_Integer or expression_of(size) in self._sizes
+
+    def read_size(self, node: fx.Node, is_negated: bool) -> None:
+        size = expression_of(node.meta["val"])
+        if size.is_Integer:
+            self.copies[node] = int(size)
+            return
+        copy = self.graph.call_function(aten.sym_size.int, self._sizes[size])
+        self.copies[node] = self.graph.call_function(operator.neg, (copy,)) if is_negated else copy
+
+    def add_op(self, node: fx.Node) -> None:
+        if node.op == "get_attr":
+            self.add_constant(node, operator.attrgetter(node.target)(self.source))
+            return
+        copy = self.copies[node] = self.graph.node_copy(node, self.copies.__getitem__)
+        copy.meta = {"stack_trace": node.meta.get("stack_trace")}
+        # Inputs become contiguous, and then a view that was possible may need a copy.
+        if node.target in (aten.view.default, aten._unsafe_view.default):
+            copy.target = aten.reshape.default
+        # AOTAutograd adds this where it turns a float that varies into a tensor.
+        if node.target is torch.ops.prims.convert_element_type.default:
+            copy.target = aten.to.dtype
+
+    def result(self, node: fx.Node, layout: Layout | None) -> fx.Node:
+        copy = self.copies[node]
+        if layout is not None:
+            return self.graph.call_function(aten.permute.default, (copy, layout.order))
+        dtype = next(t for kinds, t in _SCALAR_TYPES.items() if isinstance(node.meta["val"], kinds))
+        return self.graph.call_function(aten.scalar_tensor.default, (copy,), {"dtype": dtype})
+
+
+class Library:
+    """It serves every size that the graph does, and integers of the same signs as in `example`."""
+
+    def __init__(
+        self,
+        source: fx.GraphModule,
+        results: Sequence[fx.Node],
+        example: Sequence[Any],
+        constants: Mapping[int, torch.Tensor],
+        settings: Mapping[str, Any],
+    ) -> None:
+        placeholders = source.graph.find_nodes(op="placeholder")
+        traced = [node.meta.get("val") for node in placeholders]
+        needed = nodes_needed_for(source.graph, (node.name for node in results))
+        operations = [n for n in source.graph.nodes if n in needed and n.op != "placeholder"]
+        _check_strides_are_unread(operations, example)
+        used = [at for at, node in enumerate(placeholders) if node in needed]
+        numbers = [at for at in used if not isinstance(example[at], torch.Tensor)]
+
+        builder = _Builder(source)
+        self._fed = [at for at in used if at not in numbers and at not in constants]
+        for at in self._fed:
+            builder.add_input(placeholders[at], traced[at].shape)
+        for at in numbers:
+            if not isinstance(example[at], int):
+                raise UnsupportedError(f"a {type(example[at]).__name__} cannot be a graph's input")
+            if not builder.has_size(traced[at]):
+                builder.add_input(placeholders[at], (traced[at], 0))
+                self._fed.append(at)
+        for at in used:
+            if at in numbers:
+                builder.read_size(placeholders[at], is_negated=example[at] < 0)
+            elif at in constants:
+                builder.add_constant(placeholders[at], constants[at])
+        for node in operations:
+            builder.add_op(node)
+        values = (node.meta["val"] for node in results)
+        self._layouts = [Layout(x, traced) if isinstance(x, torch.Tensor) else None for x in values]
+        builder.graph.output(tuple(map(builder.result, results, self._layouts)))
+
+        module = fx.GraphModule(builder.attributes, builder.graph)
+        inputs = self._inputs(example)
+        self._model = terrace.compile(module, inputs, shapes=builder.shapes, **settings)
+
+    def _inputs(self, arguments: Sequence[Any]) -> list[Any]:
+        given = (arguments[at] for at in self._fed)
+        return [x if isinstance(x, torch.Tensor) else _carrier(x) for x in given]
+
+    def __call__(self, arguments: Sequence[Any]) -> list[Any]:
+        outputs = self._model(*self._inputs(arguments))
+        tensors = (arrays.to_torch(x) if isinstance(x, np.ndarray) else x for x in outputs)
+        return [
+            x.item() if layout is None else layout.restore(x, arguments)
+            for x, layout in zip(tensors, self._layouts, strict=True)
+        ]

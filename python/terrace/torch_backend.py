@@ -1,0 +1,74 @@
+"""`torch.compile(model, backend="terrace")`. PyTorch finds this module through an entry point."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+from torch._dynamo.backends.common import aot_autograd
+
+from terrace.dynamo import gradients
+from terrace.dynamo.graph import Graph
+from terrace.errors import InputError, UnsupportedError
+from terrace.loading.model import thread_count
+from terrace.options import Options
+
+_ARGUMENTS = ("threads", "cache")
+
+
+def _settings_from(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The keyword arguments of `terrace.compile`."""
+    switches = [field.name for field in dataclasses.fields(Options)]
+    known = [*_ARGUMENTS, *switches]
+    for name in options:
+        if name not in known:
+            raise InputError(f"{name!r} is not an option of Terrace, which has {', '.join(known)}")
+    return {
+        "threads": thread_count(options.get("threads")),
+        "cache": options.get("cache", True),
+        "options": Options(**{name: options[name] for name in switches if name in options}),
+    }
+
+
+def _check_is_on_cpu(graph: fx.Graph) -> None:
+    for node in graph.nodes:
+        value = node.meta.get("val")
+        if isinstance(value, torch.Tensor) and value.device.type != "cpu":
+            raise UnsupportedError(f"Terrace's backend needs CPU tensors, not {value.device} ones")
+
+
+def _weights_of(graph: fx.Graph) -> list[int]:
+    """The positions of the parameters and buffers that have fixed sizes, and are only read."""
+    facts = torch._guards.TracingContext.get().fw_metadata
+    values = [node.meta.get("val") for node in graph.find_nodes(op="placeholder")]
+    return [
+        at
+        for at in set(facts.static_input_indices) - set(facts.mutated_inp_runtime_indices)
+        if isinstance(values[at], torch.Tensor)
+        and all(isinstance(size, int) for size in values[at].shape)
+    ]
+
+
+def compile_graph(
+    module: fx.GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
+) -> Callable[..., Any]:
+    """AOTAutograd makes the graph functional, and applies its mutations after each call."""
+    if mode is not None:
+        raise InputError(f"Terrace has no mode {mode!r}; leave `mode` out")
+    settings = _settings_from(options or {})
+
+    def compile_forward(functional: fx.GraphModule, inputs: Sequence[Any]) -> Graph:
+        _check_is_on_cpu(functional.graph)
+        return Graph(functional, _weights_of(functional.graph), settings)
+
+    backend = aot_autograd(
+        fw_compiler=compile_forward,
+        bw_compiler=gradients.refuse_backward,
+        partition_fn=gradients.keep_forward,
+    )
+    return backend(module, example_inputs)
