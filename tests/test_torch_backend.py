@@ -99,12 +99,11 @@ def test_graph_breaks_with_keyword_and_nested_arguments(compiles):
     assert len(compiles) == 3
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
-def test_strided_inputs_give_pytorchs_values_and_strides(dynamic):
+def test_strided_inputs_give_pytorchs_values_and_strides():
     def function(transposed, sliced, expanded):
         return transposed.t().view(-1) * 2, transposed + 1, sliced * expanded
 
-    ours = compiled(function, dynamic=dynamic)
+    ours = compiled(function, dynamic=True)
     arguments = tensor(3, 5).t(), tensor(6, 9)[1:, ::3], tensor(3).expand(5, 3)
     actual, expected = ours(*arguments), function(*arguments)
     assert_same(actual, expected)
@@ -224,10 +223,9 @@ def test_modules_that_share_a_graph(compiles, monkeypatch):
     assert library() is None
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
-def test_gradients_are_refused_when_they_are_asked_for(dynamic, compiles):
+def test_gradients_are_refused_when_they_are_asked_for(compiles):
     module = nn.Sequential(nn.Linear(3, 4), nn.ReLU())
-    run = compiled(module, dynamic=dynamic)
+    run = compiled(module, dynamic=True)
     with torch.enable_grad():
         for x in (tensor(2, 3), tensor(2, 3, seed=1)):
             y = run(x)

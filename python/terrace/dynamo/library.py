@@ -22,7 +22,7 @@ _SCALAR_TYPES = {
     (torch.SymInt, int): torch.int64,
     (torch.SymFloat, float): torch.float64,
 }
-_READ_STRIDES = "as_strided", "sym_stride", "sym_storage_offset"
+_READ_STRIDES = "aten.as_strided", "aten.sym_stride", "aten.sym_storage_offset"
 
 
 def _carrier(number: int) -> np.ndarray:
@@ -30,16 +30,14 @@ def _carrier(number: int) -> np.ndarray:
     return np.empty((abs(number), 0), np.uint8)
 
 
-def _check_strides_are_unread(needed: Sequence[fx.Node], inputs: Sequence[Any]) -> None:
+def _check_strides_are_plain(readers: Sequence[Any], inputs: Sequence[Any]) -> None:
+    """A library sees contiguous copies, in which an op that reads strides would find others."""
     tensors = (x for x in inputs if isinstance(x, torch.Tensor))
-    if all(x.is_contiguous() and x.storage_offset() == 0 for x in tensors):
-        return
-    for node in needed:
-        if getattr(node.target, "__name__", "").startswith(_READ_STRIDES):
-            raise UnsupportedError(
-                f"{node.target} depends on where an input's elements lie in memory; pass inputs "
-                "that are contiguous and do not overlap, as .clone() gives"
-            )
+    if readers and not all(x.is_contiguous() and x.storage_offset() == 0 for x in tensors):
+        raise UnsupportedError(
+            f"{readers[0]} depends on where an input's elements lie in memory; pass inputs that "
+            "are contiguous and have memory of their own"
+        )
 
 
 class _Builder:
@@ -110,7 +108,9 @@ class Library:
         traced = [node.meta.get("val") for node in placeholders]
         needed = nodes_needed_for(source.graph, (node.name for node in results))
         operations = [n for n in source.graph.nodes if n in needed and n.op != "placeholder"]
-        _check_strides_are_unread(operations, example)
+        self._stride_readers = [
+            n.target for n in operations if str(n.target).startswith(_READ_STRIDES)
+        ]
         used = [at for at, node in enumerate(placeholders) if node in needed]
         numbers = [at for at in used if not isinstance(example[at], torch.Tensor)]
 
@@ -140,6 +140,7 @@ class Library:
         self._model = terrace.compile(module, inputs, shapes=builder.shapes, **settings)
 
     def _inputs(self, arguments: Sequence[Any]) -> list[Any]:
+        _check_strides_are_plain(self._stride_readers, arguments)
         given = (arguments[at] for at in self._fed)
         return [x if isinstance(x, torch.Tensor) else _carrier(x) for x in given]
 

@@ -3,10 +3,14 @@
 import torch
 
 
+def _has_one_owner(tensor: torch.Tensor) -> bool:
+    """Storage stops being resizable once NumPy can write to it, which PyTorch would not see."""
+    return tensor.untyped_storage().resizable() and not tensor.is_shared()
+
+
 def _shared_copy(tensor: torch.Tensor) -> torch.Tensor:
     """A copy that shares the tensor's memory until either is written, where that is safe."""
-    # Storage stops being resizable once NumPy can write to it, which PyTorch would not see.
-    if tensor.untyped_storage().resizable() and not tensor.is_shared():
+    if _has_one_owner(tensor):
         try:
             return torch._lazy_clone(tensor)
         except RuntimeError:  # The memory has an owner other than PyTorch's allocator.
@@ -49,6 +53,6 @@ class Snapshot:
             return True
         if not torch.equal(_bits_of(tensor), _bits_of(copy)):
             return False
-        if tensor.untyped_storage().resizable():
+        if _has_one_owner(tensor):
             self._take(tensor)
         return True
