@@ -138,6 +138,8 @@ def import_pytorch(source: torch.nn.Module | ExportedProgram, request: Request) 
     with key_values.flattening(), recurrent.as_loops(), short_circuits.asking_length_last():
         if isinstance(source, torch.nn.Module):
             request = key_values.with_growing_caches(source, request)
+        else:
+            key_values.check_has_no_cache(source)
         return _import(source, request)
 
 

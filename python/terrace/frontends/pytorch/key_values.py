@@ -138,6 +138,19 @@ def with_growing_caches(module: torch.nn.Module, request: Request) -> Request:
     return changed
 
 
+def check_has_no_cache(program: torch.export.ExportedProgram) -> None:
+    """Another exporter flattens a cache in a way of its own, and does not record its update."""
+    classes, pending = key_values.cache_classes(), list(program.call_spec)
+    while classes and pending:
+        spec = pending.pop()
+        pending += spec.children()
+        if isinstance(spec.type, type) and issubclass(spec.type, classes.Cache):
+            raise UnsupportedError(
+                "an exported program that takes or gives a key-value cache is not supported; "
+                "compile the module itself"
+            )
+
+
 def argument_of(cache: Any) -> str | None:
     return getattr(cache, _ARGUMENT, None)
 
