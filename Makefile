@@ -6,14 +6,15 @@ export PATH := $(abspath $(BIN)):$(PATH)
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: setup demo test test-slow conformance docs lint format bench clean
+.PHONY: setup demo test test-slow zoo conformance docs lint format bench clean
 
 setup: $(VENV)/.terrace
 
+# With their dependencies, YOLOX would bring a training stack, and OpenVINO its telemetry.
 $(VENV)/.requirements: requirements-dev.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet -r requirements-dev.txt
-	$(BIN)/pip install --quiet --no-deps pixeltable-yolox==0.4.3
+	$(BIN)/pip install --quiet --no-deps pixeltable-yolox==0.4.3 openvino==2026.5.1
 	touch $@
 
 # The Python packages are used in place. The C runtime is rebuilt when it changes.
@@ -26,10 +27,14 @@ demo: setup
 
 test: setup
 	$(BIN)/lit --succinct --verbose lit_tests
-	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile --ignore tests/zoo
 
 test-slow: setup
 	$(BIN)/pytest --quiet -m slow
+
+# For some of the models: make zoo MODELS='resnet or gpt2'
+zoo: setup
+	$(BIN)/pytest --verbose -m zoo tests/zoo $(if $(MODELS),-k '$(MODELS)')
 
 # For some of the cases: make conformance CASES=resize JOBS=1
 conformance: setup
@@ -37,6 +42,7 @@ conformance: setup
 
 docs: setup
 	$(BIN)/python docs/onnx_ops.py
+	$(BIN)/python docs/aten_ops.py
 
 lint: setup
 	$(BIN)/ruff check .
