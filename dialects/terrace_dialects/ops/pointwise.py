@@ -100,6 +100,8 @@ def _map_dims(function: Callable[..., Dim | None], *operands: np.ndarray) -> np.
 
 
 def _map_ratios(kind: str, *operands: np.ndarray) -> np.ndarray | None:
+    if kind not in ratios.ROUNDINGS and kind not in ratios.ARITHMETIC:
+        return None
     arrays = np.broadcast_arrays(*operands)
     results: list[Ratio | None] = []
     for items in zip(*(array.flat for array in arrays), strict=True):

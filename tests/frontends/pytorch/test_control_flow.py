@@ -77,3 +77,8 @@ def test_sizes_that_are_computed_in_floats_round_as_they_do_in_python():
 def test_a_branch_on_data_is_told_what_to_try():
     with pytest.raises(terrace.UnsupportedError, match=r"test_control_flow.py:\d+.*torch.cond"):
         terrace.compile(Function(lambda x: x if x.sum() > 0 else -x), (tensor(3),))
+
+
+def test_a_size_that_pytorch_has_fixed_is_fixed_for_later_ops():
+    calls = [(tensor(2, n),) for n in (6, 5)]
+    assert_matches_eager(lambda x: x[:, :4].unbind(1), *calls, shapes={"x": (2, "n")})

@@ -170,11 +170,13 @@ class Converter:
     def _apply_rule(self, node: torch.fx.Node, operands: list[Any]) -> Sequence[Any]:
         schema, expected = node.target._schema, node.meta.get("val")
         listed = _listed(expected)
-        typed = [item.dtype for item in listed if isinstance(item, torch.Tensor)]
+        typed = [item for item in listed if isinstance(item, torch.Tensor)]
         arguments = dict(
             zip((argument.name for argument in schema.arguments), operands, strict=True)
         )
-        context = registry.Node(dtype_of(typed[0]) if typed else dtypes.I64)
+        context = registry.Node(dtypes.I64)
+        if typed:
+            context = registry.Node(dtype_of(typed[0].dtype), typed[0].ndim)
         result = registry.apply(str(node.target), context, arguments)
         given = _listed(result)
         for user in node.users if len(schema.returns) > 1 else ():
@@ -204,4 +206,5 @@ class Converter:
             self._sizes.bind(size, dim)
             if self._sizes.knows(expression_of(size)):
                 guards.require_size(size, dim, self._sizes)
-        return ops.cast(ours, dtype_of(theirs.dtype))
+        fixed = [size if isinstance(size, int) else dim for dim, size in sizes]
+        return ops.cast(ops.conform(ours, fixed, "a result"), dtype_of(theirs.dtype))

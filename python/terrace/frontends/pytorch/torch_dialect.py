@@ -129,7 +129,7 @@ class TorchFunction:
         )
         try:
             self.function = self._importer.import_program(program)
-        except NotImplementedError as error:
+        except (NotImplementedError, ValueError) as error:
             raise NotSupported(f"torch-mlir cannot import the traced model: {error}") from error
 
     def subgraph(self, graph: torch.fx.Graph) -> ir.OpView:

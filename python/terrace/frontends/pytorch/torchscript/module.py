@@ -2,7 +2,7 @@
 
 import inspect
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 
@@ -11,7 +11,7 @@ from terrace.frontends.pytorch.torchscript.interpreter import Interpreter, Layer
 from terrace.frontends.pytorch.tracing import quietly
 from terrace.frontends.request import Request
 
-Script = torch.jit.ScriptModule | torch.jit.ScriptFunction
+Script: TypeAlias = torch.jit.ScriptModule | torch.jit.ScriptFunction
 
 
 def read_script(path: Path) -> torch.jit.ScriptModule:

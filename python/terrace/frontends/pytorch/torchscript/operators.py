@@ -69,7 +69,7 @@ def _interpolate(size: Any, scale_factor: Any, **given: Any) -> torch.Tensor:
     return torch.nn.functional.interpolate(size=size, scale_factor=scale_factor, **given)
 
 
-_SUBSTITUTES: dict[str, Callable[..., Any]] = {
+_SUBSTITUTES: dict[str, Any] = {
     "aten::_convolution": _convolution,
     "aten::__interpolate": _interpolate,
 }

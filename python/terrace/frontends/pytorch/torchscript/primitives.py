@@ -11,6 +11,13 @@ from typing import Any
 
 import torch
 
+DTYPES = [
+    getattr(torch, name)
+    for name in "uint8 int8 int16 int32 int64 float16 float32 float64 complex32 complex64 "
+    "complex128 bool qint8 quint8 qint32 bfloat16".split()
+]
+"""TorchScript spells a dtype as its position here."""
+
 
 def _number(value: Any) -> Any:
     return value.item() if isinstance(value, torch.Tensor) else value
@@ -113,13 +120,6 @@ ON_ANYTHING: dict[str, Callable[..., Any]] = {
     **{f"prim::is_{name}": lambda tensor: False for name in "cuda sparse quantized nested".split()},
     "prim::requires_grad": lambda tensor: False,
 }
-
-DTYPES = [
-    getattr(torch, name)
-    for name in "uint8 int8 int16 int32 int64 float16 float32 float64 complex32 complex64 "
-    "complex128 bool qint8 quint8 qint32 bfloat16".split()
-]
-"""TorchScript spells a dtype as its position here."""
 
 
 def find(name: str, arguments: list[Any]) -> Callable[..., Any] | None:
