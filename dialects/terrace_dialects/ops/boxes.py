@@ -18,7 +18,7 @@ from terrace_dialects.ops.indexing import (
     wrap_indices,
 )
 from terrace_dialects.ops.movement import broadcast, conform, move_axis, reshape, squeeze, unsqueeze
-from terrace_dialects.ops.ordering import argsort, suppress
+from terrace_dialects.ops.ordering import argsort, scan, suppress
 from terrace_dialects.ops.parts import concat, narrow
 from terrace_dialects.ops.pointwise import (
     cast,
@@ -154,6 +154,33 @@ def roi_pool(source: Tensor, boxes: Tensor, images: Tensor, bins: Bins, scale: f
     return _pool_regions(source, boxes, images, pooling, one_by_one=True)
 
 
+def _islands(boxes: Tensor, threshold: Tensor) -> Tensor:
+    """A number for each box, such that boxes of different numbers cannot suppress each other.
+
+    Exporters keep classes apart by shifting their boxes, and this finds the gaps again.
+    """
+    order = argsort(pick(boxes, 1, 0), 0)
+    starts, ends = (gather(pick(boxes, 1, corner), order, 0) for corner in (0, 2))
+    is_clear = starts >= _previous(scan("max", ends, 0))
+    numbers = scan("add", cast(is_clear & (reshape(threshold, ()) >= 0), dtypes.I64), 0)
+    return scatter(numbers, order, numbers)
+
+
+def _previous(values: Tensor) -> Tensor:
+    return gather(values, maximum(iota(values.size) - 1, 0), 0)
+
+
+def _suppress_by_group(
+    boxes: Tensor, candidates: Tensor, groups: Tensor, threshold: Tensor, limit: Tensor
+) -> Tensor:
+    """Which of `[n, 4]` boxes, best first, are kept. Each is compared only within its group."""
+    order = argsort(groups, 0)
+    boxes, candidates, groups = (gather(x, order, 0) for x in (boxes, candidates, groups))
+    restarts = not_equal(groups, _previous(groups))
+    kept = squeeze(suppress(unsqueeze(boxes, [0]), candidates, restarts, threshold, limit), [0])
+    return scatter(kept, order, kept)
+
+
 def non_max_suppression(
     boxes: Tensor,
     scores: Tensor,
@@ -175,13 +202,15 @@ def non_max_suppression(
         candidates = broadcast(constant(True), scores.shape)
     else:
         candidates = take_at(scores, [image, label, order]) > cast(least_score, scores.dtype)
-    kept = suppress(
-        reshape(take_at(boxes, [image, order]), (images * classes, count, 4)),
-        reshape(candidates, (images * classes, count)),
-        constant(False),
-        threshold,
-        constant(count, dtypes.I64) if limit is None else limit,
-    )
+    rows = reshape(take_at(boxes, [image, order]), (images * classes, count, 4))
+    candidates = reshape(candidates, (images * classes, count))
+    limit = constant(count, dtypes.I64) if limit is None else reshape(cast(limit, dtypes.I64), ())
+    if images * classes == 1:
+        row, candidates = squeeze(rows, [0]), squeeze(candidates, [0])
+        kept = _suppress_by_group(row, candidates, _islands(row, threshold), threshold, limit)
+        kept &= scan("add", cast(kept, dtypes.I64), 0) <= limit
+    else:
+        kept = suppress(rows, candidates, constant(False), threshold, limit)
     found = nonzero(reshape(kept, scores.shape))
     box = take_at(order, [narrow(found, 1, axis, 1) for axis in range(3)])
     return concat([narrow(found, 1, 0, 2), box], 1)
@@ -190,27 +219,15 @@ def non_max_suppression(
 def best_boxes(
     boxes: Tensor, scores: Tensor, threshold: Tensor, classes: Tensor | None = None
 ) -> Tensor:
-    """The positions of the `[n, 4]` boxes that no better one of their class suppresses, best first.
-
-    Boxes are visited class by class, so that each is compared only with those of its own.
-    """
+    """Where the `[n, 4]` boxes are that no better one of their class suppresses, best first."""
     expect(scores.rank == 1, f"needs a list of scores, not {scores.type}")
     (count,) = scores.shape
-    boxes = conform(widen(boxes), (count, 4), "the tensor of boxes")
     order = argsort(scores, 0, descending=True)
-
-    def keep(visited: Tensor, restarts: Tensor) -> Tensor:
-        row = unsqueeze(gather(boxes, visited, 0), [0])
-        kept = suppress(row, constant(True), restarts, threshold, constant(count, dtypes.I64))
-        return squeeze(kept, [0])
-
+    boxes = gather(conform(widen(boxes), (count, 4), "the tensor of boxes"), order, 0)
     if classes is None:
-        kept = keep(order, constant(False))
+        groups = _islands(boxes, threshold)
     else:
-        classes = gather(conform(classes, (count,), "the tensor of classes"), order, 0)
-        by_class = argsort(classes, 0)
-        classes = gather(classes, by_class, 0)
-        restarts = not_equal(classes, gather(classes, maximum(iota(count) - 1, 0), 0))
-        kept = keep(gather(order, by_class, 0), restarts)
-        kept = scatter(kept, by_class, kept)
+        groups = gather(conform(classes, (count,), "the tensor of classes"), order, 0)
+    everyone, limit = broadcast(constant(True), (count,)), constant(count, dtypes.I64)
+    kept = _suppress_by_group(boxes, everyone, groups, threshold, limit)
     return gather(order, squeeze(nonzero(kept), [1]), 0)

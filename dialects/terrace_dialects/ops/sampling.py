@@ -11,7 +11,8 @@ from terrace_dialects import dims, dtypes
 from terrace_dialects.definition import expect
 from terrace_dialects.dims import Dim, Shape
 from terrace_dialects.dtypes import DType
-from terrace_dialects.ops.contraction import matmul
+from terrace_dialects.errors import NotSupported
+from terrace_dialects.ops.contraction import ConvOp
 from terrace_dialects.ops.formulas import clamp
 from terrace_dialects.ops.guards import require
 from terrace_dialects.ops.indexing import positions_along, take_at
@@ -182,6 +183,8 @@ def deformable_convolution(
     expect(source.rank == weights.rank == rank + 2 >= 3, f"cannot convolve {source.type}")
     expect(groups > 0 and offset_groups > 0, "the numbers of groups must be positive")
     batch, _, *spatial = source.shape
+    if groups != 1 and not weights.type.is_static:
+        raise NotSupported("a grouped convolution needs weights of a fixed shape")
     filters, depth = weights.shape[:2]
     channels, counts = depth * groups, window.counts(tuple(spatial))
     source = conform(source, (batch, channels, *spatial), "the input")
@@ -201,28 +204,34 @@ def deformable_convolution(
         start = positions_along(points, axis + 1) * window.strides[axis] - window.low[axis]
         regular = start + elementwise("rem", tap, size) * window.dilations[axis]
         positions.append(cast(regular, offsets.dtype) + pick(offsets, -1, axis))
+
     pixels = move_axis(widen(source), 1, -1)
     pixels = reshape(pixels, (batch, *spatial, offset_groups, channels // offset_groups))
     leading = [positions_along(points, 0), positions_along(points, rank + 2)]
     terms = weighted_neighbours(move_axis(pixels, -2, 1), leading, positions)
-    columns = _sum_neighbours(terms, rank)
+    columns = reduce("add", terms, range(-1 - rank, -1))
     if mask is not None:
-        columns *= by_point(mask, 1, "the mask")
-    columns = reshape(columns, (batch * dims.product(counts), taps, groups, depth))
-    result = _grouped_product(columns, widen(weights))
-    result = move_axis(reshape(result, (batch, *counts, filters)), -1, 1)
+        columns *= unsqueeze(by_point(mask, 1, "the mask"), range(-rank, 0))
+    columns = reshape(columns, (*columns.shape[: rank + 2], *[1] * (rank + 1), channels))
+    result = reshape(_product(columns, widen(weights), rank, groups), (batch, *counts, filters))
+    result = move_axis(result, -1, 1)
     if bias is not None:
         result += along_channels(widen(bias), result)
     return cast(result, source.dtype)
 
 
-def _grouped_product(columns: Tensor, weights: Tensor) -> Tensor:
-    """`[points, taps, groups, depth]` by a convolution's weights, giving each point's filters."""
-    points, taps, groups, depth = columns.shape
-    filters = weights.shape[0] // groups
-    weights = transpose(reshape(weights, (groups, filters, depth, taps)), [0, 3, 2, 1])
-    if groups == 1:  # Transposing the columns, which are large, would copy them.
-        rows = reshape(columns, (points, taps * depth))
-        return matmul(rows, reshape(weights, (taps * depth, filters)))
-    rows = reshape(move_axis(columns, 2, 0), (groups, points, taps * depth))
-    return move_axis(matmul(rows, reshape(weights, (groups, taps * depth, filters))), 0, 1)
+def _product(columns: Tensor, weights: Tensor, rank: int, groups: int) -> Tensor:
+    """A convolution whose window is the axis of taps, so that sampling can fuse with it."""
+    filters, depth = weights.shape[:2]
+    spatial = columns.rank - 2
+    window = (*[1] * rank, *columns.shape[rank + 1 : -1])
+    weights = transpose(reshape(weights, (filters, depth, columns.shape[rank + 1])), [2, 1, 0])
+    return ConvOp.build(
+        source=columns,
+        weights=reshape(weights, (*window, depth, filters)),
+        strides=(1,) * spatial,
+        dilations=(1,) * spatial,
+        groups=groups,
+        packed=False,
+        shape=(0,) * columns.rank,
+    )
