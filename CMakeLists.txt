@@ -6,6 +6,7 @@ find_package(Threads REQUIRED)
 # Linked into every compiled model, so that a model is one library with no dependency on Terrace.
 add_library(terrace_runtime STATIC
   runtime/errors.c
+  runtime/launch.c
   runtime/memory.c
   runtime/model.c
   runtime/tensors.c

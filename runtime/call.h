@@ -11,11 +11,15 @@
 
 enum { TERRACE_ALIGNMENT = 64, TERRACE_MESSAGE_BYTES = 2048 };
 
+typedef struct {
+  void *data;
+  size_t bytes;
+} terrace_mapping;
+
 /* Intermediate tensors' memory, which outlives a call so that the next one finds it mapped. */
 typedef struct terrace_arena {
   struct terrace_arena *next;
-  void *data;
-  size_t bytes;
+  terrace_mapping tensors, scratch;
 } terrace_arena;
 
 /* The header in front of each buffer from the call's allocator. */

@@ -11,7 +11,7 @@ typedef struct terrace_call terrace_call;
 /* Runs the tasks from `begin` up to `end`. `arguments` holds each buffer's address followed by its
  * dynamic sizes, and each scalar. A kernel neither allocates nor launches. */
 typedef void terrace_kernel(terrace_call *call, const int64_t *arguments, int64_t begin,
-                            int64_t end);
+                            int64_t end, int64_t thread);
 
 /* The generated host function. It returns a terrace_status. */
 int32_t terrace_main(terrace_call *call);
@@ -24,13 +24,16 @@ void *terrace_call_output(terrace_call *call, int64_t position, int64_t dtype, i
 
 const void *terrace_call_weights(terrace_call *call, int64_t bytes);
 void *terrace_call_arena(terrace_call *call, int64_t bytes);
+/* `bytes` for each thread, one after another. It lasts until the next request. */
+void *terrace_call_scratch(terrace_call *call, int64_t bytes);
+
 void *terrace_call_allocate(terrace_call *call, int64_t element_bytes, int64_t rank,
                             const int64_t *shape);
 void terrace_call_free(terrace_call *call, void *buffer);
 
 /* `site` names the source ops that the kernel computes, for any error that it reports. */
-int32_t terrace_call_launch(terrace_call *call, const char *site, terrace_kernel *kernel,
-                            const int64_t *arguments, int64_t tasks);
+int32_t terrace_call_launch(terrace_call *call, const char *site, const char *name,
+                            terrace_kernel *kernel, const int64_t *arguments, int64_t tasks);
 
 /* Record an input error, with one of `values` for each {} in `message`. The first error of a call
  * is the one that is kept. A kernel passes NULL as its site. */

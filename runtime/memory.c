@@ -10,24 +10,40 @@ static void *out_of_memory(terrace_call *call, int64_t bytes) {
   return terrace_call_fail(call, TERRACE_OUT_OF_MEMORY, "cannot allocate %" PRId64 " bytes", bytes);
 }
 
-void terrace_arena_release(terrace_arena *arena) {
-  if (arena->data) munmap(arena->data, arena->bytes);
-  arena->data = NULL;
-  arena->bytes = 0;
+enum { HUGE_PAGE = 2 << 20 };
+
+static void unmap(terrace_mapping *mapping) {
+  if (mapping->data) munmap(mapping->data, mapping->bytes);
+  *mapping = (terrace_mapping){0};
 }
 
-void *terrace_call_arena(terrace_call *call, int64_t bytes) {
-  terrace_arena *arena = call->arena;
+void terrace_arena_release(terrace_arena *arena) {
+  unmap(&arena->tensors);
+  unmap(&arena->scratch);
+}
+
+static void *grow(terrace_call *call, terrace_mapping *mapping, int64_t bytes) {
   size_t needed = bytes ? (size_t)bytes : 1;
-  if (needed > arena->bytes) {
-    terrace_arena_release(arena);
+  if (needed > mapping->bytes) {
+    unmap(mapping);
+    if (needed > HUGE_PAGE / 4) needed += -needed % HUGE_PAGE;
     void *data = mmap(NULL, needed, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (data == MAP_FAILED) return out_of_memory(call, bytes);
     madvise(data, needed, MADV_HUGEPAGE); /* Only a hint, so its failure does not matter. */
-    arena->data = data;
-    arena->bytes = needed;
+    *mapping = (terrace_mapping){data, needed};
   }
-  return arena->data;
+  return mapping->data;
+}
+
+void *terrace_call_arena(terrace_call *call, int64_t bytes) {
+  return grow(call, &call->arena->tensors, bytes);
+}
+
+void *terrace_call_scratch(terrace_call *call, int64_t bytes) {
+  int64_t total;
+  if (__builtin_mul_overflow(bytes, terrace_pool_threads(call->pool), &total))
+    return out_of_memory(call, bytes);
+  return grow(call, &call->arena->scratch, total);
 }
 
 void *terrace_call_reserve(terrace_call *call, size_t header, int64_t element_bytes, int64_t rank,

@@ -1,4 +1,4 @@
-/* The public interface, and the launching of kernels. */
+/* The public interface. */
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -37,6 +37,7 @@ static bool map_weights(terrace_model *model, const char *path) {
   if (mapped && facts.st_size > 0) {
     void *data = mmap(NULL, (size_t)facts.st_size, PROT_READ, MAP_PRIVATE, file, 0);
     mapped = data != MAP_FAILED;
+    if (mapped) madvise(data, (size_t)facts.st_size, MADV_HUGEPAGE); /* Only a hint. */
     model->weights = mapped ? data : NULL;
     model->weight_bytes = (size_t)facts.st_size;
   }
@@ -118,11 +119,4 @@ terrace_status terrace_run(terrace_model *model, const terrace_tensor *inputs, i
     outputs[i].data = NULL;
   }
   return status;
-}
-
-int32_t terrace_call_launch(terrace_call *call, const char *site, terrace_kernel *kernel,
-                            const int64_t *arguments, int64_t tasks) {
-  call->site = site;
-  terrace_pool_run(call->pool, kernel, call, arguments, tasks);
-  return terrace_call_status(call);
 }

@@ -58,7 +58,7 @@ static void relax(void) {
 #endif
 }
 
-static int64_t nanoseconds(void) {
+int64_t terrace_nanoseconds(void) {
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
   return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
@@ -71,12 +71,12 @@ static void advance_and_wake(terrace_pool *pool) {
 }
 
 static unsigned await_change(terrace_pool *pool, unsigned seen) {
-  int64_t deadline = nanoseconds() + SPIN_NANOSECONDS;
+  int64_t deadline = terrace_nanoseconds() + SPIN_NANOSECONDS;
   for (unsigned spins = 1;; spins++) {
     unsigned epoch = atomic_load(&pool->epoch);
     if (epoch != seen) return epoch;
     relax();
-    if (spins % SPINS_BETWEEN_CHECKS == 0 && nanoseconds() > deadline) {
+    if (spins % SPINS_BETWEEN_CHECKS == 0 && terrace_nanoseconds() > deadline) {
       atomic_fetch_add(&pool->sleeping, 1);
       syscall(SYS_futex, &pool->epoch, FUTEX_WAIT_PRIVATE, seen, NULL, NULL, 0);
       atomic_fetch_sub(&pool->sleeping, 1);
@@ -90,7 +90,7 @@ static void work(terrace_pool *pool, int32_t self) {
     while (atomic_load_explicit(&from->next, memory_order_relaxed) < from->end) {
       int64_t begin = atomic_fetch_add_explicit(&from->next, pool->chunk, memory_order_relaxed);
       int64_t end = begin + pool->chunk < from->end ? begin + pool->chunk : from->end;
-      if (begin < end) pool->kernel(pool->call, pool->arguments, begin, end);
+      if (begin < end) pool->kernel(pool->call, pool->arguments, begin, end, self);
     }
   }
 }
@@ -127,11 +127,13 @@ terrace_pool *terrace_pool_create(int32_t threads) {
   return pool;
 }
 
+int32_t terrace_pool_threads(const terrace_pool *pool) { return pool->threads; }
+
 void terrace_pool_run(terrace_pool *pool, terrace_kernel *kernel, terrace_call *call,
                       const int64_t *arguments, int64_t tasks) {
   int32_t threads = pool->threads;
   if (tasks < 2 || threads == 1 || atomic_exchange(&pool->taken, true)) {
-    kernel(call, arguments, 0, tasks);
+    kernel(call, arguments, 0, tasks, 0);
     return;
   }
   pool->kernel = kernel;

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import terrace
+from support.chains import chaining_everything
 from support.random_graphs import RandomGraph
 
 
@@ -21,3 +22,10 @@ def check(seed, symbolic):
 @pytest.mark.parametrize("seed", range(20))
 def test_matches_the_reference_evaluator(seed, symbolic):
     check(seed, symbolic)
+
+
+@pytest.mark.parametrize("symbolic", [False, True], ids=["fixed", "symbolic"])
+@pytest.mark.parametrize("seed", range(20, 32))
+def test_matches_it_with_every_step_chained(seed, symbolic):
+    with chaining_everything(seed):
+        check(seed, symbolic)

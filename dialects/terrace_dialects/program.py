@@ -17,6 +17,7 @@ from terrace_dialects.weights import Weights
 from terrace_dialects.workspace import Workspace
 
 ENTRY = "main"
+_UNKNOWN_SIZE = 64
 _WEIGHT_FILE = "terrace.weight_file"
 
 
@@ -103,6 +104,14 @@ def typical_sizes(module: ir.Module) -> dict[Any, int]:
     """The value of each symbol that schedules should be chosen for."""
     entries = bindings.get_attribute(module.operation, "terrace.typical_sizes", {})
     return {dim_text.parse(symbol): size for symbol, size in entries.items()}
+
+
+def typical_size(dim: dims.Dim, typical: dict[Any, int]) -> int:
+    guesses = {symbol: typical.get(symbol, _UNKNOWN_SIZE) for symbol in dims.symbols_in(dim)}
+    try:
+        return max(min(int(str(dims.substitute(dim, guesses))), 2**31), 1)
+    except IllFormed:
+        return 1
 
 
 def parse(text: str, folder: Path) -> ir.Module:

@@ -1,4 +1,4 @@
-// RUN: terrace-opt %s --terrace-legalize --terrace-fuse --terrace-tile --convert-to-buffers --plan-arena --cse | FileCheck %s
+// RUN: terrace-opt %s --terrace-legalize --fuse-producers --outline-kernels --terrace-tile --convert-to-buffers --plan-arena --cse | FileCheck %s
 
 // CHECK-LABEL: func @dead_buffer_is_reused(
 // CHECK: %[[ARENA:.+]] = "terrace.arena"() : () -> memref<2048xi8>

@@ -93,3 +93,35 @@ func.func @uneven_groups(%a: tensor<1x8x6xf32>, %b: tensor<2x3x5xf32>) {
     : (tensor<1x8x6xf32>, tensor<2x3x5xf32>) -> tensor<1x7x5xf32>
   return
 }
+
+// -----
+
+func.func @unknown_tile(%x: tensor<1x5x5x2xf32>) {
+  // expected-error @below {{has no transform for tiles of 3}}
+  %r = "terrace.winograd_input"(%x) {tile = 3} : (tensor<1x5x5x2xf32>) -> tensor<5x5x1x1x1x2xf32>
+  return
+}
+
+// -----
+
+func.func @transform_of_f64(%x: tensor<1x4x4x2xf64>) {
+  // expected-error @below {{needs a float32 tensor of rank 4}}
+  %r = "terrace.winograd_input"(%x) {tile = 2} : (tensor<1x4x4x2xf64>) -> tensor<4x4x1x1x1x2xf64>
+  return
+}
+
+// -----
+
+func.func @result_is_no_image(%x: tensor<4x4x1x1x1x2xf32>) {
+  // expected-error @below {{must give an image}}
+  %r = "terrace.winograd_output"(%x) {tile = 2} : (tensor<4x4x1x1x1x2xf32>) -> tensor<2x2x2xf32>
+  return
+}
+
+// -----
+
+func.func @too_few_tiles(%x: tensor<4x4x1x1x1x2xf32>) {
+  // expected-error @below {{needs products of shape [4, 4, 1, 2, 1, 2]}}
+  %r = "terrace.winograd_output"(%x) {tile = 2} : (tensor<4x4x1x1x1x2xf32>) -> tensor<1x3x2x2xf32>
+  return
+}

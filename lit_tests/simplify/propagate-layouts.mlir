@@ -84,3 +84,12 @@ func.func @stops_at_a_reshape(%x: tensor<2x3xf32>) -> tensor<6xf32> {
   %flat = "terrace.reshape"(%t) : (tensor<3x2xf32>) -> tensor<6xf32>
   return %flat : tensor<6xf32>
 }
+
+// CHECK-LABEL: func @splitting_channels_keeps_them_last(
+// CHECK-NEXT: %[[R:.+]] = "terrace.reshape"{{.*}} -> tensor<5x2x3xf32>
+// CHECK-NEXT: "terrace.transpose"(%[[R]]) {permutation = [1, 2, 0]}
+func.func @splitting_channels_keeps_them_last(%x: tensor<5x6xf32>) -> tensor<2x3x5xf32> {
+  %t = "terrace.transpose"(%x) {permutation = [1, 0]} : (tensor<5x6xf32>) -> tensor<6x5xf32>
+  %r = "terrace.reshape"(%t) : (tensor<6x5xf32>) -> tensor<2x3x5xf32>
+  return %r : tensor<2x3x5xf32>
+}

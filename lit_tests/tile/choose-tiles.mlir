@@ -1,7 +1,7 @@
 // RUN: terrace-opt %s --split-input-file --terrace-legalize --terrace-fuse --choose-tiles | FileCheck %s
 
 // CHECK-LABEL: func @small_map_is_one_task(
-// CHECK: terrace.schedule = {{.*}}tile = [100], vector_loop = 0 : i64, width = 8 :
+// CHECK: terrace.schedule = {{.*}}tile = [100], {{.*}}vector_loop = 0 : i64, width = 8 :
 func.func @small_map_is_one_task(%x: tensor<100xf32>) -> tensor<100xf32> {
   %r = "terrace.unary"(%x) {kind = "neg"} : (tensor<100xf32>) -> tensor<100xf32>
   return %r : tensor<100xf32>

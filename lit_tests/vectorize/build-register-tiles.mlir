@@ -26,9 +26,9 @@ func.func @totals_stay_in_registers(%x: tensor<2x32xf32>, %w: tensor<1x32x16xf32
 // CHECK-LABEL: func @remainder_is_masked(
 // CHECK: affine.for %{{.+}} = 0 to 4 {
 // CHECK: vector.store
-// CHECK: %[[MASK:.+]] = vector.create_mask %c3 : vector<8xi1>
+// CHECK: %[[MASK:.+]] = vector.create_mask %c3 : vector<4xi1>
 // CHECK: vector.maskedload %{{.+}}[%c32], %[[MASK]]
-// CHECK: vector.maskedstore %{{.+}}[%c32], %[[MASK]]
+// CHECK: vector.store {{.*}}[%c32] : {{.*}}vector<3xf32>
 func.func @remainder_is_masked(%x: tensor<35xf32>) -> tensor<35xf32> {
   %r = "terrace.unary"(%x) {kind = "neg"} : (tensor<35xf32>) -> tensor<35xf32>
   return %r : tensor<35xf32>

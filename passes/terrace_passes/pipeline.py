@@ -7,7 +7,9 @@ from terrace_passes.bufferize.convert_to_buffers import convert_to_buffers
 from terrace_passes.bufferize.free_buffers import free_buffers
 from terrace_passes.bufferize.place_weights import place_weights
 from terrace_passes.bufferize.plan_arena import plan_arena
+from terrace_passes.bufferize.plan_scratch import plan_scratch
 from terrace_passes.framework import Observer, Phase, finished_phase, upstream
+from terrace_passes.fuse.chain_steps import chain_steps
 from terrace_passes.fuse.fuse_producers import fuse_producers
 from terrace_passes.fuse.merge_kernels import merge_kernels
 from terrace_passes.fuse.outline_kernels import outline_kernels
@@ -20,7 +22,10 @@ from terrace_passes.simplify.merge_requirements import merge_requirements
 from terrace_passes.simplify.merge_reshapes import merge_reshapes
 from terrace_passes.simplify.pack_weights import pack_weights
 from terrace_passes.simplify.propagate_layouts import propagate_layouts
+from terrace_passes.simplify.share_concats import share_concats
+from terrace_passes.simplify.sink_reshapes import sink_reshapes
 from terrace_passes.simplify.stabilize_log_sums import stabilize_log_sums
+from terrace_passes.simplify.use_winograd import use_winograd
 from terrace_passes.tile.choose_tiles import choose_tiles
 from terrace_passes.tile.tile_kernels import tile_kernels
 from terrace_passes.vectorize.build_register_tiles import build_register_tiles
@@ -28,7 +33,9 @@ from terrace_passes.vectorize.distribute_tasks import distribute_tasks
 
 _SCALARS = {"func", "scf", "arith", "math", "affine", "terrace.check"}
 _TENSORS = _SCALARS | {"linalg", "tensor", "terrace.weight"}
-_CONTEXT = {f"terrace.{name}" for name in ("weights", "arena", "alloc", "free", "output")}
+_CONTEXT = {
+    f"terrace.{name}" for name in ("weights", "arena", "scratch", "alloc", "free", "output")
+}
 
 _remove_dead_ops = upstream("trivial-dce")
 
@@ -39,10 +46,14 @@ PHASES = [
             _remove_dead_ops,
             merge_requirements,
             stabilize_log_sums,
+            share_concats,
             propagate_layouts,
             merge_reshapes,
             fold_constants,
             fold_batch_norm,
+            sink_reshapes,
+            merge_reshapes,
+            use_winograd,
             pack_weights,
             fold_constants,
         ],
@@ -50,12 +61,21 @@ PHASES = [
     ),
     Phase("legalize", [convert_to_linalg, isolate_results, _remove_dead_ops], leaves=_TENSORS),
     Phase(
-        "fuse", [fuse_producers, outline_kernels, merge_kernels, _remove_dead_ops], leaves=_TENSORS
+        "fuse",
+        [fuse_producers, chain_steps, outline_kernels, merge_kernels, _remove_dead_ops],
+        leaves=_TENSORS,
     ),
     Phase("tile", [choose_tiles, tile_kernels, _remove_dead_ops], leaves=_TENSORS),
     Phase(
         "bufferize",
-        [convert_to_buffers, plan_arena, free_buffers, place_weights, _remove_dead_ops],
+        [
+            convert_to_buffers,
+            plan_scratch,
+            plan_arena,
+            free_buffers,
+            place_weights,
+            _remove_dead_ops,
+        ],
         leaves=_SCALARS | _CONTEXT | {"linalg", "memref"},
     ),
     Phase(

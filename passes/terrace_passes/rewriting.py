@@ -59,3 +59,12 @@ def _is_pure(op: ir.OpView | None) -> bool:
 def has_one_use(tensor: Tensor) -> bool:
     uses = iter(tensor.value.uses)
     return next(uses, None) is not None and next(uses, None) is None
+
+
+def recompute(value: ir.Value, known: dict[ir.Value, ir.Value]) -> ir.Value:
+    """Repeat on the host the few ops by which a kernel works out one of its sizes."""
+    if value not in known:
+        for operand in value.owner.operands:
+            recompute(operand, known)
+        bindings.clone(value.owner, known)
+    return known[value]

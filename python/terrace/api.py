@@ -1,7 +1,9 @@
 """`compile` and `lower`. The compiler's own packages are imported only when one is called."""
 
+import math
 import os
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from typing import Any
 
 from terrace.errors import InputError, UnsupportedError
@@ -46,20 +48,22 @@ def compile(
             for a processor with features that this one lacks can be saved, but not called.
         threads: How many threads a call uses. By default, the cores that this process may use.
         cache: Whether to reuse, and to keep, earlier compiles.
-        tune: Seconds to search for faster schedules. Only 0 is supported.
+        tune: Seconds to search for faster schedules. Later compiles use what is found.
         emulate: Whether to run a CUDA target on the CPU. Only `False` is supported.
         options: The rarer switches.
     """
     from terrace import compiler
     from terrace.frontends.request import Request
 
-    if tune or emulate:
-        raise UnsupportedError("tune= and emulate= are not supported; leave them at their defaults")
+    if emulate:
+        raise UnsupportedError("emulate= is not supported; leave it at its default")
+    if isinstance(tune, bool) or not isinstance(tune, Real) or not 0 <= float(tune) < math.inf:
+        raise InputError(f"tune must be a number of seconds, not {tune!r}")
     options = _options(options)
     request = Request(
         source, example_inputs, example_kwargs, shapes, constants, outputs, options.decompositions
     )
-    return compiler.build(request, target, thread_count(threads), cache, options)
+    return compiler.build(request, target, thread_count(threads), cache, tune, options)
 
 
 def lower(

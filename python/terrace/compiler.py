@@ -24,11 +24,14 @@ from terrace.frontends.request import Imported, Request
 from terrace.frontends.sources import import_source
 from terrace.loading.model import Model, as_path
 from terrace.options import Options
+from terrace.tuning.kernels import use_stored_schedules
+from terrace.tuning.store import Store
 from terrace_dialects import bindings, program
 from terrace_dialects.errors import IllFormed, NotSupported
 from terrace_dialects.workspace import Workspace
 from terrace_passes import pipeline
-from terrace_passes.framework import Observer, Pass, PassFailure
+from terrace_passes.framework import Observer, Pass, PassFailure, finished_phase
+from terrace_passes.simplify import use_winograd
 from terrace_passes.target import Target
 
 
@@ -48,7 +51,7 @@ def _compiling() -> Iterator[None]:
         raise ResourceError(str(error)) from error
 
 
-def _import(request: Request, target_name: str) -> Imported:
+def _import(request: Request, target_name: str, options: Options) -> Imported:
     if not isinstance(target_name, str):
         raise InputError(f"target must be a name such as 'cpu', not {target_name!r}")
     target = targets.describe(target_name)
@@ -59,6 +62,8 @@ def _import(request: Request, target_name: str) -> Imported:
         raise InputError(
             f"this IR was lowered for {Target.of(imported.module).cpu}, not {target_name}"
         )
+    if not options.winograd:
+        bindings.set_attribute(imported.module.operation, use_winograd.SWITCH, False)
     return imported
 
 
@@ -77,6 +82,27 @@ def _dumper(module: ir.Module, options: Options) -> Observer | None:
     return dump
 
 
+def _lower(module: ir.Module, until: str, observer: Observer | None) -> None:
+    """Stored tuning results go in between the phases that make kernels and that tile them."""
+    names = pipeline.PHASE_NAMES
+    if (
+        finished_phase(module) in names[: names.index("tile")]
+        and until in names[names.index("tile") :]
+    ):
+        pipeline.lower(module, "fuse", observer)
+        use_stored_schedules(module)
+    pipeline.lower(module, until, observer)
+
+
+def _tune(module: ir.Module, request: Request, threads: int, seconds: float) -> None:
+    from terrace.tuning.feed import typical_feed
+    from terrace.tuning.search import Search
+
+    if finished_phase(module) != "fuse":
+        raise InputError("IR that is already tiled cannot be tuned")
+    Search(module, typical_feed(module, request), threads).run(seconds)
+
+
 def lower(
     request: Request,
     target: str,
@@ -87,8 +113,8 @@ def lower(
     if until not in pipeline.PHASE_NAMES:
         raise InputError(f"until={until!r} is not a phase: {', '.join(pipeline.PHASE_NAMES)}")
     with _compiling():
-        module = _import(request, target).module
-        pipeline.lower(module, until, _dumper(module, options))
+        module = _import(request, target, options).module
+        _lower(module, until, _dumper(module, options))
         if weights is not None:
             program.save_weights(module, as_path(weights, "weights"))
         program.forget_stale_weight_file(module)
@@ -98,7 +124,7 @@ def lower(
 def summarize(request: Request, target: str) -> dict[str, Any]:
     """Facts about a source model, which are known once it has been imported."""
     with _compiling():
-        module = _import(request, target).module
+        module = _import(request, target, Options()).module
         signature = program.Signature.of(module)
         assert signature
         names = map(bindings.op_name, bindings.walk(program.entry_function(module))[:-1])
@@ -111,15 +137,24 @@ def summarize(request: Request, target: str) -> dict[str, Any]:
         }
 
 
-def build(request: Request, target: str, threads: int, use_cache: bool, options: Options) -> Model:
+def build(
+    request: Request, target: str, threads: int, use_cache: bool, tune: float, options: Options
+) -> Model:
     with _compiling(), tempfile.TemporaryDirectory(prefix="terrace-") as scratch:
-        imported = _import(request, target)
+        imported = _import(request, target, options)
         module, folder = imported.module, Path(scratch) / "model"
-        key = cache.key_of(module) if use_cache and options.dump_dir is None else None
-        manifest = None if key is None else cache.fetch(key, folder)
+        dump_dir = None if options.dump_dir is None else as_path(options.dump_dir, "dump_dir")
+        key = cache.key_of(module) if use_cache and dump_dir is None else None
+        observer = _dumper(module, options)
+        if tune:
+            if finished_phase(module) in pipeline.PHASE_NAMES[: pipeline.PHASE_NAMES.index("fuse")]:
+                pipeline.lower(module, "fuse", observer)
+            _tune(module, request, threads, tune)
+        key = key and f"{key}-{Store(Target.of(module)).digest()}"
+        manifest = cache.fetch(key, folder) if key else None
         if manifest is None:
-            pipeline.lower(module, after_each=_dumper(module, options))
-            manifest = package.write(module, folder, options.dump_dir)
-            if key is not None:
+            _lower(module, "llvm", observer)
+            manifest = package.write(module, folder, dump_dir)
+            if key:
                 cache.store(key, folder)
         return Model(folder, manifest, threads, imported.rebuild_result)

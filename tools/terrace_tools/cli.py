@@ -26,7 +26,9 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Source = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX, .pt2 or .mlir file.")]
+Source = Annotated[
+    Path, typer.Argument(metavar="MODEL", help="An ONNX, .pt2, TorchScript or .mlir file.")
+]
 AnyModel = Annotated[
     Path, typer.Argument(metavar="MODEL", help="A compiled model, or a source to compile.")
 ]
@@ -41,6 +43,10 @@ Target = Annotated[str, typer.Option(help="cpu, or cpu:NAME such as cpu:x86-64-v
 Threads = Annotated[
     int | None, typer.Option(help="By default, all cores that the process may use.")
 ]
+Typical = Annotated[
+    list[str] | None, typer.Option(help="The size to optimize a symbol of --shape for: batch=8.")
+]
+Winograd = Annotated[bool, typer.Option(help="Allow Winograd's faster, coarser convolution.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
@@ -104,14 +110,17 @@ def compile_model(
     target: Target = "cpu",
     threads: Threads = None,
     cache: Annotated[bool, typer.Option(help="Reuse earlier compiles.")] = True,
+    typical: Typical = None,
     dump_dir: Annotated[
         Path | None, typer.Option(help="Write the IR after each pass here.")
     ] = None,
+    winograd: Winograd = True,
     as_json: Json = False,
 ) -> None:
     """Compile a model, and save it as a folder."""
     output = output or Path(f"{source.stem}.terrace")
-    shapes, options = feeds.parse_shapes(shape or ()), terrace.Options(dump_dir=dump_dir)
+    shapes = feeds.with_typical_sizes(feeds.parse_shapes(shape or ()), typical or ())
+    options = terrace.Options(dump_dir=dump_dir, winograd=winograd)
     with _progress("Compiling"):
         model = terrace.compile(
             source, shapes=shapes, target=target, threads=threads, cache=cache, options=options
@@ -119,6 +128,35 @@ def compile_model(
         model.save(output)
     facts = {"path": str(output), "inputs": model.inputs, "outputs": model.outputs}
     _report(facts, [*_signature_lines(model.inputs, model.outputs), f"saved   {output}"], as_json)
+
+
+@app.command()
+def tune(
+    source: Source,
+    seconds: Annotated[float, typer.Option(min=1, help="How long to search.")] = 60,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Also save the tuned model here.")
+    ] = None,
+    shape: Shapes = None,
+    typical: Typical = None,
+    target: Target = "cpu",
+    threads: Threads = None,
+    winograd: Winograd = True,
+    as_json: Json = False,
+) -> None:
+    """Search for faster schedules, which later compiles on this processor then use."""
+    from terrace import cache
+
+    shapes = feeds.with_typical_sizes(feeds.parse_shapes(shape or ()), typical or ())
+    options = terrace.Options(winograd=winograd)
+    model = terrace.compile(
+        source, shapes=shapes, target=target, threads=threads, tune=seconds, options=options
+    )
+    facts = {"results": str(cache.location() / "tuning")}
+    if output:
+        model.save(output)
+        facts["path"] = str(output)
+    _report(facts, [f"{key:8}{value}" for key, value in facts.items()], as_json)
 
 
 @app.command()

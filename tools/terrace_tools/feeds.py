@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from terrace import InputError, ResourceError, TensorSpec
+from terrace import Dim, InputError, ResourceError, TensorSpec
 
 
 def parse_shapes(flags: Sequence[str]) -> dict[str, tuple[int | str, ...]]:
@@ -29,6 +29,21 @@ def parse_shapes(flags: Sequence[str]) -> dict[str, tuple[int | str, ...]]:
                 )
         shapes[name] = tuple(int(word) if word.isdecimal() else word for word in words if word)
     return shapes
+
+
+def with_typical_sizes(
+    shapes: dict[str, tuple[int | str, ...]], flags: Sequence[str]
+) -> dict[str, tuple[int | str | Dim, ...]]:
+    symbols = {size for shape in shapes.values() for size in shape}
+    typical: dict[int | str, Dim] = {}
+    for flag in flags:
+        name, _, size = (part.strip() for part in flag.rpartition("="))
+        if name not in symbols or not size.isdecimal():
+            raise InputError(
+                f"cannot read --typical {flag!r}; give a symbol of --shape and a size, as batch=8"
+            )
+        typical[name] = Dim(name, typical=int(size))
+    return {name: tuple(typical.get(n, n) for n in shape) for name, shape in shapes.items()}
 
 
 def _load(path: Path) -> np.ndarray | dict[str, np.ndarray]:

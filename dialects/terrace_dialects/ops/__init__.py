@@ -126,6 +126,7 @@ from terrace_dialects.ops.runtime import (
     FreeOp,
     LaunchOp,
     OutputOp,
+    ScratchOp,
     WeightsOp,
 )
 from terrace_dialects.ops.windows import (
@@ -139,3 +140,4 @@ from terrace_dialects.ops.windows import (
     pool,
     transposed_convolution,
 )
+from terrace_dialects.ops.winograd import WinogradInputOp, WinogradOutputOp

@@ -56,6 +56,18 @@ class ArenaOp(Op, name="arena"):
         _check_buffer(self, self.sizes)
 
 
+class ScratchOp(Op, name="scratch"):
+    """Memory for the next kernel, of which each thread gets this many bytes of its own.
+
+    `"terrace.scratch"(%bytes) : (index) -> memref<?xi8>`
+    """
+
+    sizes: list[ir.Value]
+
+    def check(self) -> None:
+        _check_buffer(self, self.sizes)
+
+
 class AllocOp(Op, name="alloc"):
     """A buffer from the context's allocator. If the call fails, the context frees it.
 

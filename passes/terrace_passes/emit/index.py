@@ -179,6 +179,13 @@ def is_varying(index: Index) -> bool:
     return not isinstance(index, int) and any(map(_atom_varies, index.terms))
 
 
+def without_lanes(index: Index) -> Index:
+    """Lane 0's value, of an index that varies only by the lanes' own numbers."""
+    if isinstance(index, int):
+        return index
+    return _sum({a: n for a, n in index.terms.items() if not isinstance(a, Lane)}, index.constant)
+
+
 def at(index: Index, point: Sequence[Index]) -> Index:
     """`index` with each loop's position taken from `point`."""
     if isinstance(index, int):

@@ -9,15 +9,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 from torch_mlir import ir
 
-from terrace_dialects import bindings
+from terrace_dialects import bindings, dtypes
 from terrace_passes.emit import control, index, shaped, values
 from terrace_passes.emit.index import Index, Loop, Quotient, Remainder
 
 LABEL = "terrace.label"
 """The kinds of op that a nest computes, from which its kernel is named."""
 
+TYPICAL = "terrace.typical"
+"""On an op that computes a size, or on a nest: the value, or extents, to schedule for."""
+SEPARABLE = "terrace.separable"
+"""On a nest whose terms are weighted by `matrix[a % rows, i] * matrix[b % rows, j]`, for its two
+`loops` a and b and its reduced loops i and j. A term's data follows only a and b `// rows`."""
 LOADS = ("tensor.extract", "memref.load")
 
 
@@ -25,6 +31,12 @@ LOADS = ("tensor.extract", "memref.load")
 class Read:
     source: ir.Value
     position: tuple[Index, ...]
+
+
+@dataclass(frozen=True)
+class Separable:
+    matrix: np.ndarray
+    loops: list[int]
 
 
 class NestBuilder:
@@ -190,6 +202,36 @@ class Nest:
     def loads(self) -> list[ir.OpView]:
         """The reads that are in the body, and not in the indexing maps."""
         return [op for op in self.body_ops if bindings.op_name(op) in LOADS]
+
+    def position_of(self, value: ir.Value) -> Index | None:
+        """A value of the body in terms of loops and outer values, if it is affine in those."""
+        op = bindings.producer(value)
+        name = bindings.producer_name(value)
+        if op is None or op not in self._own_ops:
+            return None if value.owner in {self.body} else index.of(value)
+        if name == "linalg.index":
+            return index.loop(bindings.get_attribute(op, "dim"))
+        if name == "arith.constant":
+            return index.of(value)
+        operands = [self.position_of(x) for x in op.operands] if name == "affine.apply" else [None]
+        known = [operand for operand in operands if operand is not None]
+        if len(known) < len(operands):
+            return None
+        return index.from_affine(op.attributes["map"].value.results[0], known)
+
+    @cached_property
+    def _own_ops(self) -> set[ir.OpView]:
+        return set(self.body_ops)
+
+    def loaded_position(self, load: ir.OpView) -> Read | None:
+        source, *coordinates = load.operands
+        known = [i for i in map(self.position_of, coordinates) if i is not None]
+        return Read(source, tuple(known)) if len(known) == len(coordinates) else None
+
+    @cached_property
+    def separable(self) -> Separable | None:
+        fields = bindings.get_attribute(self.op, SEPARABLE)
+        return fields and Separable(dtypes.dense_array(fields["matrix"]), fields["loops"])
 
     def extent_sources(self) -> list[tuple[ir.Value, int]]:
         """For each loop, an operand and the axis of it that is as long as the loop."""

@@ -37,6 +37,8 @@ class Replayer:
         self._loaded: dict[tuple[Read, ir.Block, Any], ir.Value] = {}
         self.mask: ir.Value | None = None
         """The lanes that are active, when not all are."""
+        self.certain: frozenset[ir.OpView] = frozenset()
+        """Comparisons that are known to hold."""
 
     def load(self, source: ir.Value, position: Sequence[Index]) -> ir.Value:
         raise NotImplementedError
@@ -90,6 +92,8 @@ class Replayer:
         new = [scope.value(operand) for operand in operands]
         if name == "scf.if":
             first, second = (list(bindings.body_of(op, i).operations) for i in range(2))
+            if bindings.producer(operands[0]) in self.certain:
+                return self.run(first, scope)
             return self.branch(
                 new[0], lambda: self.run(first, scope), lambda: self.run(second, scope)
             )
@@ -111,6 +115,11 @@ class PendingBody:
         split = next((i for i, op in enumerate(body) if op in users), len(body) - 1)
         replayer.run(body[:split], scope)
         self._rest = body[split:]
+
+    @property
+    def first_factor(self) -> ir.Value:
+        """Of the product that a sum of products takes in."""
+        return self._scope.value(self._rest[0].operands[0])
 
     def __call__(self, current: ir.Value | None = None) -> ir.Value:
         self._scope[self._current] = current

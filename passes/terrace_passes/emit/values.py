@@ -70,3 +70,15 @@ def select(condition: ir.Value, if_true: ir.Value, if_false: ir.Value) -> ir.Val
 
 def fastmath(flags: str) -> ir.Attribute:
     return ir.Attribute.parse(f"#arith.fastmath<{flags}>")
+
+
+def predicate_of(comparison: ir.OpView) -> str | None:
+    return dict(enumerate(_INTEGER_PREDICATES)).get(bindings.get_attribute(comparison, "predicate"))
+
+
+def multiply_add(a: ir.Value, b: ir.Value, addend: ir.Value) -> ir.Value:
+    """`math.fma` must round once, so on a processor without FMA it would be a library call."""
+    if any(map(width_of, (a, b, addend))):
+        return apply("vector.fma", [a, b, addend])
+    product = apply("arith.mulf", [a, b], fastmath=fastmath("contract"))
+    return apply("arith.addf", [product, addend], fastmath=fastmath("contract"))

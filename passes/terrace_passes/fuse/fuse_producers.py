@@ -5,7 +5,7 @@ from torch_mlir import ir
 from terrace_dialects import bindings, locations
 from terrace_passes import host
 from terrace_passes.emit.index import Index
-from terrace_passes.emit.nest import LABEL, NestBuilder
+from terrace_passes.emit.nest import LABEL, SEPARABLE, NestBuilder
 from terrace_passes.emit.replay import Replayer
 from terrace_passes.framework import module_pass
 from terrace_passes.fuse.grouping import Group, choose_groups
@@ -34,6 +34,8 @@ def _fuse(group: Group) -> None:
             body = _Inliner(group, builder).elements(root, builder.point)
         fused = builder.finish(root.destination, body)
     bindings.set_attribute(fused.owner, LABEL, "_".join(labels))
+    if root.separable:
+        fused.owner.attributes[SEPARABLE] = root.op.attributes[SEPARABLE]
     replace(root.op, [fused])
     for op in last_to_first[1:]:
         op.erase()

@@ -7,11 +7,14 @@ from torch_mlir import ir
 
 from terrace_dialects import bindings
 from terrace_passes.emit import index
-from terrace_passes.emit.nest import Nest, Read, is_nest
+from terrace_passes.emit.nest import Nest, Read, bare_loop, is_nest
+from terrace_passes.emit.step import epilogue_source
 
 MAX_EVALUATIONS = 32
 """How many bodies one fused nest may hold. This bounds code size, and the depth of inlining."""
 
+_SHORT_ROW = 4
+"""An image's channels. A first layer reads them well enough where they are."""
 _INDEX_OPS = ("linalg.", "affine.", "scf.", "tensor.", "arith.constant", "arith.cmpi")
 
 
@@ -46,17 +49,24 @@ def _visits_once(nest: Nest, read: Read) -> bool:
     return is_linear and all(len(used) <= 1 for used in loops) and moving <= set().union(*loops)
 
 
-def epilogue_source(nest: Nest, candidates: set[ir.Value]) -> ir.Value | None:
-    """The last of `candidates` that `nest` reads, point for point and in no other way."""
-    if nest.is_reduction:
-        return None
-    loaded = {load.operands[0] for load in nest.loads}
-    for read in reversed(nest.reads):
-        same = [other for other in nest.reads if other.source == read.source]
-        is_in_place = read.source not in loaded and all(map(nest.reads_in_place, same))
-        if read.source in candidates and is_in_place:
-            return read.source
-    return None
+def _moves_whole_rows(nest: Nest) -> bool:
+    """Whether it is a transpose or broadcast that keeps the last axis, or has short rows."""
+    if len(nest.body_ops) > 1 or len(nest.reads) != 1 or not nest.reads[0].position:
+        return False
+    position = nest.reads[0].position
+    are_bare = all(i == 0 or bare_loop(i) is not None for i in position)
+    if nest.rank and 0 < nest.static_extents()[-1] <= _SHORT_ROW:
+        return are_bare
+    return are_bare and position[-1] == index.loop(nest.rank - 1)
+
+
+def _gathers_its_rows(nest: Nest) -> bool:
+    """Whether it is a transpose after which a vector's lanes come from far apart."""
+    for read in nest.reads:
+        sizes = zip(read.position, read.source.type.shape, strict=True)
+        if nest.rank - 1 in index.loops_in(*[i for i, size in sizes if size != 1][:-1]):
+            return True
+    return False
 
 
 def _epilogues(nests: list[Nest]) -> set[ir.Value]:
@@ -68,7 +78,7 @@ def _epilogues(nests: list[Nest]) -> set[ir.Value]:
     return found
 
 
-def _enclosing_nest(op: ir.OpView, block: ir.Block) -> ir.OpView | None:
+def enclosing_nest(op: ir.OpView, block: ir.Block) -> ir.OpView | None:
     """The nest of `block` that `op` is, or is in the body of."""
     while op.operation.block != block:
         op = op.operation.parent.opview
@@ -83,7 +93,7 @@ def choose_groups(block: ir.Block) -> list[Group]:
     members: dict[ir.OpView | None, _Membership] = {}
     groups = []
     for nest in reversed(nests):
-        users = {_enclosing_nest(user, block) for user in bindings.users(nest.op.result)}
+        users = {enclosing_nest(user, block) for user in bindings.users(nest.op.result)}
         joined = None
         if None not in users and len({id(members[user].group) for user in users}) == 1:
             consumers = [(by_op[user], members[user]) for user in users]
@@ -101,8 +111,10 @@ def _join(
     nest: Nest, consumers: list[tuple[Nest, _Membership]], is_epilogue: bool
 ) -> _Membership | None:
     result, group = nest.op.result, consumers[0][1].group
-    # A contraction reads each operand many times, and wants it in memory as it is.
-    if nest.is_reduction or group.root.panel or any(c.destination == result for c, _ in consumers):
+    if nest.is_reduction or any(c.destination == result for c, _ in consumers):
+        return None
+    # A contraction reads each operand many times, and wants its panels, and its rows, in memory.
+    if (panel := group.root.panel) and (panel.source == result or not _moves_whole_rows(nest)):
         return None
     paths: set[Hashable] = set()
     repeats = False
@@ -113,7 +125,8 @@ def _join(
         paths |= {path if step is None else (path, step) for path in member.paths for step in steps}
         repeats |= member.repeats or not all(_visits_once(consumer, read) for read in reads)
         repeats |= bool(loads) and not is_free(consumer)
-    if group.evaluations + len(paths) > MAX_EVALUATIONS or (repeats and not is_free(nest)):
+    is_cheap = is_free(nest) and (panel or not _gathers_its_rows(nest))
+    if group.evaluations + len(paths) > MAX_EVALUATIONS or (repeats and not is_cheap):
         return None
     # An epilogue costs nothing where it is, while its values are still in registers.
     if is_epilogue and (paths != {()} or group.root.is_reduction):

@@ -65,7 +65,7 @@ def _unary(name: str) -> Callable[[Scalar], Scalar]:
 
 SCALAR_RULES: dict[str, Callable[..., Scalar]] = {
     **{name: _unary(f"math.{name}") for name, kind in ops.KINDS.items() if kind.arity == 1},
-    **{name: getattr(elementary, name) for name in ("exp", "expm1", "log1p", "tanh", "erf")},
+    **{name: getattr(elementary, name) for name in ("exp", "expm1", "log", "log1p", "tanh", "erf")},
     "round": _unary("math.roundeven"),
     "neg": lambda a: -a,
     "abs": lambda a: a.op("math.absf") if a.is_float else (a < 0).select(-a, a),

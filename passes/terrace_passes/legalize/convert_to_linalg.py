@@ -7,7 +7,7 @@ from terrace_dialects import dim_text, dims, ops, program
 from terrace_dialects.program import Port, Signature
 from terrace_passes.emit import index, shaped
 from terrace_passes.framework import module_pass
-from terrace_passes.legalize import arithmetic, control_flow, movement, sequential  # noqa: F401  # The rules.
+from terrace_passes.legalize import arithmetic, control_flow, movement, sequential, winograd  # noqa: F401  # The rules.
 from terrace_passes.legalize.lowering import Lowering
 from terrace_passes.legalize.sizes import Sizes
 

@@ -83,20 +83,20 @@ def _slice(to: Lowering, op: ops.SliceOp) -> ir.Value:
     return to.map(op.tensor.type, element)
 
 
-def _parts(op: ops.ConcatOp) -> list[Tensor]:
+def parts_of(op: ops.ConcatOp) -> list[Tensor]:
     """The leaves of a tree of concatenations. Its inner nodes are left unused."""
     parts, pending = [], [op.right, op.left]
     while pending:
         part = pending.pop()
         inner = part.value.owner
-        if _is_inner_node(inner):
+        if is_inner_node(inner):
             pending += [inner.right, inner.left]
         else:
             parts.append(part)
     return parts
 
 
-def _is_inner_node(op: ir.OpView | ir.Block) -> bool:
+def is_inner_node(op: ir.OpView | ir.Block) -> bool:
     if not isinstance(op, ops.ConcatOp) or not has_one_use(op.tensor):
         return False
     (user,) = bindings.users(op.result)
@@ -108,10 +108,10 @@ def _is_inner_node(op: ir.OpView | ir.Block) -> bool:
 def _concat(to: Lowering, op: ops.ConcatOp) -> ir.Value:
     """Each part is copied into its slice. Fusion then has its producer write there instead."""
     result, axis = to.empty(op.tensor.type), op.axis
-    if _is_inner_node(op):
+    if is_inner_node(op):
         return result
     offset: dims.Dim = 0
-    for part in _parts(op):
+    for part in parts_of(op):
         if part.shape[axis] != 0:
             copy = to.map(part.type, lambda point, part=part: to.read(part, point))  # type: ignore[misc]
             offsets = to.shape(ops.replaced((0,) * part.rank, axis, offset))

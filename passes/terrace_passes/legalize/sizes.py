@@ -9,18 +9,14 @@ from typing import Any
 
 from torch_mlir import ir
 
-from terrace_dialects import bindings, dims, ops
+from terrace_dialects import bindings, dims, ops, program
 from terrace_dialects.dims import Dim, Expr
 from terrace_dialects.dtypes import F64
 from terrace_dialects.errors import IllFormed
 from terrace_passes.emit import index
 from terrace_passes.emit.index import Index
+from terrace_passes.emit.nest import TYPICAL
 from terrace_passes.emit.scalar import Scalar
-
-TYPICAL = "terrace.typical"
-"""On an op that computes a size: the value to choose schedules for."""
-
-_UNKNOWN_TYPICAL = 64
 
 
 @dataclass(frozen=True)
@@ -125,12 +121,8 @@ class Sizes:
     def _remember(self, dim: Expr, value: Index) -> None:
         self._values[dim] = value
         self._stage([dim]).dims.append(dim)
-        guesses = {s: self._typical.get(s, _UNKNOWN_TYPICAL) for s in dims.symbols_in(dim)}
-        try:
-            typical = max(min(int(str(dims.substitute(dim, guesses))), 2**31), 1)
-        except IllFormed:
-            return
         if not isinstance(value, int):
+            typical = program.typical_size(dim, self._typical)
             bindings.set_attribute(index.value(value).owner, TYPICAL, typical)
 
 

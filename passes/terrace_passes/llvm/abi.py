@@ -75,6 +75,16 @@ def to_word(item: Index | ir.Value) -> ir.Value:
     return values.apply("arith.index_cast", [item], integer(64))
 
 
+def advanced(address: ir.Value, offset: ir.Value) -> ir.Value:
+    return bindings.create(
+        "llvm.getelementptr",
+        [address, offset],
+        [pointer()],
+        rawConstantIndices=ir.DenseI32ArrayAttr.get([-(2**31)]),  # Says that it is an operand.
+        elem_type=ir.TypeAttr.get(integer(8)),
+    ).result
+
+
 class Words:
     """An array of `i64`, through which lists of sizes and a kernel's arguments are passed."""
 

@@ -9,6 +9,7 @@ from terrace_dialects.bindings import DYNAMIC
 from terrace_dialects.errors import IllFormed, NotSupported
 from terrace_dialects.program import Port, Signature
 from terrace_passes import host
+from terrace_passes.bufferize.plan_scratch import SCRATCH
 from terrace_passes.emit import control, index, shaped, values
 from terrace_passes.emit.index import Index
 from terrace_passes.emit.values import integer
@@ -16,6 +17,7 @@ from terrace_passes.framework import module_pass
 from terrace_passes.llvm import abi
 from terrace_passes.llvm.abi import Symbols, Words, pointer, to_word
 from terrace_passes.rewriting import before, replace
+from terrace_passes.vectorize.separable import is_stack_buffer
 
 ENTRY_SYMBOL = "terrace_main"
 
@@ -31,21 +33,24 @@ def _report(
 
 
 def _lower_kernel(kernel: func.FuncOp, symbols: Symbols) -> None:
-    """`(arguments..., task)` becomes `(call, packed arguments, first task, end of tasks)`."""
+    """`(arguments..., task)` becomes `(call, packed arguments, first task, end, thread)`."""
     name, body = kernel.sym_name.value, list(kernel.entry_block.operations)[:-1]
-    signature = [pointer(), pointer(), integer(64), integer(64)]
+    signature = [pointer(), pointer(), *[integer(64)] * 3]
     block = symbols.define(name, None, signature, "internal").body.blocks.append(*signature)
-    call, packed, *bounds = block.arguments
+    call, packed, *bounds, thread = block.arguments
     *arguments, task = kernel.arguments
     checks = [op for op in bindings.walk(kernel) if isinstance(op, ops.CheckOp)]
 
     def one_task(number: Index, _: control.State) -> control.State:
         task.replace_all_uses_with(index.value(number))
         for op in body:
-            control.current_block().append(op)
+            if not is_stack_buffer(op):
+                control.current_block().append(op)
         return []
 
     with ir.InsertionPoint(block):
+        for op in filter(is_stack_buffer, body):
+            block.append(op)
         words, slots = Words(packed), itertools.count()
         for argument in arguments:
             if isinstance(argument.type, ir.MemRefType):
@@ -54,6 +59,9 @@ def _lower_kernel(kernel: func.FuncOp, symbols: Symbols) -> None:
                     words.read_index(next(slots)) if n == DYNAMIC else n
                     for n in argument.type.shape
                 ]
+                if SCRATCH in kernel.attributes and argument == arguments[-1]:
+                    skipped = values.apply("arith.muli", [thread, to_word(sizes[0])])
+                    address = abi.advanced(address, skipped)
                 argument.replace_all_uses_with(abi.as_memref(address, argument.type, sizes))
             else:
                 argument.replace_all_uses_with(index.value(words.read_index(next(slots))))
@@ -139,7 +147,9 @@ class _Host:
             self._launch(op)
         elif isinstance(op, ops.FreeOp):
             self._runtime("free", None, llvm.inttoptr(pointer(), to_word(op.buffer)))
-        elif isinstance(op, ops.WeightsOp | ops.ArenaOp | ops.AllocOp | ops.OutputOp):
+        elif isinstance(
+            op, ops.WeightsOp | ops.ArenaOp | ops.ScratchOp | ops.AllocOp | ops.OutputOp
+        ):
             sizes = shaped.mixed(op.result.type.shape, op.operands)
             return [self._buffer(self._acquire(op, sizes), op.result.type, sizes)]
         else:
@@ -152,9 +162,8 @@ class _Host:
         if isinstance(op, ops.AllocOp):
             numbers = map(to_word, (shaped.element_bytes(op.result.type), len(sizes)))
             return self._runtime("allocate", pointer(), *numbers, self._words.write(sizes))
-        return self._runtime(
-            "arena" if isinstance(op, ops.ArenaOp) else "weights", pointer(), to_word(sizes[0])
-        )
+        block = bindings.op_name(op).removeprefix("terrace.")
+        return self._runtime(block, pointer(), to_word(sizes[0]))
 
     def _launch(self, op: ops.LaunchOp) -> None:
         packed: list[Index | ir.Value] = []
@@ -164,7 +173,8 @@ class _Host:
                 sizes = zip(shaped.shape_of(argument), argument.type.shape, strict=True)
                 packed += [size for size, static in sizes if static == DYNAMIC]
         kernel = llvm.mlir_addressof(pointer(), op.call.callee.value)
-        operands = self._site(), kernel, self._words.write(packed), to_word(op.tasks)
+        name = self._symbols.string(op.call.callee.value)
+        operands = self._site(), name, kernel, self._words.write(packed), to_word(op.tasks)
         status = self._runtime("launch", integer(32), *operands)
         self._continue_if(values.compare("eq", status, values.constant(0, integer(32))))
 

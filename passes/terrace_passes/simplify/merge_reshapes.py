@@ -7,7 +7,7 @@ from terrace_passes.framework import module_pass
 from terrace_passes.rewriting import rewrite
 
 
-def _reshaped(source: Tensor, shape: Shape) -> Tensor:
+def reshaped(source: Tensor, shape: Shape) -> Tensor:
     if isinstance(source.producer, ops.ReshapeOp):
         source = source.producer.source
     return source if source.shape == shape else ops.ReshapeOp.build(source=source, shape=shape)
@@ -18,14 +18,14 @@ def _merge(op: ops.ReshapeOp) -> Tensor | None:
     source = op.source
     if not isinstance(source.producer, ops.ReshapeOp) and source.shape != op.shape:
         return None
-    return _reshaped(source, op.shape)
+    return reshaped(source, op.shape)
 
 
 def _transpose_of_unit_axes(op: ops.TransposeOp) -> Tensor | None:
     """transpose(x) -> reshape(x), when only axes of size 1 move"""
     shape = op.source.shape
     order = [axis for axis in op.permutation if shape[axis] != 1]
-    return _reshaped(op.source, op.tensor.shape) if order == sorted(order) else None
+    return reshaped(op.source, op.tensor.shape) if order == sorted(order) else None
 
 
 @module_pass

@@ -1,9 +1,12 @@
-from collections.abc import Sequence
+import itertools
+import operator
+from collections.abc import Container, Sequence
 from typing import Any
 
 from torch_mlir import ir
 
-from terrace_dialects import ops
+from terrace_dialects import dims, ops
+from terrace_dialects.dims import Dim, Shape
 from terrace_dialects.tensor import Tensor
 from terrace_passes.framework import module_pass
 from terrace_passes.rewriting import rewrite
@@ -75,6 +78,39 @@ def _sink_through_unary(op: ops.CastOp | ops.PadOp | ops.SliceOp | ops.ReduceOp)
     return layout.leave(op.rebuild(source=layout.enter(op.source), **changes))
 
 
+def _runs(shape: Shape, cuts: Container[Dim]) -> dict[Dim, list[int]]:
+    """The axes that are longer than 1, split wherever the product so far is one of `cuts`."""
+    runs: dict[Dim, list[int]] = {}
+    start: Dim = 1
+    for axis, size in enumerate(shape):
+        if size != 1:
+            runs.setdefault(start, []).append(axis)
+            product = dims.product(shape[: axis + 1])
+            start = product if product in cuts else start
+    return runs
+
+
+def _sink_through_reshape(op: ops.ReshapeOp) -> Tensor | None:
+    """reshape(transpose(x)) -> transpose(reshape(x)), with x first reordered where axes merge
+
+    A reshape turns runs of axes into runs of the same size. Each run stays where it is in `x`.
+    """
+    layout, old, new = _layout_of(op.source), op.source.shape, op.shape
+    if layout is None or 0 in new or dims.product(old) != dims.product(new):
+        return None
+    first, second = (set(itertools.accumulate(shape, operator.mul)) for shape in (old, new))
+    before, after = _runs(old, first & second), _runs(new, first & second)
+    starts = sorted(before, key=lambda start: max(layout.permutation[i] for i in before[start]))
+    if starts == list(before):
+        return None
+    moved = [axis for start in starts for axis in before[start]]
+    gathered = _transposed(op.source, [i for i in range(len(old)) if i not in moved] + moved)
+    moving = iter(axis for start in starts for axis in after[start])
+    order = [axis if size == 1 else next(moving) for axis, size in enumerate(new)]
+    reshaped = op.rebuild(source=gathered, shape=[new[axis] for axis in order])
+    return ops.transpose(reshaped, [order.index(axis) for axis in range(len(new))])
+
+
 @module_pass
 def propagate_layouts(module: ir.Module) -> None:
     """Sink transposes until they cancel, so that tensors stay channels-last between layers.
@@ -88,6 +124,7 @@ def propagate_layouts(module: ir.Module) -> None:
         {
             ops.TransposeOp: _merge,
             ops.ElementwiseOp: _sink_through_elementwise,
+            ops.ReshapeOp: _sink_through_reshape,
             ops.ConcatOp: _sink_through_concat,
             **dict.fromkeys(unary, _sink_through_unary),
         },

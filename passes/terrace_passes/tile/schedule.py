@@ -7,8 +7,13 @@ from dataclasses import asdict, dataclass
 from torch_mlir import ir
 
 from terrace_dialects import bindings
+from terrace_passes import costs
+from terrace_passes.emit.nest import Nest, is_nest
+from terrace_passes.emit.step import Step
 from terrace_passes.target import Target
 
+TAIL = "terrace.tail"
+"""On a tiled nest: how many lanes its partial vector has, in the tasks that have one."""
 _ATTRIBUTE = "terrace.schedule"
 
 # A task should take 10 to 30 microseconds: long enough to repay handing it to another thread,
@@ -20,7 +25,7 @@ _TASK_ELEMENTS = 2**15
 @dataclass(frozen=True)
 class Schedule:
     tile: Sequence[int]
-    """A task's extent along each loop of the result."""
+    """A task's extent along each loop of the result, or 0 for all of it."""
     order: Sequence[int]
     """Those loops, from the one that changes slowest between tasks to the fastest."""
     vector_loop: int
@@ -28,6 +33,14 @@ class Schedule:
     """Lanes along `vector_loop`. A width of several registers gives independent chains."""
     rows: int = 1
     """Points that are accumulated side by side, so that they share each load of a panel."""
+    prefetch: bool = False
+    """Whether to fetch the next panel into cache while this one is in use."""
+    unroll: int = 1
+    """The most steps of a contraction's innermost loop to take in one trip."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "tile", tuple(self.tile))
+        object.__setattr__(self, "order", tuple(self.order))
 
     def attach(self, op: ir.OpView) -> None:
         bindings.set_attribute(op, _ATTRIBUTE, asdict(self))
@@ -36,6 +49,17 @@ class Schedule:
     def of(op: ir.OpView) -> "Schedule | None":
         fields = bindings.get_attribute(op, _ATTRIBUTE)
         return Schedule(**fields) if fields else None
+
+
+def scheduled_steps(block: ir.Block) -> list[Step]:
+    """Those of a tiled kernel, in which a nest with no schedule is the last one's epilogue."""
+    steps: list[Step] = []
+    for op in filter(is_nest, block.operations):
+        if _ATTRIBUTE in op.attributes:
+            steps.append(Step([Nest(op)]))
+        elif steps:
+            steps[-1].nests.append(Nest(op))
+    return steps
 
 
 @dataclass(frozen=True)
@@ -68,47 +92,58 @@ def _even_tile(extent: Extent, wanted: int, multiple: int = 1) -> int:
 def schedule_map(result: Sequence[Extent], work: int, vector_loop: int, width: int) -> Schedule:
     """Tile from the innermost loop outward. Each point of the result reads `work` elements."""
     tile, points = [], max(_TASK_ELEMENTS // max(work, 1), 1)
+    points //= math.prod(extent.step for extent in result)
     for loop, extent in reversed(list(enumerate(result))):
-        tile.append(_even_tile(extent, points, width if loop == vector_loop else 1))
-        points //= min(tile[-1], extent.size)
+        tile.append(_even_tile(extent, points * extent.step, width if loop == vector_loop else 1))
+        points //= -(-min(tile[-1], extent.size) // extent.step)
     return Schedule(tile[::-1], range(len(result)), vector_loop, width)
 
 
-def _block_cost(rows: int) -> float:
-    """Time for one step of a register tile. Under four rows, it waits for the FMA's latency."""
-    return max(rows, 4) + 0.25
-
-
-def _rows_cost(count: int, rows: int) -> float:
+def _rows_cost(count: int, rows: int, target: Target) -> float:
     """Time for a tile of `count` points. The constant stands for fetching a panel into cache."""
-    return math.ceil(count / rows) * _block_cost(rows) + 2
+    return costs.rows_cycles(count, rows, target) + 2
 
 
-def _tile_rows(extents: Sequence[Extent], wanted: int, most_rows: int) -> tuple[list[int], int]:
+def most_rows(width: int, element_bytes: int, target: Target) -> int:
+    return 6 if width > target.lanes(element_bytes) else 8
+
+
+def best_rows(count: int, width: int, element_bytes: int, target: Target) -> int:
+    choices = range(1, most_rows(width, element_bytes, target) + 1)
+    return min(choices, key=lambda rows: _rows_cost(count, rows, target))
+
+
+def _tile_rows(
+    extents: Sequence[Extent], wanted: int, most: int, target: Target
+) -> tuple[list[int], int]:
     """Tiles for the loops that share a panel, and how many of their points to take at a time.
 
     Those points are numbered in one sequence, so a register tile may span image rows and images.
     """
     tile, inner = [1] * len(extents), 1
-    choices = range(most_rows, 0, -1)
+    choices = range(most, 0, -1)
     for loop, extent in reversed(list(enumerate(extents))):
         fitting = max(wanted // inner, 1)
         if not extent.is_fixed:
-            tile[loop] = _round_up(fitting, most_rows) if inner == 1 else fitting
-            inner *= min(tile[loop], max(extent.size, most_rows if inner == 1 else 1))
+            tile[loop] = _round_up(fitting, most) if inner == 1 else fitting
+            inner *= min(tile[loop], max(extent.size, most if inner == 1 else 1))
         elif extent.size <= fitting:
             tile[loop] = extent.size
             inner *= extent.size
         else:
-            costs = {
-                (size, rows): extent.size // size * _rows_cost(size * inner, rows)
-                + (_rows_cost(extent.size % size * inner, rows) if extent.size % size else 0)
+            times = {
+                (size, rows): extent.size // size * _rows_cost(size * inner, rows, target)
+                + (
+                    _rows_cost(extent.size % size * inner, rows, target)
+                    if extent.size % size
+                    else 0
+                )
                 for size in range(fitting // 2 + 1, min(2 * fitting, extent.size) + 1)
                 for rows in choices
             }
-            tile[loop], rows = min(costs, key=costs.__getitem__)
+            tile[loop], rows = min(times, key=times.__getitem__)
             return tile, rows
-    return tile, min(choices, key=lambda rows: (_rows_cost(inner, rows), rows))
+    return tile, min(choices, key=lambda rows: (_rows_cost(inner, rows, target), rows))
 
 
 def schedule_contraction(
@@ -124,8 +159,8 @@ def schedule_contraction(
     depth = math.prod(extent.size for extent in reduced)
     row_bytes = element_bytes * (reduced[-1].size if reduced else 1)
     wanted = min(max(target.l2_bytes // 4 // row_bytes, 48), 192)
-    most_rows = 6 if width > target.lanes(element_bytes) else 8
-    row_tiles, rows = _tile_rows([result[loop] for loop in row_loops], wanted, most_rows)
+    most = most_rows(width, element_bytes, target)
+    row_tiles, rows = _tile_rows([result[loop] for loop in row_loops], wanted, most, target)
 
     tile = [1] * len(result)
     for loop, size in zip(row_loops, row_tiles, strict=True):
@@ -140,4 +175,8 @@ def schedule_contraction(
     all_rows = math.prod(result[loop].size for loop in row_loops)
     weights_are_larger = depth * result[columns].size * element_bytes > all_rows * row_bytes
     order = [*batch, columns, *row_loops] if weights_are_larger else [*batch, *row_loops, columns]
-    return Schedule(tile, order, columns, width, rows)
+    batches = math.prod(result[loop].size for loop in batch)
+    prefetch = batches * depth * result[columns].size * element_bytes > target.l2_bytes // 2
+    is_long = batches * all_rows * depth * result[columns].size >= _TASK_MULTIPLY_ADDS
+    unroll = 4 if is_long else 1
+    return Schedule(tile, order, columns, width, rows, prefetch, unroll)

@@ -1,60 +1,57 @@
 """Upstream's tiling assumes that every indexing map is monotonic, which a packed operand's
 `column mod width` is not. Ours only ever starts a tile at a multiple of such a divisor."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 
 from torch_mlir import ir
 
 from terrace_dialects import bindings
 from terrace_passes import host
 from terrace_passes.emit import control, index, nest, shaped
-from terrace_passes.emit.index import Index, Remainder
-from terrace_passes.emit.nest import Nest, Read
+from terrace_passes.emit.index import Index
+from terrace_passes.emit.nest import LOADS, Nest, Read
+from terrace_passes.emit.step import Step, steps_in
 from terrace_passes.framework import module_pass
 from terrace_passes.rewriting import before
-from terrace_passes.tile.schedule import Schedule
-from terrace_passes.tile.stages import Stages
+from terrace_passes.tile.chain import FAR, Box, Chain
+from terrace_passes.tile.schedule import TAIL, Schedule
+
+Parts = Mapping[ir.Value, tuple[ir.Value, Box]]
+"""For each result that the task has computed a part of, that part and its place."""
 
 
-@dataclass(frozen=True)
-class _Tile:
-    """A box within a kernel's loops. Reduced loops are whole."""
-
-    offsets: list[Index]
-    sizes: list[Index]
-
-    def slice(self, read: Read, shape: Sequence[Index]) -> ir.Value:
-        """The part of an operand that the tile reads, such that the same map reads it."""
-        origin, last = [0] * len(self.sizes), [size - 1 for size in self.sizes]
-        offsets, sizes = [], []
-        for position, size in zip(read.position, shape, strict=True):
-            is_whole = all(self.offsets[loop] == 0 for loop in index.loops_in(position))
-            is_whole |= any(isinstance(atom, Remainder) for atom in index.atoms(position))
-            offsets.append(index.at(position, self.offsets) - index.at(position, origin))
-            sizes.append(size if is_whole else index.at(position, last) + 1)
-        if all(offset == 0 for offset in offsets):
-            return read.source
-        return shaped.extract_slice(read.source, offsets, sizes)
-
-    def restrict(self, whole: Nest, inputs: list[ir.Value], destination: ir.Value) -> ir.Value:
-        """A copy of a nest that computes only this tile."""
-        op = whole.op.operation.clone()
-        for position, operand in enumerate([*inputs, destination]):
-            op.operands[position] = operand
-        op.result.set_type(destination.type)
-        for local in bindings.walk(op):
-            if bindings.op_name(local) == "linalg.index":
-                loop = bindings.get_attribute(local, "dim")
-                with before(local):
-                    local.result.replace_all_uses_with(
-                        index.value(index.loop(loop) + self.offsets[loop])
-                    )
-                local.erase()
-        return op.result
+def _operand(read: Read, box: Box, shape: Sequence[Index]) -> ir.Value:
+    part = box.read_by(read, shape)
+    if all(offset == 0 for offset in part.offsets):
+        return read.source
+    return shaped.extract_slice(read.source, part.offsets, part.sizes)
 
 
-def _tile_at(task: dict[int, Index], extents: list[Index], schedule: Schedule) -> _Tile:
+def _restrict(whole: Nest, box: Box, operands: list[ir.Value], parts: Parts) -> ir.Value:
+    """A copy of a nest that computes only a box."""
+    op = whole.op.operation.clone()
+    for position, operand in enumerate(operands):
+        op.operands[position] = operand
+    op.result.set_type(operands[-1].type)
+    for inner in bindings.walk(op):
+        name = bindings.op_name(inner)
+        if name == "linalg.index":
+            loop = bindings.get_attribute(inner, "dim")
+            with before(inner):
+                inner.result.replace_all_uses_with(
+                    index.value(index.loop(loop) + box.offsets[loop])
+                )
+            inner.erase()
+        elif name in LOADS and inner.operands[0] in parts:
+            inner.operands[0], place = parts[inner.operands[0]]
+            with before(inner):
+                for axis in range(1, len(inner.operands)):
+                    within = index.of(inner.operands[axis]) - place.offsets[axis - 1]
+                    inner.operands[axis] = index.value(within)
+    return op.result
+
+
+def _box_at(task: dict[int, Index], extents: list[Index], schedule: Schedule) -> Box:
     offsets: list[Index] = [0] * len(extents)
     sizes = list(extents)
     for loop, position in task.items():
@@ -62,53 +59,86 @@ def _tile_at(task: dict[int, Index], extents: list[Index], schedule: Schedule) -
         offsets[loop] = position * step
         is_even = step == 1 or (isinstance(extent, int) and extent % step == 0)
         sizes[loop] = step if is_even else index.minimum(extent - offsets[loop], step)
-    return _Tile(offsets, sizes)
+    return Box(offsets, sizes)
 
 
-def _tile_kernel(stages: Stages, schedule: Schedule, end: ir.OpView) -> ir.Value:
-    result, rank = end.operands[0], stages.first.rank
-    extents = stages.first.extents()
-    shapes = {source: shaped.shape_of(source) for n in stages.nests for source in n.inputs}
-    counts = {loop: index.ceildiv(extents[loop], schedule.tile[loop]) for loop in schedule.order}
+def _scratch(step: Step, sizes: list[Index], most: list[Index]) -> ir.Value:
+    """Room for the largest tile, so that it is the same for every task."""
+    room = shaped.empty(most, step.last.destination.type.element_type)
+    return room if sizes == most else shaped.extract_slice(room, [0] * len(sizes), sizes)
+
+
+def _tile_kernel(steps: list[Step], schedule: Schedule, end: ir.OpView) -> ir.Value:
+    chain, result, rank = Chain(steps), end.operands[0], steps[-1].first.rank
+    extents = {step.first.op: step.first.extents() for step in steps}
+    own = extents[steps[-1].first.op]
+    shapes = {x: shaped.shape_of(x) for step in steps for n in step.nests for x in n.inputs}
+    counts = {
+        i: index.ceildiv(own[i], schedule.tile[i]) for i in schedule.order if schedule.tile[i]
+    }
     counts = {loop: count for loop, count in counts.items() if count != 1}
     corner: Sequence[Index] = [0] * rank
     if bindings.op_name(result.owner) == "tensor.insert_slice":
         corner = shaped.mixed(list(result.owner.static_offsets), result.owner.offsets)
 
+    def extents_of(step: Step) -> list[Index]:
+        return extents[step.first.op]
+
+    full = Box(
+        [schedule.tile[loop] * FAR if loop in counts else 0 for loop in range(len(own))],
+        [schedule.tile[loop] if loop in counts else size for loop, size in enumerate(own)],
+    )
+    largest = chain.boxes(full, extents_of)
+
     def task(positions: list[Index], shared: control.State) -> list[control.Tile]:
-        tile = _tile_at(dict(zip(counts, positions, strict=False)), extents, schedule)
-        sizes = tile.sizes[:rank]
-        offsets = [a + b for a, b in zip(corner, tile.offsets, strict=False)]
-        computed: dict[ir.Value, ir.Value] = {}
-        for stage in stages.nests:
-            inputs = [
-                computed.get(r.source) or tile.slice(r, shapes[r.source]) for r in stage.reads
-            ]
-            if stage is stages.last:
-                destination = shaped.extract_slice(shared[0], offsets, sizes)
-            else:
-                destination = shaped.empty(sizes, stage.destination.type.element_type)
-            if stages.fill and stage.is_reduction:
-                destination = nest.fill(stages.fill.operands[0], destination)
-            computed[stage.op.result] = tile.restrict(stage, inputs, destination)
-        return [(computed[stages.last.op.result], offsets, sizes)]
+        last = _box_at(dict(zip(counts, positions, strict=False)), own, schedule)
+        offsets = [a + b for a, b in zip(corner, last.offsets, strict=False)]
+        parts: dict[ir.Value, tuple[ir.Value, Box]] = {}
+        for step, box, most in zip(
+            steps, chain.boxes(last, extents_of, True), largest, strict=True
+        ):
+            sizes = box.sizes[: step.first.rank]
+            for stage in step.nests:
+                operands = [
+                    parts[r.source][0] if r.source in parts else _operand(r, box, shapes[r.source])
+                    for r in stage.reads
+                ]
+                if stage is not step.last:
+                    destination = shaped.empty(sizes, stage.destination.type.element_type)
+                elif step is not steps[-1]:
+                    destination = _scratch(step, sizes, most.sizes[: len(sizes)])
+                else:
+                    destination = shaped.extract_slice(shared[0], offsets, sizes)
+                if step.fill and stage.is_reduction:
+                    destination = nest.fill(step.fill.operands[0], destination)
+                parts[stage.op.result] = _restrict(stage, box, [*operands, destination], parts), box
+        return [(parts[steps[-1].last.op.result][0], offsets, last.sizes[:rank])]
 
     return control.forall(list(counts.values()) or [1], [shaped.storage_of(result)], task)[0]
+
+
+def _note_tail(step: Step, schedule: Schedule) -> None:
+    loop = schedule.vector_loop
+    if loop >= step.first.rank or schedule.tile[loop] % schedule.width:
+        return
+    if (extent := step.first.static_extents()[loop]) > schedule.tile[loop] > 0:
+        bindings.set_attribute(step.first.op, TAIL, extent % schedule.width)
 
 
 @module_pass
 def tile_kernels(module: ir.Module) -> None:
     """Split each kernel into independent tasks, as an `scf.forall` over its scheduled tiles.
 
-    A reduction and its epilogue are tiled together, so what passes between them is one tile.
+    Its steps are tiled together, so what passes between them is one tile.
     """
     for kernel in host.kernels(module):
-        stages = Stages.of(kernel.entry_block)
-        if stages is None or (schedule := Schedule.of(stages.first.op)) is None:
+        steps = steps_in(kernel.entry_block)
+        if not steps or (schedule := Schedule.of(steps[-1].first.op)) is None:
             continue
         *untiled, end = kernel.entry_block.operations
+        _note_tail(steps[-1], schedule)
         with before(end):
-            end.operands[0] = _tile_kernel(stages, schedule, end)
+            end.operands[0] = _tile_kernel(steps, schedule, end)
         for op in reversed(untiled):
             if bindings.is_unused(op):
                 op.erase()

@@ -4,39 +4,28 @@ Upstream's vectorizer is not used: it cannot number a tile's rows across loops, 
 convolutions it has dropped a transfer's permutation and given wrong numbers.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from torch_mlir import ir
 
 from terrace_dialects import bindings
 from terrace_passes import host
-from terrace_passes.emit import control, index, values
+from terrace_passes.emit import control, index
 from terrace_passes.emit.control import State
 from terrace_passes.emit.index import Index
-from terrace_passes.emit.nest import Nest
+from terrace_passes.emit.nest import Separable
+from terrace_passes.emit.step import Step
 from terrace_passes.framework import module_pass
 from terrace_passes.rewriting import before
-from terrace_passes.tile.schedule import Schedule
-from terrace_passes.tile.stages import Stages
+from terrace_passes.tile.schedule import TAIL, Schedule, scheduled_steps
+from terrace_passes.vectorize.accumulation import CACHE_LINE, Accumulator, Point, placed
 from terrace_passes.vectorize.coalescing import coalesce
-from terrace_passes.vectorize.lanes import Lanes, reduce_lanes
+from terrace_passes.vectorize.lanes import Lanes
 from terrace_passes.vectorize.memory import Buffer
+from terrace_passes.vectorize.separable import Transformer
 
-Point = list[Index]
-
-_LANE_REDUCTIONS = {
-    **dict.fromkeys(["math.fma", "arith.addf", "arith.addi"], "add"),
-    **dict.fromkeys(["arith.mulf", "arith.muli"], "mul"),
-    **{f"arith.{k}": k for k in ("minimumf", "maximumf", "minsi", "maxsi", "minui", "maxui")},
-}
-
-
-def _lane_reduction(nest: Nest) -> str:
-    """How partial totals combine: by the op that takes in the total, past any test for a bool."""
-    (user,) = bindings.users(list(nest.body.arguments)[-1])
-    if bindings.op_name(user) == "arith.cmpi":
-        (user,) = bindings.users(user.result)
-    return _LANE_REDUCTIONS[bindings.op_name(user)]
+_LINES_AHEAD = 2
+"""A transform moves along more streams at once than a processor's own prefetcher follows."""
 
 
 def _width_for(extent: Index, widest: int) -> int:
@@ -46,102 +35,134 @@ def _width_for(extent: Index, widest: int) -> int:
     return 1 if extent < 4 else min(widest, 1 << (extent - 1).bit_length())
 
 
-def _with(point: Sequence[Index], loops: Sequence[int], positions: Sequence[Index]) -> Point:
-    placed = dict(zip(loops, positions, strict=True))
-    return [placed.get(loop, position) for loop, position in enumerate(point)]
+def _next_row(row: Point, extents: Sequence[Index]) -> Point:
+    """Counting on is cheaper than dividing by extents that are not constants."""
+    row = [*row[:-1], row[-1] + 1]
+    for axis in reversed(range(1, len(row))):
+        wraps = index.compare("eq", row[axis], extents[axis])
+        row[axis - 1] += index.select(wraps, 1, 0)
+        row[axis] = index.select(wraps, 0, row[axis])
+    return row
 
 
 class _Emitter:
-    def __init__(self, stages: Stages, schedule: Schedule) -> None:
-        self.stages, self.schedule, self.rank = stages, schedule, stages.first.rank
-        sources = [read.source for nest in stages.nests for read in nest.data_reads]
-        sources += [load.operands[0] for nest in stages.nests for load in nest.loads]
-        self.totals = stages.first.destination if len(stages.nests) == 2 else None
-        stored = dict.fromkeys([*sources, stages.last.destination])
+    def __init__(self, step: Step, schedule: Schedule) -> None:
+        self.step, self.schedule, self.rank = step, schedule, step.first.rank
+        sources = [read.source for nest in step.nests for read in nest.data_reads]
+        sources += [load.operands[0] for nest in step.nests for load in nest.loads]
+        self.totals = step.first.destination if len(step.nests) == 2 else None
+        stored = dict.fromkeys([*sources, step.last.destination])
         buffers = {source: Buffer(source) for source in stored if source not in {self.totals}}
-        self.extents = coalesce(
-            stages, buffers, [index.computed(n) for n in stages.first.extents()]
-        )
+        self.extents = [index.computed(n) for n in step.first.extents()]
+        self._tail_size = bindings.get_attribute(step.first.op, TAIL)
+        if not step.first.separable:
+            own, self.extents = self.extents, coalesce(step, buffers, self.extents)
+            if own and own[schedule.vector_loop] != self.extents[schedule.vector_loop]:
+                self._tail_size = None
         width = schedule.width
-        if not stages.first.panel:
+        if not step.first.panel:
             width = _width_for(self.extents[schedule.vector_loop], width) if self.extents else 1
         self.lanes = Lanes(buffers, width)
 
     def emit(self) -> None:
-        """Around the register tile: the other loops, then the vector loop, then the row loops."""
-        row_loops = self.stages.first.row_loops if self.stages.first.panel else []
-        vector_loop = self.schedule.vector_loop
-        outer = [i for i in range(self.rank) if i not in row_loops and i != vector_loop]
+        if self.step.first.separable:
+            self._emit_separable(self.step.first.separable)
+            return
+        row_loops = self.step.first.row_loops if self.step.first.panel else []
+        row_loops = [loop for loop in row_loops if self.extents[loop] != 1]
         row_extents = [self.extents[loop] for loop in row_loops]
         row_count = index.computed(index.product(row_extents))
+        blocks = index.computed(index.ceildiv(row_count, self.schedule.rows))
+
+        accumulator = Accumulator(self.step, self.schedule, self.lanes, self.extents[self.rank :])
 
         def along_rows(point: Point) -> State:
             def block(number: Index, _: State) -> State:
-                rows = [index.unravel(n, row_extents) for n in self._row_numbers(number, row_count)]
-                self._register_tile([_with(point, row_loops, row) for row in rows])
+                rows = self._rows(number, row_count, row_extents)
+                points = [placed(point, row_loops, row) for row in rows]
+                self._finish(points, accumulator.totals(points, number, blocks))
                 return []
 
-            return control.affine_for(index.ceildiv(row_count, self.schedule.rows), [], block)
+            return control.affine_for(blocks, [], block)
+
+        self._around(self.extents, row_loops, along_rows)
+
+    def _around(
+        self, extents: list[Index], skipped: list[int], body: Callable[[Point], State]
+    ) -> None:
+        """The loops of the result other than `skipped`, with the vector loop innermost."""
+        vector_loop = self.schedule.vector_loop
+        outer = [i for i in range(self.rank) if i not in skipped and i != vector_loop]
 
         def along_vector(positions: Point, _: State) -> State:
-            point = _with([0] * self.rank, outer, positions)
+            point = placed([0] * self.rank, outer, positions)
             if vector_loop >= self.rank:
-                return along_rows(point)
-            extent = self.extents[vector_loop]
+                return body(point)
             return self.lanes.over(
-                extent, [], lambda i, _: along_rows(_with(point, [vector_loop], [i]))
+                extents[vector_loop],
+                [],
+                lambda i, _: body(placed(point, [vector_loop], [i])),
+                self._tail_size,
+                may_narrow=not self.step.first.separable,
             )
 
-        control.nested_loops([self.extents[loop] for loop in outer], [], along_vector)
+        control.nested_loops([extents[loop] for loop in outer], [], along_vector)
 
-    def _row_numbers(self, block: Index, count: Index) -> list[Index]:
+    def _emit_separable(self, separable: Separable) -> None:
+        nest, loops, size = self.step.first, separable.loops, len(separable.matrix)
+        height, width = (self.extents[loop] for loop in loops)
+        element = nest.destination.type.element_type
+        self.lanes.lookahead = _LINES_AHEAD * CACHE_LINE // (element.width // 8)
+        transformer = Transformer(separable.matrix, element, self.lanes.width)
+
+        def one_tile(tile: Point) -> State:
+            top, left = (tile[loop] * size for loop in loops)
+
+            def term(i: Index, j: Index) -> ir.Value:
+                point = [*placed(tile, loops, [top, left]), i, j]
+                return self.lanes.elements(nest, point).first_factor
+
+            def finish(row: Index, column: int, total: ir.Value) -> None:
+                def store() -> State:
+                    self._finish([placed(tile, loops, [top + row, left + column])], [total])
+                    return []
+
+                if column < ((width % size or size) if isinstance(width, int) else 1):
+                    store()
+                else:
+                    control.if_else(index.compare("slt", left + column, width), store, list)
+
+            rows = size if height % size == 0 else index.minimum(height - top, size)
+            transformer.emit(term, rows, finish)
+            return []
+
+        counts = [index.ceildiv(extent, size) for extent in (height, width)]
+        self._around(placed(self.extents, loops, counts), [], one_tile)
+
+    def _rows(self, block: Index, count: Index, extents: list[Index]) -> list[Point]:
         """A last, partial block computes its last row again, so one body serves every count."""
-        rows = self.schedule.rows
-        certain = (count % rows or rows) if isinstance(count, int) else 1
-        numbers = [block * rows + row for row in range(rows)]
-        return [
-            n if row < certain else index.minimum(n, count - 1) for row, n in enumerate(numbers)
-        ]
+        size = self.schedule.rows
+        certain = (count % size or size) if isinstance(count, int) else 1
+        numbers = [block * size + row for row in range(size)]
+        if all(isinstance(extent, int) for extent in extents[1:]):
+            numbers[certain:] = [index.minimum(n, count - 1) for n in numbers[certain:]]
+            return [index.unravel(number, extents) for number in numbers]
+        rows = [index.unravel(numbers[0], extents)]
+        for number in numbers[1:]:
+            exists = index.compare("slt", number, count)
+            pairs = zip(_next_row(rows[-1], extents), rows[-1], strict=True)
+            rows.append([index.select(exists, new, old) for new, old in pairs])
+        return rows
 
-    def _register_tile(self, points: list[Point]) -> None:
-        stages, lanes = self.stages, self.lanes
-        totals = (
-            self._accumulate(stages.reduction, points) if stages.reduction else [None] * len(points)
-        )
-        results = []
+    def _finish(self, points: list[Point], totals: State) -> None:
+        step, lanes, results = self.step, self.lanes, []
         for point, total in zip(points, totals, strict=True):
-            if stages.epilogue is not None:
+            if step.epilogue is not None:
                 lanes.in_registers[self.totals] = total
-                total = lanes.elements(stages.epilogue, point)()
+                total = lanes.elements(step.epilogue, point)()
             results.append(total)
         for point, result in zip(points, results, strict=True):
-            lanes.store(result, stages.last.destination, point)
-
-    def _accumulate(self, nest: Nest, points: list[Point]) -> State:
-        assert self.stages.fill
-        lanes, extents = self.lanes, self.extents[self.rank :]
-        width = lanes.width if lanes.width > 1 else None
-        start = [values.splat(self.stages.fill.operands[0], width)] * len(points)
-        across_lanes = self.schedule.vector_loop - self.rank
-
-        def step(inner: Point, totals: State) -> State:
-            pairs = list(zip(points, totals, strict=True))
-            updated = [lanes.elements(nest, point + inner)(total) for point, total in pairs]
-            if across_lanes < 0 or lanes.mask is None:
-                return updated
-            return [values.select(lanes.mask, *pair) for pair in zip(updated, totals, strict=True)]
-
-        if across_lanes < 0 or width is None:
-            return control.nested_loops(extents, start, step)
-
-        def innermost(inner: Point, totals: State) -> State:
-            extent = extents[across_lanes]
-            return lanes.over(
-                extent, totals, lambda i, s: step(_with(inner, [across_lanes], [i]), s)
-            )
-
-        partial = control.nested_loops(_with(extents, [across_lanes], [1]), start, innermost)
-        return [reduce_lanes(_lane_reduction(nest), total) for total in partial]
+            lanes.store(result, step.last.destination, point)
 
 
 @module_pass
@@ -152,10 +173,10 @@ def build_register_tiles(module: ir.Module) -> None:
     only store. A partial vector is masked, so no lane touches memory beyond the tile.
     """
     for kernel in host.kernels(module):
-        stages = Stages.of(kernel.entry_block)
-        if stages is None or (schedule := Schedule.of(stages.first.op)) is None:
-            continue
-        with before(stages.last.op):
-            _Emitter(stages, schedule).emit()
-        for op in [*(nest.op for nest in stages.nests), *([stages.fill] if stages.fill else [])]:
-            op.erase()
+        for step in scheduled_steps(kernel.entry_block):
+            schedule = Schedule.of(step.first.op)
+            assert schedule
+            with before(step.last.op):
+                _Emitter(step, schedule).emit()
+            for op in step.ops:
+                op.erase()

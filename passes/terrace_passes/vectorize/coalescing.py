@@ -8,21 +8,21 @@ from terrace_dialects import bindings
 from terrace_passes.emit import index
 from terrace_passes.emit.index import Index, Loop, Quotient, Remainder
 from terrace_passes.emit.nest import Read
-from terrace_passes.tile.stages import Stages
+from terrace_passes.emit.step import Step
 from terrace_passes.vectorize.memory import Buffer
 
 
-def coalesce(stages: Stages, buffers: dict[ir.Value, Buffer], extents: list[Index]) -> list[Index]:
+def coalesce(step: Step, buffers: dict[ir.Value, Buffer], extents: list[Index]) -> list[Index]:
     """New extents, in which a loop may be 1 because the next one runs on through it.
 
     Addresses are linear, so the inner position is simply allowed to pass its axis's end.
     """
-    rank = stages.first.rank
-    accesses = [read for nest in stages.nests for read in nest.data_reads if read.source in buffers]
-    accesses.append(Read(stages.last.destination, tuple(map(index.loop, range(rank)))))
+    rank = step.first.rank
+    accesses = [read for nest in step.nests for read in nest.data_reads if read.source in buffers]
+    accesses.append(Read(step.last.destination, tuple(map(index.loop, range(rank)))))
     pinned = {
         bindings.get_attribute(op, "dim")
-        for nest in stages.nests
+        for nest in step.nests
         for op in nest.body_ops
         if bindings.op_name(op) == "linalg.index"
     }
@@ -43,10 +43,10 @@ def coalesce(stages: Stages, buffers: dict[ir.Value, Buffer], extents: list[Inde
         for outer, inner in itertools.pairwise(moving):
             size = extents[inner]
             if isinstance(size, int) and not pinned & {outer, inner}:
-                steps = [
+                strides = [
                     (index.factor_of(Loop(outer), a), index.factor_of(Loop(inner), a))
                     for a in addresses
                 ]
-                if all(far == near * size for far, near in steps):
+                if all(far == near * size for far, near in strides):
                     merged[outer], merged[inner] = 1, merged[outer] * size
     return merged

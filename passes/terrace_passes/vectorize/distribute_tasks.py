@@ -1,25 +1,16 @@
 from torch_mlir import ir
 from torch_mlir.dialects import func, scf
 
-from terrace_dialects import bindings, ops, program
+from terrace_dialects import ops, program
 from terrace_passes import host
 from terrace_passes.emit import index, shaped
 from terrace_passes.emit.index import Index
 from terrace_passes.framework import module_pass
-from terrace_passes.rewriting import before
+from terrace_passes.rewriting import before, recompute
 
 
 def _task_loop(kernel: func.FuncOp) -> scf.ForallOp | None:
     return next((op for op in kernel.entry_block.operations if isinstance(op, scf.ForallOp)), None)
-
-
-def _recompute(value: ir.Value, known: dict[ir.Value, ir.Value]) -> ir.Value:
-    """Repeat on the host the few ops by which a kernel works out one of its sizes."""
-    if value not in known:
-        for operand in value.owner.operands:
-            _recompute(operand, known)
-        bindings.clone(value.owner, known)
-    return known[value]
 
 
 def _count_tasks(kernel: func.FuncOp, call: func.CallOp) -> Index:
@@ -27,7 +18,7 @@ def _count_tasks(kernel: func.FuncOp, call: func.CallOp) -> Index:
     if loop is None:
         return 1
     known = dict(zip(kernel.arguments, call.operands, strict=True))
-    bounds = [_recompute(bound, known) for bound in loop.dynamicUpperBound]
+    bounds = [recompute(bound, known) for bound in loop.dynamicUpperBound]
     return index.product(shaped.mixed(list(loop.staticUpperBound), bounds))
 
 

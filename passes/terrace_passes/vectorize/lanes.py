@@ -1,7 +1,7 @@
 """Running a nest's body on several lanes at once."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from torch_mlir import ir
@@ -13,6 +13,8 @@ from terrace_passes.emit.control import State
 from terrace_passes.emit.index import Index, Lane
 from terrace_passes.emit.replay import Replayer
 from terrace_passes.vectorize.memory import Buffer
+
+_NARROWEST = 4
 
 
 def reduce_lanes(kind: str, lanes: ir.Value) -> ir.Value:
@@ -36,24 +38,48 @@ class Lanes(Replayer):
         self.buffers, self.width = buffers, width
         self.in_registers: dict[ir.Value, ir.Value] = {}
         """The current element of each buffer that is never stored."""
+        self.lookahead = 0
+        """How many elements beyond each access to prefetch, if any."""
         self._tail_mask: ir.Value | None = None
+        self._tail_size: Index = 0
 
-    def over(self, extent: Index, state: State, body: control.LoopBody) -> State:
-        """Loop along `extent` by whole vectors, and finish with one masked step."""
-        if self.width == 1:
+    def over(
+        self,
+        extent: Index,
+        state: State,
+        body: control.LoopBody,
+        tail_size: int | None = None,
+        may_narrow: bool = False,
+    ) -> State:
+        """Loop along `extent` by whole vectors, and finish with one partial step.
+
+        `tail_size` is the length that this step has whenever there is one, if that is known.
+        """
+        width = self.width
+        if width == 1:
             return control.affine_for(extent, state, body)
-        lane, whole, left = index.of(Lane(self.width)), extent // self.width, extent % self.width
-        state = control.affine_for(whole, state, lambda i, s: body(i * self.width + lane, s))
+        lane, whole, left = index.of(Lane(width)), extent // width, extent % width
+        state = control.affine_for(whole, state, lambda i, s: body(i * width + lane, s))
+        count = left if isinstance(left, int) or tail_size is None else tail_size
 
         def tail() -> State:
-            flags = ir.VectorType.get([self.width], values.integer(1))
-            with self._masked(vector.create_mask(flags, [index.value(left)])):
-                self._tail_mask = self.mask
-                return body(whole * self.width + lane, state)
+            if may_narrow and isinstance(count, int) and width.bit_count() == 1:
+                self.width = max(1 << (count - 1).bit_length(), min(width, _NARROWEST))
+            with nullcontext() if count == self.width else self._partly(count):
+                results = body(whole * width + index.of(Lane(self.width)), state)
+            self.width = width
+            return results
 
-        if isinstance(left, int):
-            return tail() if left else state
+        if isinstance(left, int) or count == 0:
+            return tail() if count else state
         return control.if_else(index.compare("ne", left, 0), tail, lambda: state)
+
+    @contextmanager
+    def _partly(self, count: Index) -> Iterator[None]:
+        flags = ir.VectorType.get([self.width], values.integer(1))
+        with self._masked(vector.create_mask(flags, [index.value(count)])):
+            self._tail_mask, self._tail_size = self.mask, count
+            yield
 
     @contextmanager
     def _masked(self, active: ir.Value) -> Iterator[None]:
@@ -69,10 +95,21 @@ class Lanes(Replayer):
         if mask is not None and mask is self._tail_mask:  # Then lane 0 is active.
             is_uniform = not any(map(index.is_varying, position))
             mask = None if is_uniform or buffer.holds_all_lanes(position, self.width) else mask
+        self._look_ahead(buffer, position)
         return buffer.load(position, self.width, mask)
 
     def store(self, value: ir.Value, destination: ir.Value, position: Sequence[Index]) -> None:
-        self.buffers[destination].store(value, position, self.width, self.mask)
+        self._look_ahead(self.buffers[destination], position)
+        is_tail = self.mask is not None and self.mask is self._tail_mask
+        count = self._tail_size if is_tail and isinstance(self._tail_size, int) else None
+        self.buffers[destination].store(value, position, self.width, self.mask, count)
+
+    def _look_ahead(self, buffer: Buffer, position: Sequence[Index]) -> None:
+        if self.lookahead:
+            address = buffer.address(position)
+            first = index.without_lanes(address)
+            if first != address and not index.is_varying(first):
+                buffer.prefetch(first + self.lookahead)
 
     def branch(
         self,
@@ -113,11 +150,6 @@ class Lanes(Replayer):
     def compute(
         self, name: str, operands: list[ir.Value], result: ir.Type, **attributes: Any
     ) -> ir.Value:
-        if name != "math.fma":
-            return super().compute(name, operands, result, **attributes)
-        # `math.fma` must round once, so on a processor without FMA it would be a library call.
-        if any(map(values.width_of, operands)):
-            return values.apply("vector.fma", operands)
-        contract = values.fastmath("contract")
-        product = values.apply("arith.mulf", operands[:2], fastmath=contract)
-        return values.apply("arith.addf", [product, operands[2]], fastmath=contract)
+        if name == "math.fma":
+            return values.multiply_add(*operands)
+        return super().compute(name, operands, result, **attributes)

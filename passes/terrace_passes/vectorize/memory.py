@@ -54,9 +54,19 @@ class Buffer:
         base, offsets = _base_and_offsets(address, width)
         return vector.gather(result, self._flat, [base], offsets, _all_or(mask, width), zeros)
 
+    def prefetch(self, address: Index) -> None:
+        """The address may lie beyond the buffer."""
+        memref.prefetch(self._flat, [index.value(address)], False, 2, True)
+
     def store(
-        self, value: ir.Value, position: Sequence[Index], width: int, mask: ir.Value | None
+        self,
+        value: ir.Value,
+        position: Sequence[Index],
+        width: int,
+        mask: ir.Value | None,
+        count: int | None,
     ) -> None:
+        """With a `count`, the mask is known to select that many leading lanes."""
         address = self.address(position)
         if not index.is_varying(address):
             memref.store(value, self._flat, [index.value(address)])
@@ -67,6 +77,8 @@ class Buffer:
             vector.scatter(None, self._flat, [base], offsets, _all_or(mask, width), value)
         elif mask is None:
             vector.store(value, self._flat, [first])
+        elif count:  # Some processors take 20 cycles over a masked store.
+            vector.store(vector.shuffle(value, value, list(range(count))), self._flat, [first])
         else:
             vector.maskedstore(self._flat, [first], mask, value)
 

@@ -18,13 +18,15 @@ def runtime_file(name: str) -> Path:
     raise ResourceError(f"Terrace's {name} is missing; install Terrace with pip to build it")
 
 
-def link(object_code: bytes) -> bytes:
+def link(objects: list[bytes]) -> bytes:
     compiler = shlex.split(os.environ.get("CC") or "cc")
     runtime = runtime_file("libterrace_runtime.a")
     with tempfile.TemporaryDirectory(prefix="terrace-") as scratch:
-        source, library = Path(scratch) / "model.o", Path(scratch) / "model.so"
-        source.write_bytes(object_code)
-        command = [*compiler, "-shared", "-o", str(library), str(source)]
+        library = Path(scratch) / "model.so"
+        sources = [Path(scratch) / f"{number}.o" for number in range(len(objects))]
+        for source, code in zip(sources, objects, strict=True):
+            source.write_bytes(code)
+        command = [*compiler, "-shared", "-o", str(library), *map(str, sources)]
         command += [
             "-Wl,--whole-archive",
             str(runtime),

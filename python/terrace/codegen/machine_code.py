@@ -1,52 +1,80 @@
-"""Optimizing LLVM IR and emitting an object file, with llvmlite."""
+"""From a lowered module to object files, with a share of the kernels for each core."""
 
-from functools import cache
+import os
+import re
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
-import llvmlite.binding as llvm
 from torch_mlir import ir
 from torch_mlir.dialects.llvm import translate_module_to_llvmir
 
+from terrace.codegen import llvm_worker
 from terrace.codegen.llvm_text import respell_floats
 from terrace.errors import CompileError
 from terrace_passes.target import Target
 
-
-@cache
-def _initialize() -> None:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-
-
-def _machine(target: Target) -> llvm.TargetMachine:
-    _initialize()
-    return llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small"
-    )
+_LEAST_SHARE = 150_000
+"""Characters of IR. Less is compiled sooner than a process starts."""
+_DEFINITION = re.compile(
+    r"^define (?:internal )?([^\n]*\))[^\n]*\{\n(?:[^}\n][^\n]*\n|\n)*\}\n", re.M
+)
 
 
-def optimize(module: ir.Module) -> llvm.ModuleRef:
+def split(text: str, count: int) -> list[str]:
+    """Modules of about equal size. Each defines some of the functions, and declares the others."""
+    functions = list(_DEFINITION.finditer(text))
+    sizes, owners = [0] * count, {}
+    for function in sorted(functions, key=lambda found: -len(found[0])):
+        owners[function.start()] = lightest = sizes.index(min(sizes))
+        sizes[lightest] += len(function[0])
+
+    def share(number: int) -> str:
+        def keep(function: re.Match[str]) -> str:
+            if owners[function.start()] == number:
+                return function[0].replace("define internal", "define hidden", 1)
+            return f"declare {'hidden ' * function[0].startswith('define internal')}{function[1]}\n"
+
+        return _DEFINITION.sub(keep, text)
+
+    return [share(number) for number in range(count) if sizes[number]]
+
+
+def _compile_apart(text: str, machine: tuple[str, str, str]) -> bytes | None:
+    """llvmlite holds one lock over all its calls, so threads alone would take turns."""
+    command = [sys.executable, "-P", llvm_worker.__file__, *machine]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    try:
+        done = subprocess.run(command, input=text.encode(), capture_output=True, env=environment)
+    except (OSError, TypeError):  # An embedded interpreter may have no executable.
+        return None
+    return done.stdout if done.returncode == 0 and done.stdout.startswith(b"\x7fELF") else None
+
+
+def emit_objects(module: ir.Module, dump_dir: Path | None) -> list[bytes]:
     module.operation.verify()  # Translating invalid IR ends the process.
     target = Target.of(module)
-    machine = _machine(target)
+    machine = target.triple, target.cpu, target.features
     try:
         text = respell_floats(translate_module_to_llvmir(module.operation))
-        code = llvm.parse_assembly(text, llvm.create_context())
-        code.triple, code.data_layout = target.triple, str(machine.target_data)
-        code.verify()
+        if dump_dir is not None:
+            _dump(text, machine, dump_dir)
+        count = min(len(os.sched_getaffinity(0)), len(text) // _LEAST_SHARE)
+        own, *others = split(text, count) if count > 1 else [text]
+        with ThreadPoolExecutor(max(count, 1)) as pool:
+            pending = [pool.submit(_compile_apart, share, machine) for share in others]
+            objects = [llvm_worker.compile_text(own, *machine)]
+        return objects + [
+            found.result() or llvm_worker.compile_text(share, *machine)
+            for found, share in zip(pending, others, strict=True)
+        ]
     except (RuntimeError, ValueError) as error:
         raise CompileError(f"LLVM rejected the generated code: {error}") from error
-    # The passes before this have already chosen every vector.
-    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
-    tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = False
-    tuning.loop_unrolling = False
-    builder = llvm.create_pass_builder(machine, tuning)
-    builder.getModulePassManager().run(code, builder)
-    return code
 
 
-def emit_object(code: llvm.ModuleRef, target: Target) -> bytes:
-    return _machine(target).emit_object(code)
-
-
-def emit_assembly(code: llvm.ModuleRef, target: Target) -> str:
-    return _machine(target).emit_assembly(code.clone())
+def _dump(text: str, description: tuple[str, str, str], folder: Path) -> None:
+    machine = llvm_worker.target_machine(*description)
+    code = llvm_worker.optimize(text, machine)
+    (folder / "model.ll").write_text(str(code), "utf-8")
+    (folder / "model.s").write_text(machine.emit_assembly(code), "utf-8")

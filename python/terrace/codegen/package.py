@@ -1,7 +1,6 @@
 """Writing a lowered module out as a model folder."""
 
 import hashlib
-import os
 import shutil
 from pathlib import Path
 
@@ -11,7 +10,15 @@ from torch_mlir import ir
 import terrace
 from terrace.codegen import linking, machine_code, targets
 from terrace.errors import InvalidModelError
-from terrace.loading.folder import HEADER, WEIGHTS, Manifest, TensorSpec, crc32_of, write_manifest
+from terrace.loading.folder import (
+    CHUNK_BYTES,
+    HEADER,
+    WEIGHTS,
+    Manifest,
+    TensorSpec,
+    crc32_of,
+    write_manifest,
+)
 from terrace.loading.structure import flat_structure
 from terrace_dialects.program import Port, Signature
 from terrace_dialects.workspace import Workspace
@@ -22,14 +29,21 @@ from terrace_passes.target import Target
 def _write_weights(module: ir.Module, path: Path) -> int:
     weights = Workspace.current().weights
     with path.open("wb") as file:
+        block = bytearray()
         for place in weight_layout(module):
             array = np.ascontiguousarray(weights[place.key])
             if array.nbytes != place.size:
                 raise InvalidModelError(
                     f"the weight {place.key!r} has {array.nbytes} bytes, not {place.size}"
                 )
-            file.seek(place.offset)
-            file.write(array.reshape(-1).view(np.uint8).data)
+            block += bytes(place.offset - file.tell() - len(block))
+            rest = array.reshape(-1).view(np.uint8).data
+            while len(block) + len(rest) >= CHUNK_BYTES:
+                room = CHUNK_BYTES - len(block)
+                file.write(block + rest[:room])
+                block, rest = bytearray(), rest[room:]
+            block += rest
+        file.write(block)
         return file.tell()
 
 
@@ -37,17 +51,14 @@ def spec_of(port: Port) -> TensorSpec:
     return TensorSpec(port.name, port.type.dtype, tuple(port.display_shape))
 
 
-def write(module: ir.Module, folder: Path, dump_dir: str | os.PathLike[str] | None) -> Manifest:
+def write(module: ir.Module, folder: Path, dump_dir: Path | None) -> Manifest:
     target, signature = Target.of(module), Signature.of(module)
     if signature is None:
         raise InvalidModelError("the IR has no terrace.inputs and terrace.outputs attributes")
     folder.mkdir()
     weight_bytes = _write_weights(module, folder / WEIGHTS)
-    code = machine_code.optimize(module)
-    if dump_dir is not None:
-        Path(dump_dir, "model.ll").write_text(str(code), "utf-8")
-        Path(dump_dir, "model.s").write_text(machine_code.emit_assembly(code, target), "utf-8")
-    library = linking.link(machine_code.emit_object(code, target))
+    library = linking.link(machine_code.emit_objects(module, dump_dir))
+
     inputs, outputs = (list(map(spec_of, ports)) for ports in (signature.inputs, signature.outputs))
     manifest = Manifest(
         compiler=terrace.__version__,

@@ -37,7 +37,9 @@ def _from_python(value: Any, dtype: np.dtype[Any]) -> np.ndarray:
 
 def as_input(value: Any, spec: TensorSpec) -> np.ndarray:
     try:
-        if is_torch_tensor(value):
+        if type(value) is np.ndarray:
+            array = value
+        elif is_torch_tensor(value):
             array = from_torch(value)
         elif type(value) in (bool, int, float, list, tuple):
             array = _from_python(value, spec.dtype)
@@ -52,7 +54,8 @@ def as_input(value: Any, spec: TensorSpec) -> np.ndarray:
             f"is a {type(value).__name__}" if array.dtype == object else f"has dtype {array.dtype}"
         )
         raise InputError(f"input {spec.name!r} {found}, but a tensor of {spec.dtype} is expected")
-    is_usable = array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative
+    flags = array.flags
+    is_usable = flags.c_contiguous and flags.aligned and array.dtype.isnative
     return array if is_usable else np.array(array, spec.dtype, order="C")
 
 

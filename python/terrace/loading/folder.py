@@ -20,7 +20,7 @@ from terrace.loading.structure import check_structure
 
 FORMAT, FORMAT_VERSION = "terrace-model", 1
 MANIFEST, WEIGHTS, HEADER = "manifest.json", "weights.bin", "terrace.h"
-_CHUNK_BYTES = 2**22
+CHUNK_BYTES = 2**22
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def crc32_of(path: Path) -> int:
     """Enough to notice damage, and much faster than a hash on gigabytes of weights."""
     crc = 0
     with path.open("rb") as file:
-        while chunk := file.read(_CHUNK_BYTES):
+        while chunk := file.read(CHUNK_BYTES):
             crc = zlib.crc32(chunk, crc)
     return crc
 
@@ -200,5 +200,5 @@ def _check_replaceable(destination: Path) -> None:
 
 def _copy(source: BinaryIO, path: Path) -> None:
     with path.open("wb") as copy:
-        while chunk := os.pread(source.fileno(), _CHUNK_BYTES, copy.tell()):
+        while chunk := os.pread(source.fileno(), CHUNK_BYTES, copy.tell()):
             copy.write(chunk)

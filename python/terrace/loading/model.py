@@ -1,5 +1,6 @@
 """A compiled model, ready to call."""
 
+import math
 import os
 import reprlib
 import weakref
@@ -12,9 +13,10 @@ import numpy as np
 from terrace.errors import InputError, InvalidModelError, TerraceError, UnsupportedError
 from terrace.loading import arrays, folder, key_values, structure
 from terrace.loading.folder import Manifest, TensorSpec
-from terrace.loading.native import Library
+from terrace.loading.native import Library, Timing
 
 _MAX_THREADS = 4096
+_SMALL_OUTPUT = 2**14
 
 
 def thread_count(threads: int | None) -> int:
@@ -38,6 +40,12 @@ def _close_files(files: Mapping[str, BinaryIO]) -> None:
         file.close()
 
 
+def _small_shape(spec: TensorSpec) -> tuple[int, ...] | None:
+    """NumPy makes a small array sooner than it adopts one. A large one is better aligned by us."""
+    sizes = tuple(size for size in spec.shape if isinstance(size, int))
+    return sizes if sizes == spec.shape and 0 < math.prod(sizes) <= _SMALL_OUTPUT else None
+
+
 class Model:
     """Made by `terrace.compile` and `terrace.load`. Several threads may call one model at once.
 
@@ -53,6 +61,10 @@ class Model:
     ) -> None:
         self._manifest, self._is_closed = manifest, False
         self._threads, self._rebuild_result = threads, rebuild_result
+        self._output_types = [spec.dtype for spec in manifest.outputs]
+        self._small_shapes = list(map(_small_shape, manifest.outputs))
+        self._input_names = {spec.name for spec in manifest.inputs}
+        self._is_flat = structure.takes_only_tensors(manifest.structure)
         # Open files outlive their folder, so the model can be saved whatever becomes of that.
         self._files: dict[str, BinaryIO] = {}
         self._close_files = weakref.finalize(self, _close_files, self._files)
@@ -81,8 +93,11 @@ class Model:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Call the model like its source. NumPy in gives NumPy out; torch in, torch out."""
         nesting = self._manifest.structure
-        given = structure.name_arguments(nesting, args, kwargs)
-        values = key_values.flatten_arguments(nesting, given, self._manifest.inputs)
+        given: dict[str, Any] = {}
+        values: Sequence[Any] = args
+        if kwargs or not self._is_flat or len(args) != len(self._input_names):
+            given = structure.name_arguments(nesting, args, kwargs)
+            values = key_values.flatten_arguments(nesting, given, self._manifest.inputs)
         results: list[Any] = self._run(values, {})
         if any(map(arrays.is_torch_tensor, values)):
             results = list(map(arrays.to_torch, results))
@@ -96,8 +111,10 @@ class Model:
     ) -> dict[str, np.ndarray]:
         """Inputs by name in, and outputs by name out. `out` gives arrays to write outputs into."""
         inputs, outputs = self._manifest.inputs, self._manifest.outputs
-        _check_names("input", feed, inputs, complete=True)
-        _check_names("output", {} if out is None else out, outputs, complete=False)
+        if type(feed) is not dict or feed.keys() != self._input_names:
+            _check_names("input", feed, inputs, complete=True)
+        if out is not None:
+            _check_names("output", out, outputs, complete=False)
         results = self._run([feed[spec.name] for spec in inputs], out or {})
         return {spec.name: result for spec, result in zip(outputs, results, strict=True)}
 
@@ -105,13 +122,13 @@ class Model:
         library, specs = self._open_library(), self._manifest.outputs
         inputs = list(map(arrays.as_input, values, self._manifest.inputs))
         outputs: list[np.ndarray | None] = []
-        for spec in specs:
+        for spec, shape in zip(specs, self._small_shapes, strict=True):
             if spec.name in out:
                 taken = [*inputs, *(array for array in outputs if array is not None)]
                 outputs.append(arrays.check_output(out[spec.name], spec, taken))
             else:
-                outputs.append(None)
-        return library.run(inputs, outputs, [spec.dtype for spec in specs])
+                outputs.append(None if shape is None else np.empty(shape, spec.dtype))
+        return library.run(inputs, outputs, self._output_types)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as a folder. An earlier model there is replaced; anything else is not."""
@@ -144,6 +161,10 @@ class Model:
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, specs)) for specs in (self.inputs, self.outputs))
         return f"<terrace.Model ({inputs}) -> ({outputs})>"
+
+
+def time_kernels(model: Model, feed: Mapping[str, Any]) -> list[Timing]:
+    return model._open_library().time_kernels(lambda: model.run(feed))
 
 
 def _check_names(role: str, given: Any, specs: Sequence[TensorSpec], complete: bool) -> None:

@@ -3,16 +3,19 @@
 import ctypes
 import math
 import os
+import struct
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from terrace.errors import InputError, InvalidModelError, ResourceError, TerraceError
 
 MAX_RANK = 16
+_MOST_TIMINGS = 2**14
 _ERRORS: dict[int, type[TerraceError]] = {1: InputError, 2: ResourceError, 3: InvalidModelError}
 _DTYPE_NAMES = (
     "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloat16 float32 float64"
@@ -24,31 +27,47 @@ _libc.free.argtypes = _libc.dlclose.argtypes = [ctypes.c_void_p]
 _libc.free.restype = None
 
 
-class _Tensor(ctypes.Structure):
-    _fields_ = (
-        ("data", ctypes.c_void_p),
-        ("dtype", ctypes.c_int32),
-        ("rank", ctypes.c_int32),
-        ("shape", ctypes.c_int64 * MAX_RANK),
-    )
+_TENSOR = struct.Struct(f"@Pii{MAX_RANK}q")
+"""A `terrace_tensor`: data, dtype, rank and shape. Packing is faster than a ctypes structure."""
+_ZEROS = (0,) * MAX_RANK
+_ABSENT = bytes(_TENSOR.size)
 
 
-def _describe(arrays: Sequence[np.ndarray | None]) -> "ctypes.Array[_Tensor]":
-    tensors = (_Tensor * len(arrays))()
-    for tensor, array in zip(tensors, arrays, strict=True):
-        if array is not None:
-            tensor.data, tensor.rank = array.ctypes.data, array.ndim
-            tensor.dtype = DTYPE_CODES.get(array.dtype.name, 0)
-            tensor.shape[: min(array.ndim, MAX_RANK)] = array.shape[:MAX_RANK]
-    return tensors
+class _Timing(ctypes.Structure):
+    _fields_ = (("kernel", ctypes.c_char_p), ("site", ctypes.c_char_p), ("time", ctypes.c_int64))
 
 
-def _adopt(tensor: _Tensor, dtype: np.dtype[Any]) -> np.ndarray:
+class Timing(NamedTuple):
+    kernel: str
+    site: str
+    seconds: float
+
+
+@cache
+def _code_of(dtype: np.dtype[Any]) -> int:
+    return DTYPE_CODES.get(dtype.name, 0)
+
+
+def _address_of(array: np.ndarray) -> int:
+    try:  # Three times as fast, but only for what is writable, not empty and not bf16.
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
+    except (TypeError, ValueError):
+        return array.ctypes.data
+
+
+def _describe(array: np.ndarray | None) -> bytes:
+    if array is None:
+        return _ABSENT
+    shape = (array.shape + _ZEROS)[:MAX_RANK]
+    return _TENSOR.pack(_address_of(array), _code_of(array.dtype), array.ndim, *shape)
+
+
+def _adopt(tensors: Any, position: int, dtype: np.dtype[Any]) -> np.ndarray:
     """An array over memory that the library allocated, which is freed with the array."""
-    shape = tensor.shape[: tensor.rank]
-    memory = (ctypes.c_char * (math.prod(shape) * dtype.itemsize)).from_address(tensor.data)
-    weakref.finalize(memory, _libc.free, tensor.data).atexit = False
-    return np.frombuffer(memoryview(memory), dtype).reshape(shape)
+    data, _, rank, *shape = _TENSOR.unpack_from(tensors, position * _TENSOR.size)
+    memory = (ctypes.c_char * (math.prod(shape[:rank]) * dtype.itemsize)).from_address(data)
+    weakref.finalize(memory, _libc.free, data).atexit = False
+    return np.frombuffer(memoryview(memory), dtype).reshape(shape[:rank])
 
 
 def _unload(library: ctypes.CDLL, handle: ctypes.c_void_p) -> None:
@@ -82,11 +101,24 @@ class Library:
         dtypes: Sequence[np.dtype[Any]],
     ) -> list[np.ndarray]:
         """All arrays are contiguous and aligned. The library allocates each output that is None."""
-        given, results = _describe(inputs), _describe(outputs)
+        given = b"".join(map(_describe, inputs))
+        results = (ctypes.c_char * (len(outputs) * _TENSOR.size)).from_buffer_copy(
+            b"".join(map(_describe, outputs))
+        )
         self._check(
-            self._library.terrace_run(self._handle, given, len(given), results, len(results))
+            self._library.terrace_run(self._handle, given, len(inputs), results, len(outputs))
         )
         return [
-            _adopt(result, dtype) if array is None else array
-            for array, result, dtype in zip(outputs, results, dtypes, strict=True)
+            _adopt(results, position, dtypes[position]) if array is None else array
+            for position, array in enumerate(outputs)
         ]
+
+    def time_kernels(self, call: Callable[[], object]) -> list[Timing]:
+        """The first launches that `call` makes."""
+        entries, record = (_Timing * _MOST_TIMINGS)(), self._library.terrace_time_kernels
+        record(entries, ctypes.c_int64(len(entries)))
+        try:
+            call()
+        finally:
+            count = record(None, ctypes.c_int64(0))
+        return [Timing(e.kernel.decode(), e.site.decode(), e.time / 1e9) for e in entries[:count]]

@@ -31,6 +31,12 @@ def flat_structure(input_names: Sequence[str], output_count: int) -> Tree:
     }
 
 
+def takes_only_tensors(structure: Tree) -> bool:
+    """Whether the arguments, given by position, are the inputs as they stand."""
+    trees = [tree for _, tree in structure["parameters"]]
+    return trees == [{"tensor": position} for position in range(structure["positional"])]
+
+
 def check_structure(structure: Tree, input_count: int, output_count: int) -> None:
     """Raise one of Python's own errors at load, for damage that would otherwise fail a call."""
     inputs = [n for _, tree in structure["parameters"] for n in _positions(tree)]

@@ -1,0 +1,91 @@
+"""The transforms of Winograd's convolution F(m x m, 3 x 3), which trades products for sums.
+
+A tile `d` of the source and a filter `g` give `At [(G g G') * (Bt d Bt')] At'`. Summed over
+channels, the elementwise product becomes a batch of matrix products.
+"""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.polynomial import polynomial
+
+from terrace_dialects import dims, dtypes
+from terrace_dialects.definition import PURE, expect
+from terrace_dialects.dims import Shape
+from terrace_dialects.ops.base import TensorOp
+from terrace_dialects.tensor import Tensor, TensorType
+
+POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
+"""For each tile size, where polynomials are evaluated besides infinity.
+
+Pairs share their sums. 5/8 and 3/2 round several times less than 1 and 2, and are exact in f32.
+"""
+
+
+class Matrices(NamedTuple):
+    source: np.ndarray
+    filter: np.ndarray
+    result: np.ndarray
+
+
+@cache
+def matrices(tile: int) -> Matrices:
+    """`Bt`, `G` and `At`, by Toom and Cook's construction."""
+    points = np.array(POINTS[tile], float)
+    others = [np.delete(points, i) for i in range(len(points))]
+    source = [np.append(polynomial.polyfromroots(roots), 0) for roots in others]
+    scales = np.array([np.prod(p - roots) for p, roots in zip(points, others, strict=True)])
+    return Matrices(
+        np.vstack([*source, polynomial.polyfromroots(points)]),
+        np.vstack([polynomial.polyvander(points, 2) / scales[:, None], [0, 0, 1]]),
+        np.vstack([polynomial.polyvander(points, tile - 1), np.eye(tile)[-1]]).T,
+    )
+
+
+def transformed_filters(weights: np.ndarray, tile: int) -> np.ndarray:
+    """From `[3, 3, channels, filters]` to `[tile + 2, tile + 2, channels, filters]`."""
+    both = np.kron(matrices(tile).filter, matrices(tile).filter).astype(weights.dtype)
+    return (both @ weights.reshape(9, -1)).reshape(tile + 2, tile + 2, *weights.shape[2:])
+
+
+def _check(op: "WinogradInputOp | WinogradOutputOp", rank: int) -> None:
+    expect(op.tile in POINTS, f"has no transform for tiles of {op.tile}")
+    fits = op.source.rank == rank and op.source.dtype == dtypes.F32
+    expect(fits, f"needs a float32 tensor of rank {rank}, not {op.source.type}")
+
+
+class WinogradInputOp(TensorOp, name="winograd_input", traits=PURE):
+    """Transform each whole, overlapping tile of a channels-last image. The tile's axes lead.
+
+    `"terrace.winograd_input"(%x) {tile = 2} : (tensor<1x6x8x3xf32>) -> tensor<4x4x1x2x3x3xf32>`
+    """
+
+    source: Tensor
+    tile: int
+
+    def infer(self) -> TensorType:
+        _check(self, 4)
+        tile, (batch, *sizes, channels) = self.tile, self.source.shape
+        counts = [(size - 2) // tile for size in sizes]
+        return self.source.type.with_shape((tile + 2, tile + 2, batch, *counts, channels))
+
+
+class WinogradOutputOp(TensorOp, name="winograd_output", traits=PURE):
+    """Transform products back into an image, which may end within its last tiles.
+
+    `"terrace.winograd_output"(%m) {tile = 2} : (tensor<4x4x1x2x3x5xf32>) -> tensor<1x4x5x5xf32>`
+    """
+
+    source: Tensor
+    tile: int
+    shape: Shape
+
+    def infer(self) -> TensorType:
+        _check(self, 6)
+        tile, source, shape = self.tile, self.source, self.shape
+        expect(len(shape) == 4, "must give an image, of rank 4")
+        counts = [dims.ceildiv(size, tile) for size in shape[1:3]]
+        needed = (tile + 2, tile + 2, shape[0], *counts, shape[3])
+        expect(source.shape == needed, f"needs products of shape {list(needed)}")
+        return source.type.with_shape(shape)

@@ -1,0 +1,40 @@
+"""Estimates of time, in cycles of one core. Only their ratios decide anything.
+
+They were fitted on a processor with two FMA units, and assume that a target is as well balanced.
+"""
+
+import math
+
+from terrace_passes.target import Target
+
+MEMORY_CYCLES_PER_BYTE = 0.25
+SHARED_CACHE_CYCLES_PER_BYTE = 0.1
+SHARED_CACHE_BYTES = 8 * 2**20
+"""What a model's activations can count on of the last cache, which weights pass through too."""
+TRANSFORM_CYCLES = 10
+"""For one vector into, or out of, Winograd's domain."""
+LAUNCH_CYCLES = 5000
+TASK_CYCLES = 200
+IDLE_TASKS = 1.0
+"""At the end of a kernel, threads wait for about this many tasks' time in all."""
+
+
+def rows_cycles(count: int, rows: int, target: Target) -> float:
+    """For `count` points to take in one row of a panel, `rows` at a time.
+
+    A register tile of under four rows waits for the FMA's latency.
+    """
+    registers = target.panel_width(4) // target.lanes(4)
+    return math.ceil(count / rows) * (max(rows * registers / 2, 4) + 0.6)
+
+
+def round_trip_cycles(size: int, working_set: int, target: Target) -> float:
+    """To write `size` bytes and read them back, with `working_set` bytes touched in between."""
+    beyond_own = max(1 - target.l2_bytes / 2 / max(working_set, 1), 0)
+    beyond_shared = max(1 - SHARED_CACHE_BYTES / max(working_set, 1), 0)
+    per_byte = beyond_own * SHARED_CACHE_CYCLES_PER_BYTE + beyond_shared * MEMORY_CYCLES_PER_BYTE
+    return 2 * size * per_byte
+
+
+def kernel_cycles(work: float, tasks: int) -> float:
+    return LAUNCH_CYCLES + tasks * TASK_CYCLES + work * (1 + IDLE_TASKS / tasks)

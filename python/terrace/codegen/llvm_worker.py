@@ -1,0 +1,41 @@
+"""From LLVM IR to an object file. It also runs as a script, so it imports nothing of Terrace's."""
+
+import sys
+from functools import cache
+
+import llvmlite.binding as llvm
+
+
+@cache
+def _initialize() -> None:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+
+
+def target_machine(triple: str, cpu: str, features: str) -> llvm.TargetMachine:
+    _initialize()
+    return llvm.Target.from_triple(triple).create_target_machine(
+        cpu=cpu, features=features, opt=2, reloc="pic", codemodel="small"
+    )
+
+
+def optimize(text: str, machine: llvm.TargetMachine) -> llvm.ModuleRef:
+    code = llvm.parse_assembly(text, llvm.create_context())
+    code.triple, code.data_layout = machine.triple, str(machine.target_data)
+    code.verify()
+    # The passes before this have already chosen every vector.
+    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+    tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = False
+    tuning.loop_unrolling = False
+    builder = llvm.create_pass_builder(machine, tuning)
+    builder.getModulePassManager().run(code, builder)
+    return code
+
+
+def compile_text(text: str, triple: str, cpu: str, features: str) -> bytes:
+    machine = target_machine(triple, cpu, features)
+    return machine.emit_object(optimize(text, machine))
+
+
+if __name__ == "__main__":
+    sys.stdout.buffer.write(compile_text(sys.stdin.buffer.read().decode(), *sys.argv[1:]))

@@ -1,0 +1,1 @@
+"""The autotuner: timing other schedules in the whole model, and keeping the faster ones."""

@@ -1,0 +1,44 @@
+"""The inputs that a model is tuned on."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from torch_mlir import ir
+
+from terrace.codegen.package import spec_of
+from terrace.errors import InputError
+from terrace.frontends.request import Request
+from terrace.loading import arrays, structure
+from terrace_dialects import dtypes, program
+
+
+def _examples(signature: program.Signature, request: Request) -> Sequence[Any]:
+    if request.example_inputs is not None or request.example_kwargs:
+        tree = signature.structure or structure.flat_structure(
+            [port.name for port in signature.inputs], len(signature.outputs)
+        )
+        with suppress(InputError):  # Those of a module include its `constants`.
+            given = structure.name_arguments(
+                tree, request.example_inputs or (), request.example_kwargs
+            )
+            return structure.flatten_arguments(tree, given)
+    return [None] * len(signature.inputs)
+
+
+def typical_feed(module: ir.Module, request: Request) -> dict[str, np.ndarray]:
+    """The examples, where they have the typical sizes. Else random floats, zeros and trues."""
+    signature, typical = program.Signature.of(module), program.typical_sizes(module)
+    assert signature
+    feed, generator = {}, np.random.default_rng(0)
+    for port, example in zip(signature.inputs, _examples(signature, request), strict=True):
+        sizes, dtype = port.type.shape, port.type.dtype
+        shape = tuple(n if isinstance(n, int) else program.typical_size(n, typical) for n in sizes)
+        if example is not None and tuple(np.shape(example)) == shape:
+            feed[port.name] = arrays.as_input(example, spec_of(port))
+        elif dtypes.is_float(dtype):
+            feed[port.name] = np.asarray(generator.random(shape)).astype(dtype)
+        else:
+            feed[port.name] = np.full(shape, dtype == dtypes.BOOL, dtype)
+    return feed

@@ -1,0 +1,147 @@
+"""The search. Each round builds the whole model, with a new schedule for every costly kernel.
+
+So a kernel is timed on its real operands, with the caches as the model leaves them.
+"""
+
+import random
+import statistics
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from rich.console import Console
+from rich.progress import Progress
+from torch_mlir import ir
+
+from terrace.codegen import package
+from terrace.errors import InputError
+from terrace.loading.model import Model, time_kernels
+from terrace.tuning.kernels import families_of, stored_schedules
+from terrace.tuning.store import Store
+from terrace_dialects import program
+from terrace_passes import pipeline
+from terrace_passes.target import Target
+from terrace_passes.tile.alternatives import Schedules, neighbours
+
+LEAST_GAIN = 0.03
+"""Of a kernel's time, in each of two separate measurements. Less could be noise."""
+_TUNED_SHARE = 0.95
+_MEASURING_SECONDS = 1.0
+_LEAST_PAIRS = 5
+
+Choices = dict[str, Schedules]
+
+
+class Search:
+    def __init__(self, module: ir.Module, feed: Mapping[str, np.ndarray], threads: int) -> None:
+        """`module` has been through `fuse`, and is left as it is."""
+        self._text, self._feed, self._threads = program.to_text(module), feed, threads
+        self._target, self._families = Target.of(module), families_of(module)
+        self._family_of = {name: key for key, f in self._families.items() for name in f.members}
+        self._store, self._random = Store(self._target), random.Random(time.time_ns())
+        self._defaults = {key: f.default(self._target) for key, f in self._families.items()}
+        self._best = self._defaults | stored_schedules(self._families, self._target)
+        self._tried = {key: {schedules} for key, schedules in self._best.items()}
+        self._ratios = dict.fromkeys(self._best, 1.0)
+        """Each best schedule's time, over that of the one that the search began with."""
+
+    def run(self, seconds: float) -> None:
+        started, first = time.monotonic(), dict(self._best)
+        with _progress(seconds) as progress, self._built(first) as baseline:
+            try:
+                expected = baseline.run(self._feed)
+            except InputError as error:
+                raise InputError(
+                    f"tuning must run the model, but {error}. Give example_inputs, or each "
+                    "symbol's size as terrace.Dim(name, typical=...)"
+                ) from None
+            times = self._times(baseline)
+            longest = time.monotonic() - started + 2 * _MEASURING_SECONDS
+            while (begun := time.monotonic()) + longest < started + seconds or not self._has_tried:
+                if not (choices := self._candidates(times)):
+                    break
+                self._try(choices, baseline, expected)
+                longest = time.monotonic() - begun
+                gain = 1 - sum(self._ratios[k] * t for k, t in times.items()) / sum(times.values())
+                progress.update(
+                    progress.task_ids[0],
+                    completed=time.monotonic() - started,
+                    description=f"Tuning: {gain:.1%} saved",
+                )
+
+    @property
+    def _has_tried(self) -> bool:
+        return any(len(tried) > 1 for tried in self._tried.values())
+
+    def _candidates(self, times: Mapping[str, float]) -> Choices:
+        """For the fewest kernels that take nearly all of the time."""
+        choices, left = {}, _TUNED_SHARE * sum(times.values())
+        for key in sorted(times, key=times.__getitem__, reverse=True):
+            family = self._families[key]
+            untried = [
+                schedules
+                for schedules in neighbours(family.steps, self._best[key], self._target)
+                if schedules not in self._tried[key]
+                and family.accepts(schedules, self._defaults[key])
+            ]
+            if untried:
+                choices[key] = self._random.choice(untried)
+                self._tried[key].add(choices[key])
+            if (left := left - times[key]) <= 0:
+                break
+        return choices
+
+    def _try(self, choices: Choices, baseline: Model, expected: dict[str, np.ndarray]) -> None:
+        with self._built(self._best | choices) as trial:
+            outputs = trial.run(self._feed)
+            if any(outputs[name].tobytes() != array.tobytes() for name, array in expected.items()):
+                return
+            winners = set(choices)
+            for _ in range(2):
+                ratios = self._compare(trial, baseline) if winners else {}
+                winners = {k for k in winners if ratios[k] < self._ratios[k] - LEAST_GAIN}
+        for key in winners:
+            self._best[key], self._ratios[key] = choices[key], ratios[key]
+            self._store.put(key, choices[key])
+
+    def _times(self, model: Model) -> dict[str, float]:
+        totals: dict[str, float] = defaultdict(float)
+        for timing in time_kernels(model, self._feed):
+            if timing.kernel in self._family_of:
+                totals[self._family_of[timing.kernel]] += max(timing.seconds, 1e-9)
+        return totals
+
+    def _compare(self, trial: Model, baseline: Model) -> dict[str, float]:
+        """The two take turns, so that a change in the machine's speed meets both."""
+        pairs: list[tuple[dict[str, float], dict[str, float]]] = []
+        deadline = time.monotonic() + _MEASURING_SECONDS
+        while len(pairs) < _LEAST_PAIRS or (time.monotonic() < deadline and len(pairs) < 100):
+            pairs.append((self._settled_times(trial), self._settled_times(baseline)))
+        return {key: statistics.median(a[key] / b[key] for a, b in pairs) for key in pairs[0][1]}
+
+    def _settled_times(self, model: Model) -> dict[str, float]:
+        time.sleep(0.001)  # Until the other model's threads have stopped spinning.
+        return self._times(model)
+
+    @contextmanager
+    def _built(self, choices: Choices) -> Iterator[Model]:
+        module = ir.Module.parse(self._text)
+        for key, family in families_of(module).items():
+            family.attach(choices[key])
+        pipeline.lower(module)
+        with tempfile.TemporaryDirectory(prefix="terrace-") as scratch:
+            folder = Path(scratch) / "model"
+            with Model(folder, package.write(module, folder, None), self._threads) as model:
+                yield model
+
+
+@contextmanager
+def _progress(seconds: float) -> Iterator[Progress]:
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+        progress.add_task("Tuning", total=seconds)
+        yield progress

@@ -1,0 +1,29 @@
+"""Making small models take the paths that only large ones would."""
+
+import random
+from contextlib import contextmanager
+from unittest import mock
+
+from terrace_passes import costs
+from terrace_passes.fuse import chain_steps
+from terrace_passes.simplify import use_winograd
+from terrace_passes.tile import chain_costs
+
+
+@contextmanager
+def chaining_everything(seed=0):
+    """Every step that can join a chain does, under tiles that the seed picks."""
+
+    def cycles(work, tasks):
+        return 2 if tasks == 1 else random.Random(f"{seed} {tasks}").random()
+
+    with (
+        mock.patch.object(chain_steps, "LEAST_POINTS", 1),
+        mock.patch.object(chain_costs, "lone_cycles", lambda *_: 1e9),
+        mock.patch.object(costs, "kernel_cycles", cycles),
+    ):
+        yield
+
+
+def winograd_tiles_of(size):
+    return mock.patch.object(use_winograd.Layer, "best_tile", lambda *_: size)

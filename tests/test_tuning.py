@@ -1,0 +1,123 @@
+import json
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import terrace
+from support.arrays import random
+from support.onnx_models import parse
+from terrace.tuning import search
+from terrace_tools import cli
+
+MODEL = parse(
+    """(float[batch, 8, 20, 20] x) => (float[batch, 24, 20, 20] y) {
+        sums = Conv<pads = [1, 1, 1, 1]>(x, w)
+        y = Softmax<axis = 1>(sums)
+    }""",
+    w=random((24, 8, 3, 3)),
+)
+SHAPES = {"x": (terrace.Dim("batch", typical=3), 8, 20, 20)}
+PRODUCT = parse("(float[40, 24] x) => (float[40, 48] y) { y = MatMul(x, w) }", w=random((24, 48)))
+
+
+@pytest.fixture(autouse=True)
+def results(tmp_path, monkeypatch):
+    """Lists the stored results. No test here depends on which schedule is really faster."""
+    monkeypatch.setenv("TERRACE_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(search, "_MEASURING_SECONDS", 0)
+    return lambda: sorted(tmp_path.glob("tuning/*/*.json"))
+
+
+def gaining(share):
+    return mock.patch.object(search, "LEAST_GAIN", share)
+
+
+def tiled(model=MODEL, shapes=SHAPES):
+    return terrace.lower(model, until="tile", shapes=shapes)
+
+
+def test_results_are_used_by_later_compiles_and_change_no_bit(results):
+    before, untuned = tiled(), terrace.compile(MODEL, shapes=SHAPES)
+    with gaining(-100):
+        tuned = terrace.compile(MODEL, shapes=SHAPES, tune=0.1)
+    assert results() and tiled() != before
+    later = terrace.compile(MODEL, shapes=SHAPES)
+    assert later._manifest.library == tuned._manifest.library != untuned._manifest.library
+    for x in (random((n, 8, 20, 20)) for n in (1, 3, 7)):
+        np.testing.assert_array_equal(tuned(x), untuned(x))
+
+
+def test_example_inputs_are_tuned_on(results):
+    source = parse("(float[n] x, int64[1] size) => (float[m] y) { y = Expand(x, size) }")
+    x, shapes = np.ones(5, np.float32), {"x": (terrace.Dim("n", typical=5),)}
+    with pytest.raises(terrace.InputError, match=r"tuning must run the model.*example_inputs"):
+        terrace.compile(source, shapes=shapes, tune=0.1)
+    assert terrace.compile(source, (x, [5]), shapes=shapes, tune=0.1)(x, [5]).tolist() == [1] * 5
+
+
+def test_a_schedule_that_is_no_faster_is_not_kept(results):
+    with gaining(1):
+        terrace.compile(PRODUCT, tune=0.1)
+    assert not results()
+
+
+def test_a_schedule_that_gives_other_numbers_is_not_kept(results):
+    run, models = terrace.Model.run, []
+
+    def wrong_after_the_first_model(model, feed):
+        models.append(model)
+        return {name: x + (model is not models[0]) for name, x in run(model, feed).items()}
+
+    with gaining(-100), mock.patch.object(terrace.Model, "run", wrong_after_the_first_model):
+        terrace.compile(PRODUCT, tune=0.1)
+    assert len(set(models)) == 2 and not results()
+
+
+def test_an_interruption_keeps_what_was_found(results):
+    candidates, rounds = search.Search._candidates, []
+
+    def interrupted(self, times):
+        if rounds:
+            raise KeyboardInterrupt
+        rounds.append(candidates(self, times))
+        return rounds[0]
+
+    interrupting = mock.patch.object(search.Search, "_candidates", interrupted)
+    with gaining(-100), interrupting, pytest.raises(KeyboardInterrupt):
+        terrace.compile(PRODUCT, tune=1000)
+    assert [path.stem for path in results()] == list(rounds[0])
+
+
+STORED = {"tile": [8, 32], "order": [1, 0], "vector_loop": 1, "width": 16, "rows": 3}
+STORED |= {"prefetch": True, "unroll": 2}
+STORED_AS = "tuning/x86-64-v3-256bit-512k/e04a05e195dc7d79b11691088e14b1a4.json"
+
+
+@pytest.mark.parametrize(
+    ("change", "is_used"),
+    [({}, True), ({"tile": [8, 7]}, False), ({"width": 8}, False), ({"rows": "3"}, False)],
+)
+def test_a_file_of_format_1_is_used_unless_it_is_unsound(change, is_used, tmp_path):
+    path = tmp_path / STORED_AS
+    path.parent.mkdir(parents=True)
+    path.write_text(json.dumps({"format": 1, "schedules": [STORED | change]}))
+    text = terrace.lower(PRODUCT, until="tile", target="cpu:x86-64-v3")
+    assert ("tile = [8, 32]" in text, "rows = 3" in text) == (is_used, is_used)
+
+
+def test_the_command(results, tmp_path, capsys):
+    source, saved = tmp_path / "model.onnx", tmp_path / "tuned"
+    source.write_bytes(MODEL.SerializeToString())
+    flags = ["--seconds", "1", "--shape", "x=batch,8,20,20", "--typical", "batch=3"]
+    before = tiled()
+    with gaining(-100):
+        cli.app(["tune", str(source), *flags, "-o", str(saved)], standalone_mode=False)
+    assert str(saved) in capsys.readouterr().out
+    assert terrace.load(saved).inputs[0].shape[0] == "batch" and tiled() != before
+
+
+@pytest.mark.parametrize("seconds", [-1, "10", True, float("nan")])
+def test_the_budget_must_be_seconds(seconds):
+    with pytest.raises(terrace.InputError, match="number of seconds"):
+        terrace.compile(PRODUCT, tune=seconds)
