@@ -55,7 +55,12 @@ format: setup
 	$(BIN)/ruff format .
 
 bench: setup
-	$(BIN)/python benchmarks/latency.py
+	$(BIN)/python benchmarks/latency.py suite --peers eager inductor --chart docs/scores.svg
+	$(BIN)/python benchmarks/latency.py forms
+	$(BIN)/python benchmarks/latency.py others --peers
+	$(BIN)/python benchmarks/deformable.py
+	$(BIN)/python benchmarks/footprint.py
+	$(BIN)/python benchmarks/tuning.py
 	$(BIN)/python benchmarks/compile_time.py
 
 clean:

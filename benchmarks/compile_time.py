@@ -9,6 +9,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 import harness
+import models
 import terrace
 
 
@@ -56,14 +57,21 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kernels", nargs="*", type=int, default=[200, 2000])
     counts = parser.parse_args().kernels
+    harness.use_an_empty_cache()
     terrace.compile(chain(2)[0], cache=False)  # Pays for importing the compiler.
+    path = models.find("resnet18").path
+    for state in ("cold", "cached"):
+        started = time.perf_counter()
+        terrace.compile(path)
+        print(f"ResNet18 from ONNX, {state}: {time.perf_counter() - started:.2f} s")
     print(f"\n{'kernels':>8}{'seconds':>10}{'ms a kernel':>14}")
     for count in counts:
         model, x, expected = chain(count)
         started = time.perf_counter()
         compiled = terrace.compile(model, cache=False)
         seconds = time.perf_counter() - started
-        harness.check(f"the chain of {count}", compiled(x), expected)
+        if not harness.error_of([compiled(x)], [expected]) < harness.TOLERANCE:
+            raise SystemExit(f"the chain of {count} is wrong")
         print(f"{count:8}{seconds:10.1f}{1000 * seconds / count:14.1f}")
 
 
