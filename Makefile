@@ -30,7 +30,7 @@ test: setup
 	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile --ignore tests/zoo
 
 test-slow: setup
-	$(BIN)/pytest --quiet -m slow
+	$(BIN)/pytest --quiet -m slow --numprocesses 2
 
 # For some of the models: make zoo MODELS='resnet or gpt2'
 zoo: setup

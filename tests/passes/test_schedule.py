@@ -37,7 +37,7 @@ def test_map_tiles_respect_steps_and_vectors(result, work):
 
 
 def test_small_map_is_one_task():
-    assert schedule_map([Extent(10), Extent(30)], 1, 1, 8).tile == [10, 30]
+    assert schedule_map([Extent(10), Extent(30)], 1, 1, 8).tile == (10, 30)
 
 
 def test_large_map_splits_its_outer_loop_evenly():
@@ -71,5 +71,5 @@ def test_few_rows_are_split_without_waste(count, rows):
 
 
 def test_neighbouring_tasks_split_the_larger_operand():
-    assert matmul(4096, 256, 64).order == [0, 1]
-    assert matmul(64, 256, 4096).order == [1, 0]
+    assert matmul(4096, 256, 64).order == (0, 1)
+    assert matmul(64, 256, 4096).order == (1, 0)

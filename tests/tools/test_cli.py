@@ -147,7 +147,7 @@ def test_inspect(output_of):
     [
         ("compile absent.onnx", "cannot read absent.onnx"),
         ("compile x.npy", "not an ONNX model"),
-        ("compile both.npz", "not a program saved by torch.export.save"),
+        ("compile both.npz", "saved by neither torch.export.save nor"),
         ("compile saved", "is a folder"),
         ("compile net.onnx --shape 2,3", "as x=batch,3,224,224"),
         ("compile net.onnx --shape x=2,,3", "cannot read --shape"),

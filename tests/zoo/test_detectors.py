@@ -54,6 +54,7 @@ SMALL = {"num_classes": 4, "min_size": 160, "max_size": 256}
         ("fasterrcnn_mobilenet_v3_large_320_fpn", {}),
         ("retinanet_resnet50_fpn", {}),
         ("maskrcnn_resnet50_fpn", SMALL),
+        pytest.param("ssd300_vgg16", {"num_classes": 3}, marks=pytest.mark.slow),
     ],
 )
 def test_from_pytorch(name, options):

@@ -147,12 +147,50 @@ def test_a_frozen_module_and_a_function():
     check(function, function, (tensor(5, dtype="int64", seed=1),), examples=False)
 
 
+class Encoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+        self.second = nn.TransformerEncoderLayer(8, 2, 16, 0, "gelu", 1e-5, True, norm_first=True)
+        self.attention = nn.MultiheadAttention(8, 2, batch_first=True)
+
+    def forward(self, x, padding):
+        x = self.second(self.first(x, src_key_padding_mask=padding))
+        return self.attention(x, x, x, attn_mask=torch.ones(5, 5, dtype=torch.bool).triu(1))
+
+
+def test_transformer_layers_that_were_traced_on_their_fast_path():
+    call = tensor(2, 5, 8), torch.arange(5) > torch.tensor([[2], [4]])
+    with torch.no_grad():
+        script = torch.jit.trace(Encoder().eval(), call)
+    assert "_transformer_encoder_layer_fwd" in str(script.inlined_graph)
+    check(script, script, call)
+
+
 class Refused(nn.Module):
     def forward(self, x):
         rows = []
         for row in range(int(x[0])):
             rows.append(x * row)
         return torch.stack(rows)
+
+
+class Remembers(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.history = [1.0]
+
+    def forward(self, x):
+        self.history.append(2.0)
+        return x * len(self.history)
+
+
+class ChangesAnAlias(nn.Module):
+    def forward(self, x):
+        y = x.clone()
+        z = y if bool(x.sum() > 0) else y * 2
+        z.add_(1)
+        return y
 
 
 class Bessel(nn.Module):
@@ -169,6 +207,8 @@ class Bessel(nn.Module):
             r"bessel_j0.*\n    at '0/\w+' \(.*test_torchscript.py:\d+\)",
         ),
         (lambda: torch.jit.script(nn.Sequential(nn.Dropout())), r"in '0'.*training mode"),
+        (lambda: torch.jit.script(Remembers()), "changes a list or dict that is its attribute"),
+        (lambda: torch.jit.script(ChangesAnAlias()), r"aten::add_ at .*: it changes in place"),
     ],
 )
 def test_a_refusal_names_the_original_line(script, expected, tmp_path):

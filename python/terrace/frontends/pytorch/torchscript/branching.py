@@ -3,7 +3,7 @@
 Those trace a function of tensors and sizes alone, so what a block captures is passed to it.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -44,17 +44,49 @@ def _default_type(data: Any) -> torch.dtype:
     return torch.get_default_dtype() if dtype.is_floating_point else dtype
 
 
+def _storage(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor if tensor._base is None else tensor._base
+
+
+class Aliases:
+    """A block's results are copies. So where one could have been an operand, neither may change."""
+
+    def __init__(self) -> None:
+        self._versions: list[tuple[torch.Tensor, int]] = []
+
+    def freeze(self, values: Iterable[Any]) -> None:
+        self._versions += [(x, x._version) for x in values if isinstance(x, torch.Tensor)]
+
+    def check(self) -> None:
+        if any(tensor._version != version for tensor, version in self._versions):
+            raise CannotInterpret(
+                "it changes in place a tensor that passes into or through a branch or loop which "
+                "depends on data or on a symbolic size; compute a new tensor instead"
+            )
+
+
 class _Captures:
     def __init__(self, closure: Closure) -> None:
         self._leaves, self._layout = pytree.tree_flatten(closure)
         self._operands = {id(leaf): leaf for leaf in self._leaves if _is_operand(leaf)}
         self.operands = tuple(self._operands.values())
+        self.passed_on: dict[int, Any] = {}
+        """Operands that a result shares memory with, and those results' positions."""
+        self.sharing: set[int] = set()
 
     def run(self, block: Callable[[Closure], list[Any]], operands: Sequence[Any]) -> list[Any]:
         inner = dict(zip(self._operands, operands, strict=True))
         leaves = [inner.get(id(leaf), leaf) for leaf in self._leaves]
         closure = pytree.tree_unflatten(leaves, self._layout)
+        unchanged = Aliases()
+        unchanged.freeze(operands)
         results = block(closure)
+        unchanged.check()
+        outer = {id(own): self._operands[key] for key, own in inner.items()}
+        for position, leaf in enumerate(pytree.tree_leaves(results)):
+            if isinstance(leaf, torch.Tensor) and (key := id(_storage(leaf))) in outer:
+                self.passed_on[id(outer[key])] = outer[key]
+                self.sharing.add(position)
         if list(map(id, pytree.tree_leaves(closure))) != list(map(id, leaves)):
             raise CannotInterpret(
                 "it changes a list or a dict, and depends on data or on a symbolic size; "
@@ -107,16 +139,17 @@ def if_else(
     first: Callable[[Closure], list[Any]],
     second: Callable[[Closure], list[Any]],
     closure: Closure,
+    aliases: Aliases,
 ) -> list[Any]:
     captures, results = _Captures(closure), _Results()
-    return results.unpack(
-        torch.ops.higher_order.cond(
-            condition,
-            lambda *operands: results.pack(captures.run(first, operands)),
-            lambda *operands: results.pack(captures.run(second, operands)),
-            captures.operands,
-        )
+    tensors = torch.ops.higher_order.cond(
+        condition,
+        lambda *operands: results.pack(captures.run(first, operands)),
+        lambda *operands: results.pack(captures.run(second, operands)),
+        captures.operands,
     )
+    aliases.freeze([*captures.passed_on.values(), *(tensors[i] for i in captures.sharing)])
+    return results.unpack(tensors)
 
 
 def loop(
@@ -124,6 +157,7 @@ def loop(
     carried: Sequence[Any],
     body: Callable[[Closure, list[Any]], list[Any]],
     closure: Closure,
+    aliases: Aliases,
 ) -> list[Any]:
     """`progress` is the next trip's number, the limit on it, and whether the loop goes on."""
     captures, state = _Captures(closure), _Results()
@@ -135,8 +169,13 @@ def loop(
 
     def step(trip: Any, limit: Any, _: Any, *others: Any) -> tuple[torch.Tensor, ...]:
         arguments = [trip.item(), *state.unpack(others[:count])]
+        unchanged = Aliases()
+        unchanged.freeze(others[:count])
         proceeds, *values = captures.run(lambda inner: body(inner, arguments), others[count:])
+        unchanged.check()
         return trip + 1, limit.clone(), _as_tensor(proceeds), *state.pack(values)
 
     final = torch.ops.higher_order.while_loop(goes_on, step, initial, captures.operands)
+    # After no trips, the results are the very tensors that went in.
+    aliases.freeze([*pytree.tree_leaves(carried), *captures.passed_on.values(), *final])
     return state.unpack(final[len(progress) :])

@@ -72,7 +72,9 @@ class Interpreter:
     def __init__(self, held: dict[int, torch.Tensor]) -> None:
         """`held` has the tensors that stand for the script's own, by the identity of those."""
         self._held, self._sizes = held, TracedSizes()
-        self._path = ""
+        self._path, self._aliases = "", branching.Aliases()
+        self._containers: dict[int, Any] = {}
+        """The lists and dicts that are attributes of layers."""
         self._line: tuple[str | None, int] = (None, 0)
 
     def call(self, graph: torch.Graph, arguments: Sequence[Any]) -> Any:
@@ -134,12 +136,15 @@ class Interpreter:
                 return [inputs[0].tolist()]
         if kind in _NUMBERS_OF_TENSORS:
             inputs = [self._sizes.get(inputs[0])]
+        if kind in primitives.CHANGING and id(inputs[0]) in self._containers:
+            raise CannotInterpret("the module changes a list or dict that is its attribute")
         if primitive := primitives.find(kind, inputs):
             return [primitive(*inputs)]
         if node.schema() == "(no schema)":
             raise CannotInterpret("it is not supported; compile the nn.Module instead")
         result = call_operator(node.schema(), inputs)
         self._sizes.follow(kind, inputs, result)
+        self._aliases.check()
         return result if node.outputsSize() > 1 else [result]
 
     def _constant(self, value: torch.Value) -> Any:
@@ -161,6 +166,12 @@ class Interpreter:
         value = owner.script.getattr(name)
         if isinstance(value, torch._C.ScriptModule):
             return Layer(value, f"{owner.path}.{name}".lstrip("."))
+        pending = [value]
+        for item in pending:
+            if isinstance(item, list | dict):
+                self._containers[id(item)] = item
+            if isinstance(item, list | tuple | dict):
+                pending += item.values() if isinstance(item, dict) else item
         return self._held.get(id(value), value)
 
     def _call(self, node: torch.Node, inputs: list[Any], scope: Scope) -> Sequence[Any]:
@@ -204,6 +215,7 @@ class Interpreter:
             partial(self._run_apart, first),
             partial(self._run_apart, second),
             self._closure(node, scope),
+            self._aliases,
         )
 
     def _loop(self, node: torch.Node, inputs: list[Any], scope: Scope) -> Sequence[Any]:
@@ -219,4 +231,5 @@ class Interpreter:
             carried,
             partial(self._run_apart, body),
             self._closure(node, scope),
+            self._aliases,
         )

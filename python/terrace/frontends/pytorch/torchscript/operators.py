@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
+from terrace.frontends.pytorch.torchscript import fused_layers
 from terrace.frontends.pytorch.torchscript.primitives import DTYPES
 
 _ENUMS: dict[str, Any] = {
@@ -72,6 +73,8 @@ def _interpolate(size: Any, scale_factor: Any, **given: Any) -> torch.Tensor:
 _SUBSTITUTES: dict[str, Any] = {
     "aten::_convolution": _convolution,
     "aten::__interpolate": _interpolate,
+    "aten::_native_multi_head_attention": fused_layers.attention,
+    "aten::_transformer_encoder_layer_fwd": fused_layers.encoder_layer,
 }
 
 

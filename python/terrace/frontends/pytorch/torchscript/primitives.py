@@ -84,6 +84,12 @@ ON_CONTAINERS: dict[str, Callable[..., Any]] = {
 }
 """For the overloads whose first argument is a list or a dict, or that have none."""
 
+CHANGING = {
+    f"aten::{name}"
+    for name in "add_ append extend insert clear reverse update _set_item Delete pop".split()
+}
+"""Those of them that change their first argument."""
+
 ON_ANYTHING: dict[str, Callable[..., Any]] = {
     "prim::ListConstruct": lambda *items: list(items),
     "prim::TupleConstruct": lambda *items: items,
