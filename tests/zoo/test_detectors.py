@@ -29,7 +29,7 @@ def detector(name, **options):
     calibrate(model, [EXAMPLE], SPREADS)
     mean = torch.tensor(model.transform.image_mean)[:, None, None]
     faint = mean + (picture(200, 320, seed=3) - mean) * 0.4
-    images = [picture(300, 400, 1), picture(400, 250, 2), faint, mean.repeat(1, 100, 160)]
+    images = [picture(300, 400, 1), picture(400, 200, 2), faint, mean.repeat(1, 100, 160)]
     owner = getattr(model, "roi_heads", model)
     owner.score_thresh = 0
     with torch.no_grad():

@@ -105,6 +105,16 @@ def test_sizes_stay_known(form):
     assert model.outputs[1].shape == ("n", 4, 6, "w + 1")
 
 
+@pytest.mark.parametrize("width", [5, "w"])
+def test_traced_sizes_that_are_computed_in_floats(width):
+    script = torch.jit.trace(
+        lambda x: F.interpolate(x, scale_factor=1.5, recompute_scale_factor=True),
+        tensor(1, 2, 3, 5),
+    )
+    model = check(script, script, (tensor(1, 2, 3, 5),), shapes={"x": (1, 2, 3, width)})
+    assert model.outputs[0].shape[2] == 4
+
+
 class Result(NamedTuple):
     total: torch.Tensor
     parts: dict[str, torch.Tensor]
@@ -114,6 +124,7 @@ class Program(nn.Module):
     def __init__(self):
         super().__init__()
         self.layers = nn.ModuleList([nn.Linear(3, 3), nn.Sequential(nn.LayerNorm(3), nn.Dropout())])
+        self.shift = torch.randn(3)
 
     def forward(self, xs: list[torch.Tensor], extra: torch.Tensor | None = None, scale: int = 2):
         steps = []
@@ -127,7 +138,7 @@ class Program(nn.Module):
         while bool(x.abs().max() > 0.1):
             x, halvings = x / 2, halvings + 1
         for row in range(x.size(0)):
-            x = x + xs[1][row]
+            x = x + xs[1][row] + self.shift
         return Result(x * halvings, {"first": steps[0]})
 
 

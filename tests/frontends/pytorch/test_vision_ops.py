@@ -3,6 +3,8 @@
 import pytest
 import torch
 from torchvision import ops
+from torchvision.models.detection import transform
+from torchvision.models.detection.transform import GeneralizedRCNNTransform
 from torchvision.ops import batched_nms
 
 from support.torch_models import assert_matches_eager, tensor
@@ -69,3 +71,17 @@ def test_deformable_convolution(groups, offset_groups, geometry, has_extras):
         zip(("x", "offset", "mask"), (("n", *x.shape[1:]) for x in call(1, 0)), strict=True)
     )
     assert_matches_eager(function, call(2, False), call(1, True), shapes=shapes)
+
+
+class Resizing(GeneralizedRCNNTransform):
+    def forward(self, x):
+        return super().forward(x)[0].tensors
+
+
+def test_resizing_serves_every_aspect_ratio_and_either_image_as_the_larger():
+    sizes = [(10, 15, 14, 9), (17, 11, 9, 30), (30, 9, 8, 8), (97, 49, 23, 98)]
+    calls = [([tensor(3, h, w), tensor(3, p, q)],) for h, w, p, q in sizes]
+    shapes = {"x.0": (3, "h", "w"), "x.1": (3, "p", "q")}
+    original = vars(GeneralizedRCNNTransform).copy()
+    assert_matches_eager(Resizing(20, 40, [0.5] * 3, [0.2] * 3, 8).eval(), *calls, shapes=shapes)
+    assert vars(GeneralizedRCNNTransform) == original and "min" not in vars(transform)

@@ -7,6 +7,7 @@ import builtins
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import reduce
 from typing import Any
 from unittest import mock
 
@@ -33,6 +34,11 @@ def _length(value: Any) -> Any:
     return value.shape[0] if isinstance(value, torch.Tensor) and value.ndim else builtins.len(value)
 
 
+def _smallest(*values: Any) -> Any:
+    """The built-in compares floats, which would tie a detector to its example's aspect ratio."""
+    return reduce(torch.sym_min, values[0] if len(values) == 1 else values)
+
+
 def _decode(coder: Any, rel_codes: torch.Tensor, boxes: Sequence[torch.Tensor]) -> torch.Tensor:
     joined = torch.cat(list(boxes))
     return coder.decode_single(rel_codes.flatten(1), joined).unflatten(1, (-1, 4))
@@ -41,7 +47,7 @@ def _decode(coder: Any, rel_codes: torch.Tensor, boxes: Sequence[torch.Tensor]) 
 def _batch_images(
     transform: Any, images: Sequence[torch.Tensor], size_divisible: int = 32
 ) -> torch.Tensor:
-    largest = [max(*(image.shape[axis] for image in images), 0) for axis in (1, 2)]
+    largest = [reduce(torch.sym_max, (image.shape[axis] for image in images)) for axis in (1, 2)]
     height, width = ((n + size_divisible - 1) // size_divisible * size_divisible for n in largest)
     padding = [(0, width - image.shape[2], 0, height - image.shape[1]) for image in images]
     return torch.stack(list(map(torch.nn.functional.pad, images, padding)))
@@ -105,6 +111,7 @@ def _torchvision_patches() -> list[Any]:
         # The fake `nms` asks this for its length, and would be told that it is at least 2.
         mock.patch.object(FakeImplCtx, "create_unbacked_symint", FakeImplCtx.new_dynamic_size),
         mock.patch.dict(vars(poolers), len=_length),
+        mock.patch.dict(vars(transform), min=_smallest),
         mock.patch.object(poolers.MultiScaleRoIAlign, "forward", _pool_levels),
         mock.patch.object(_utils.BoxCoder, "decode", _decode),
         mock.patch.object(transform.GeneralizedRCNNTransform, "batch_images", _batch_images),

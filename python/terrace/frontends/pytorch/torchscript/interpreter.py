@@ -15,9 +15,9 @@ from terrace.errors import TerraceError, UnsupportedError
 from terrace.frontends.pytorch.torchscript import branching, primitives
 from terrace.frontends.pytorch.torchscript.operators import (
     CannotInterpret,
-    TracedSizes,
     call_operator,
 )
+from terrace.frontends.pytorch.torchscript.traced_sizes import TracedSizes, untraced
 from terrace.frontends.pytorch.tracing import PLACE, TORCH_FOLDER, explain
 
 Scope = ChainMap[int, Any]
@@ -143,7 +143,7 @@ class Interpreter:
         if node.schema() == "(no schema)":
             raise CannotInterpret("it is not supported; compile the nn.Module instead")
         result = call_operator(node.schema(), inputs)
-        self._sizes.follow(kind, inputs, result)
+        self._sizes.follow(node.schema(), inputs, result)
         self._aliases.check()
         return result if node.outputsSize() > 1 else [result]
 
@@ -151,13 +151,10 @@ class Interpreter:
         if value.type().kind() == "FunctionType":
             return None
         constant = value.toIValue()
-        if isinstance(constant, torch.Tensor) and (constant.ndim, constant.dtype) == (
-            0,
-            torch.int64,
-        ):
-            with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        if isinstance(constant, torch.Tensor) and constant.ndim == 0 and not constant.is_complex():
+            with untraced():
                 number = constant.item()
-            return self._sizes.tensor(number)
+            return self._sizes.tensor(number, constant.dtype)
         return constant
 
     def _attribute(self, owner: Any, name: str) -> Any:

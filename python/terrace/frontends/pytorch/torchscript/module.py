@@ -1,6 +1,7 @@
 """The module around a TorchScript program, and the example inputs to trace it with."""
 
 import inspect
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -45,13 +46,27 @@ def _parameter(argument: Any) -> inspect.Parameter:
     return inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=default)
 
 
+def _tensors_of(root: torch._C.ScriptModule) -> Iterator[tuple[str, torch.Tensor]]:
+    """Parameters, buffers and plain attributes alike, by path."""
+    layers = [("", root)]
+    for path, layer in layers:
+        for name, (kind, _) in (
+            torch._C.ConcreteModuleType.from_jit_type(layer._type()).get_attributes().items()
+        ):
+            if isinstance(kind, torch.TensorType | torch.OptionalType) and isinstance(
+                value := layer.getattr(name), torch.Tensor
+            ):
+                yield path + name, value
+        layers += [(f"{path}{name}.", inner) for name, inner in torch._C.ModuleDict(layer).items()]
+
+
 def as_module(script: Script) -> torch.nn.Module:
     """Its buffers are the script's tensors, so that they keep their names and show mutation."""
     module, own = torch.nn.Module(), []
     names: dict[int, str] = {}
     if isinstance(script, torch.jit.ScriptModule):
         own = [Layer(script._c, "")]
-        for name, tensor in [*script.named_parameters(), *script.named_buffers()]:
+        for name, tensor in _tensors_of(script._c):
             names[id(tensor)] = name.replace(".", "/")
             module._buffers[names[id(tensor)]] = tensor
     signature = inspect.Signature(list(map(_parameter, _arguments(script))))

@@ -1,11 +1,8 @@
 """Calling a TorchScript node's operator, with each argument under its name in the schema."""
 
-import operator
-from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.utils.weak import WeakIdKeyDictionary
 
 from terrace.frontends.pytorch.torchscript import fused_layers
 from terrace.frontends.pytorch.torchscript.primitives import DTYPES
@@ -19,16 +16,6 @@ _ENUMS: dict[str, Any] = {
         torch.channels_last,
         torch.channels_last_3d,
     ],
-}
-_SIZE_ARITHMETIC: dict[str, Callable[..., Any]] = {
-    "aten::add": lambda x, other, alpha: x + alpha * other,
-    "aten::sub": lambda x, other, alpha: x - alpha * other,
-    "aten::rsub": lambda x, other, alpha: other - alpha * x,
-    "aten::mul": operator.mul,
-    "aten::neg": operator.neg,
-    "aten::floor_divide": operator.floordiv,
-    "aten::remainder": operator.mod,
-    "aten::detach": lambda x: x,
 }
 
 
@@ -85,47 +72,11 @@ def call_operator(schema_text: str, arguments: list[Any]) -> Any:
     pairs = list(zip(schema.arguments, arguments, strict=True))
     given = {parameter.name: _decoded(parameter, value) for parameter, value in pairs}
     _refuse_training(schema.name, given)
+    for size in given.get("output_size") or () if "upsample" in schema.name else ():
+        torch._check(size > 0)  # The op would ask, and a size that was computed cannot answer.
     if schema.name in _SUBSTITUTES:
         return _SUBSTITUTES[schema.name](**given)
     namespace, _, name = schema.name.partition("::")
     op = getattr(getattr(getattr(torch.ops, namespace), name), schema.overload_name or "default")
     positional = [given.pop(p.name) for p in op._schema.arguments if not p.kwarg_only]
     return op(*positional, **given)
-
-
-class TracedSizes:
-    """Tracing turns each size into a tensor. This follows their arithmetic as integers too."""
-
-    def __init__(self) -> None:
-        self._values = WeakIdKeyDictionary()
-
-    def tensor(self, number: Any, known: torch.Tensor | None = None) -> torch.Tensor:
-        is_float = isinstance(number, float | torch.SymFloat)
-        if known is None:
-            known = torch.tensor(number, dtype=torch.float64 if is_float else None)
-        if known.dtype == torch.int64:
-            self._values[known] = number
-        return known
-
-    def get(self, value: Any) -> Any:
-        """The integer that a tensor is known to hold, or else the value itself."""
-        return self._values.get(value, value) if isinstance(value, torch.Tensor) else value
-
-    def follow(self, name: str, arguments: list[Any], result: Any) -> None:
-        numbers = list(map(self.get, arguments))
-        if name == "aten::div" and numbers[2:] in (["floor"], ["trunc"]):
-            is_floor = numbers[2] == "floor" or self._are_positive(numbers[:2])
-            name, numbers = "aten::floor_divide" if is_floor else name, numbers[:2]
-        if name.endswith("_") and arguments and isinstance(arguments[0], torch.Tensor):
-            self._values.pop(arguments[0], None)
-        function = _SIZE_ARITHMETIC.get(name.removesuffix("_"))
-        if function and all(isinstance(n, int | torch.SymInt) for n in numbers):
-            self.tensor(function(*numbers), result)
-
-    @staticmethod
-    def _are_positive(numbers: list[Any]) -> bool:
-        from torch.fx.experimental.symbolic_shapes import statically_known_true
-
-        return all(
-            isinstance(n, int | torch.SymInt) and statically_known_true(n >= 0) for n in numbers
-        )
