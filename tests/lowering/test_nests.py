@@ -105,3 +105,16 @@ def test_no_lane_is_read_or_written_out_of_range(size):
             }
             for actual, wanted in zip(model.run(feed, out=out).values(), expected, strict=True):
                 assert_matches(actual, wanted)
+
+
+@pytest.mark.parametrize("dtype", ["int64", "int8", "float32"])
+def test_every_length_of_a_partial_vector(dtype):
+    lengths = [*range(5, 16), 17]
+
+    def remainders(column, *rows):
+        return [ops.elementwise("rem", column, row) for row in rows]
+
+    model = compile_builders(remainders, (dtype, [3, 1]), *((dtype, [1, n]) for n in lengths))
+    column, rows = random((3, 1), dtype) * 9, [abs(random((1, n), dtype)) + 1 for n in lengths]
+    for actual, row in zip(model(column, *rows), rows, strict=True):
+        np.testing.assert_array_equal(actual, np.fmod(column, row))

@@ -48,7 +48,11 @@ def exported(module, path, axes, **options):
     return path
 
 
-@pytest.mark.parametrize("form", [lambda m: m, torch.fx.symbolic_trace], ids=["module", "fx"])
+@pytest.mark.parametrize(
+    "form",
+    [lambda m: m, pytest.param(torch.fx.symbolic_trace, marks=pytest.mark.slow)],
+    ids=["module", "fx"],
+)
 def test_one_compile_serves_every_batch(resnet18, form):
     model = terrace.compile(form(resnet18), (EXAMPLE,), shapes=BATCH)
     assert model.outputs[0].shape == ("batch", 1000)
@@ -66,6 +70,7 @@ def test_onnx_with_a_symbolic_batch(resnet18, tmp_path):
     assert_matches_eager(model, resnet18, *batches(1, 3, 8))
 
 
+@pytest.mark.slow
 def test_onnx_from_the_dynamo_exporter(resnet18, tmp_path):
     free = ({0: torch.export.Dim("batch")},)
     with torch.fx.experimental._config.patch(backed_size_oblivious=True):
@@ -73,7 +78,7 @@ def test_onnx_from_the_dynamo_exporter(resnet18, tmp_path):
     assert_matches_eager(terrace.compile(path), resnet18, *batches(1, 3))
 
 
-@pytest.mark.parametrize("frontend", ["pytorch", "onnx"])
+@pytest.mark.parametrize("frontend", [pytest.param("pytorch", marks=pytest.mark.slow), "onnx"])
 def test_symbolic_height_and_width(resnet18, frontend, tmp_path):
     shapes = {"x": ("batch", 3, "height", "width")}
     source = resnet18

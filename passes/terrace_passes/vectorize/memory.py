@@ -77,6 +77,8 @@ class Buffer:
             vector.scatter(None, self._flat, [base], offsets, _all_or(mask, width), value)
         elif mask is None:
             vector.store(value, self._flat, [first])
+        elif count == 1:  # LLVM 22's optimizer aborts on some shuffles that give one lane.
+            memref.store(vector.extract(value, [], [0]), self._flat, [first])
         elif count:  # Some processors take 20 cycles over a masked store.
             vector.store(vector.shuffle(value, value, list(range(count))), self._flat, [first])
         else:
