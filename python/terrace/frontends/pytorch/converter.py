@@ -170,13 +170,11 @@ class Converter:
     def _apply_rule(self, node: torch.fx.Node, operands: list[Any]) -> Sequence[Any]:
         schema, expected = node.target._schema, node.meta.get("val")
         listed = _listed(expected)
-        typed = [item for item in listed if isinstance(item, torch.Tensor)]
+        typed = [item.dtype for item in listed if isinstance(item, torch.Tensor)]
         arguments = dict(
             zip((argument.name for argument in schema.arguments), operands, strict=True)
         )
-        context = registry.Node(dtypes.I64)
-        if typed:
-            context = registry.Node(dtype_of(typed[0].dtype), typed[0].ndim)
+        context = registry.Node(dtype_of(typed[0]) if typed else dtypes.I64)
         result = registry.apply(str(node.target), context, arguments)
         given = _listed(result)
         for user in node.users if len(schema.returns) > 1 else ():

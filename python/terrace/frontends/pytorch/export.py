@@ -100,9 +100,15 @@ def export(module: torch.nn.Module, request: Request) -> ExportedProgram:
     return trace(guard_aliasing=True) if is_uncertain else program
 
 
+def _unbind(x: torch.Tensor, dim: int = 0) -> list[torch.Tensor]:
+    """PyTorch's own squeezes slices, which keeps the axis when their length is symbolic."""
+    return [x.select(dim, position) for position in range(x.shape[dim])]
+
+
 def decompose(program: ExportedProgram, request: Request) -> ExportedProgram:
     """This also removes mutation, so it is needed even when every op has a rule."""
     defaults: Mapping[Any, Any] = torch.export.default_decompositions().materialize()
     table = {op: function for op, function in defaults.items() if str(op) not in RULES}
+    table[torch.ops.aten.unbind.int] = _unbind
     with tracing(observes_view_or_copy(program.graph)):
         return program.run_decompositions(table | decomposition_table(request.decompositions))

@@ -25,8 +25,6 @@ IGNORED = ("layout", "device", "pin_memory", "memory_format", "non_blocking", "i
 class Node:
     dtype: DType
     """The type of the first result, after PyTorch's promotion."""
-    rank: int = 0
-    """The rank that tracing saw for it."""
 
     def operand(self, value: Operand) -> Tensor:
         """A tensor or a number as the result's type. Half precision is computed in f32."""

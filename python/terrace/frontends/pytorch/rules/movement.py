@@ -17,10 +17,8 @@ rule("split_with_sizes")(lambda node, x, split_sizes, dim: ops.split(x, dim, spl
 
 @rule("squeeze.dim", "squeeze.dims")
 def squeeze(node: Node, x: Tensor, dim: int | Sequence[int]) -> Tensor:
-    """The rank cannot vary, so whether a symbolic axis is 1 must be as it was when traced."""
+    """The rank cannot vary, so a symbolic axis stays, and then it must not be 1."""
     axes = ([dim] if isinstance(dim, int) else dim) if x.rank else []
-    if node.rank == x.rank - len(axes):
-        return ops.squeeze(x, axes)
     for axis in axes:
         if isinstance(size := x.shape[axis], dims.Expr):
             message = f"axis {axis} has size 1, but tracing assumed that squeeze would keep it"
