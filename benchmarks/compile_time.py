@@ -3,6 +3,8 @@
 import argparse
 import itertools
 import time
+import timeit
+from functools import partial
 
 import numpy as np
 import onnx
@@ -60,10 +62,11 @@ def main() -> None:
     harness.use_an_empty_cache()
     terrace.compile(chain(2)[0], cache=False)  # Pays for importing the compiler.
     path = models.find("resnet18").path
-    for state in ("cold", "cached"):
-        started = time.perf_counter()
-        terrace.compile(path)
-        print(f"ResNet18 from ONNX, {state}: {time.perf_counter() - started:.2f} s")
+    terrace.compile(path)
+    for state, use_cache in (("cold", False), ("cached", True)):
+        compiling = partial(terrace.compile, path, cache=use_cache)
+        seconds = np.median(timeit.repeat(compiling, "gc.enable()", number=1, repeat=3))
+        print(f"ResNet18 from ONNX, {state}: {seconds:.2f} s")
     print(f"\n{'kernels':>8}{'seconds':>10}{'ms a kernel':>14}")
     for count in counts:
         model, x, expected = chain(count)
