@@ -1,10 +1,13 @@
 """What tuning gains, with a fixed and with a symbolic batch."""
 
 import argparse
+import tempfile
+from pathlib import Path
 
 import engines
 import harness
 import models
+import terrace
 
 
 def main() -> None:
@@ -14,10 +17,17 @@ def main() -> None:
     arguments = parser.parse_args()
     for subject in map(models.find, arguments.models):
         harness.use_an_empty_cache()
-        forms = {
-            name: engines.running(engines.compiled(subject, 2, tune=seconds), subject.feed)
-            for name, seconds in (("untuned", 0), ("tuned", arguments.seconds))
-        }
+        with tempfile.TemporaryDirectory() as scratch:
+            plain, tuned = Path(scratch, "plain"), Path(scratch, "tuned")
+            engines.compiled(subject, 2).save(plain)
+            engines.compiled(subject, 2, tune=arguments.seconds).save(tuned)
+            # Two copies of the same weights can differ in speed by more than tuning gains.
+            (tuned / "weights.bin").unlink()
+            (tuned / "weights.bin").hardlink_to(plain / "weights.bin")
+            forms = {
+                path.name: engines.running(terrace.load(path, threads=2), subject.feed)
+                for path in (plain, tuned)
+            }
         expected = engines.onnx_runtime(subject, 2)()
         before, after = harness.median_milliseconds(forms, expected, rounds=20).values()
         print(f"{subject.name}: {before:.1f} ms, then {after:.1f}; {before / after:.3f} times")

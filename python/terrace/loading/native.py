@@ -6,7 +6,7 @@ import os
 import struct
 import weakref
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,6 +29,7 @@ _libc.free.restype = None
 
 _TENSOR = struct.Struct(f"@Pii{MAX_RANK}q")
 """A `terrace_tensor`: data, dtype, rank and shape. Packing is faster than a ctypes structure."""
+_POINTER = struct.Struct("@P")
 _ZEROS = (0,) * MAX_RANK
 _ABSENT = bytes(_TENSOR.size)
 
@@ -43,9 +44,10 @@ class Timing(NamedTuple):
     seconds: float
 
 
-@cache
-def _code_of(dtype: np.dtype[Any]) -> int:
-    return DTYPE_CODES.get(dtype.name, 0)
+@lru_cache(maxsize=256)
+def _after_the_data(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
+    sizes = (shape + _ZEROS)[:MAX_RANK]
+    return _TENSOR.pack(0, DTYPE_CODES.get(dtype.name, 0), len(shape), *sizes)[_POINTER.size :]
 
 
 def _address_of(array: np.ndarray) -> int:
@@ -58,8 +60,7 @@ def _address_of(array: np.ndarray) -> int:
 def _describe(array: np.ndarray | None) -> bytes:
     if array is None:
         return _ABSENT
-    shape = (array.shape + _ZEROS)[:MAX_RANK]
-    return _TENSOR.pack(_address_of(array), _code_of(array.dtype), array.ndim, *shape)
+    return _POINTER.pack(_address_of(array)) + _after_the_data(array.dtype, array.shape)
 
 
 def _adopt(tensors: Any, position: int, dtype: np.dtype[Any]) -> np.ndarray:
@@ -102,12 +103,12 @@ class Library:
     ) -> list[np.ndarray]:
         """All arrays are contiguous and aligned. The library allocates each output that is None."""
         given = b"".join(map(_describe, inputs))
-        results = (ctypes.c_char * (len(outputs) * _TENSOR.size)).from_buffer_copy(
-            b"".join(map(_describe, outputs))
-        )
-        self._check(
-            self._library.terrace_run(self._handle, given, len(inputs), results, len(outputs))
-        )
+        results = bytearray().join(map(_describe, outputs))
+        first = ctypes.byref(ctypes.c_char.from_buffer(results)) if outputs else None
+        if status := self._library.terrace_run(
+            self._handle, given, len(inputs), first, len(outputs)
+        ):
+            self._check(status)
         return [
             _adopt(results, position, dtypes[position]) if array is None else array
             for position, array in enumerate(outputs)

@@ -19,6 +19,7 @@ from torch_mlir import ir
 
 from terrace.codegen import package
 from terrace.errors import InputError
+from terrace.loading.folder import WEIGHTS
 from terrace.loading.model import Model, time_kernels
 from terrace.tuning.kernels import families_of, stored_schedules
 from terrace.tuning.store import Store
@@ -50,28 +51,47 @@ class Search:
         """Each best schedule's time, over that of the one that the search began with."""
 
     def run(self, seconds: float) -> None:
-        started, first = time.monotonic(), dict(self._best)
-        with _progress(seconds) as progress, self._built(first) as baseline:
-            try:
-                expected = baseline.run(self._feed)
-            except InputError as error:
-                raise InputError(
-                    f"tuning must run the model, but {error}. Give example_inputs, or each "
-                    "symbol's size as terrace.Dim(name, typical=...)"
-                ) from None
-            times = self._times(baseline)
-            longest = time.monotonic() - started + 2 * _MEASURING_SECONDS
-            while (begun := time.monotonic()) + longest < started + seconds or not self._has_tried:
-                if not (choices := self._candidates(times)):
-                    break
-                self._try(choices, baseline, expected)
-                longest = time.monotonic() - begun
-                gain = 1 - sum(self._ratios[k] * t for k, t in times.items()) / sum(times.values())
-                progress.update(
-                    progress.task_ids[0],
-                    completed=time.monotonic() - started,
-                    description=f"Tuning: {gain:.1%} saved",
-                )
+        with _progress(seconds) as progress, tempfile.TemporaryDirectory(prefix="terrace-") as room:
+            self._weights = Path(room) / WEIGHTS
+            started, first = time.monotonic(), dict(self._best)
+            with self._built(first) as baseline:
+                expected, times = self._outputs(baseline), self._times(baseline)
+                length = time.monotonic() - started + 2 * _MEASURING_SECONDS
+                # Time for one more round, and for the last check.
+                while (
+                    now := time.monotonic()
+                ) + 2 * length < started + seconds or not self._has_tried:
+                    if not (choices := self._candidates(times)):
+                        break
+                    self._try(choices, baseline, expected)
+                    length = time.monotonic() - now
+                    left = sum(self._ratios[k] * t for k, t in times.items()) / sum(times.values())
+                    progress.update(
+                        progress.task_ids[0],
+                        completed=time.monotonic() - started,
+                        description=f"Tuning: {1 - left:.1%} saved",
+                    )
+                self._confirm(first, baseline)
+
+    def _outputs(self, model: Model) -> dict[str, np.ndarray]:
+        try:
+            return model.run(self._feed)
+        except InputError as error:
+            raise InputError(
+                f"tuning must run the model, but {error}. Give example_inputs, or each "
+                "symbol's size as terrace.Dim(name, typical=...)"
+            ) from None
+
+    def _confirm(self, first: Choices, baseline: Model) -> None:
+        """Of many trials some win by luck, so the winners are timed once more, all together."""
+        changed = [key for key, schedules in self._best.items() if schedules != first[key]]
+        if not changed:
+            return
+        with self._built(self._best) as tuned:
+            ratios = self._compare(tuned, baseline)
+        for key in changed:
+            if ratios[key] >= 1 - LEAST_GAIN / 2:
+                self._store.put(key, first[key])
 
     @property
     def _has_tried(self) -> bool:
@@ -135,7 +155,14 @@ class Search:
         pipeline.lower(module)
         with tempfile.TemporaryDirectory(prefix="terrace-") as scratch:
             folder = Path(scratch) / "model"
-            with Model(folder, package.write(module, folder, None), self._threads) as model:
+            manifest = package.write(module, folder, None)
+            # Where in memory a copy of the weights lies changes the time by more than most tiles.
+            if self._weights.exists():
+                (folder / WEIGHTS).unlink()
+            else:
+                (folder / WEIGHTS).rename(self._weights)
+            (folder / WEIGHTS).symlink_to(self._weights)
+            with Model(folder, manifest, self._threads) as model:
                 yield model
 
 
