@@ -6,7 +6,7 @@ export PATH := $(abspath $(BIN)):$(PATH)
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: setup demo test test-slow zoo conformance docs lint format bench clean
+.PHONY: setup demo test test-slow zoo conformance conformance-gpu gpu-check docs lint format bench clean
 
 setup: $(VENV)/.terrace
 
@@ -18,7 +18,7 @@ $(VENV)/.requirements: requirements-dev.txt
 	touch $@
 
 # The Python packages are used in place. The C runtime is rebuilt when it changes.
-$(VENV)/.terrace: $(VENV)/.requirements pyproject.toml CMakeLists.txt $(wildcard runtime/*)
+$(VENV)/.terrace: $(VENV)/.requirements pyproject.toml CMakeLists.txt $(wildcard runtime/* runtime/*/*)
 	$(BIN)/pip install --quiet --no-build-isolation --no-deps --editable .
 	touch $@
 
@@ -39,6 +39,14 @@ zoo: setup
 # For some of the cases: make conformance CASES=resize JOBS=1
 conformance: setup
 	$(BIN)/python conformance/run.py $(if $(JOBS),--jobs $(JOBS)) $(if $(CASES),'$(value CASES)')
+
+# The same cases on the emulated GPU. For one in ten of them: make conformance-gpu SAMPLE=10
+conformance-gpu: setup
+	$(BIN)/python conformance/run.py --gpu --sample $(or $(SAMPLE),1) $(if $(CASES),'$(value CASES)')
+
+# A folder to take to a machine with a GPU, and run there: python3 gpu-check/check.py
+gpu-check: setup
+	PYTHONPATH=tests $(BIN)/python tests/hardware/bundle.py dist/gpu-check
 
 docs: setup
 	$(BIN)/python docs/onnx_ops.py

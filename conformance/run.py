@@ -11,9 +11,11 @@ import re
 import sys
 import time
 import warnings
+import zlib
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any
@@ -102,10 +104,10 @@ def _compare(actual: np.ndarray, expected: np.ndarray, case: Case) -> Outcome | 
     return Outcome("differs", f"in {np.sum(~agrees)} of {agrees.size} values, such as {example}")
 
 
-def run_case(case: Case) -> Outcome:
+def run_case(case: Case, **options: Any) -> Outcome:
     mismatches = []
     try:
-        prepared = terrace.onnx_backend.prepare(case.model, threads=1, cache=False)
+        prepared = terrace.onnx_backend.prepare(case.model, threads=1, cache=False, **options)
         for inputs, outputs in case.data_sets:
             results = prepared.run([_array(value) for value in inputs])
             for actual, expected in zip(results, outputs, strict=True):
@@ -214,20 +216,24 @@ def main() -> int:
     parser.add_argument("filter", nargs="?", default="", help="a regular expression for names")
     parser.add_argument("--jobs", "-j", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--timeout", type=float, default=300, help="seconds for each case")
+    parser.add_argument("--gpu", action="store_true", help="compile for CUDA, and emulate it")
+    parser.add_argument("--sample", type=int, default=1, help="run about one case in this many")
     arguments = parser.parse_args()
-    if arguments.jobs < 1:
-        parser.error("--jobs must be at least 1")
+    if min(arguments.jobs, arguments.sample) < 1:
+        parser.error("--jobs and --sample must be at least 1")
     try:
         pattern = re.compile(arguments.filter)
     except re.error as error:
         parser.error(f"the filter is not a regular expression: {error}")
     listed, cases = read_exceptions(EXCEPTIONS), collect_cases()
     chosen = [case for case in cases if pattern.search(case.name)]
+    chosen = [case for case in chosen if zlib.crc32(case.name.encode()) % arguments.sample == 0]
     if not chosen:
         parser.error(f"no case's name matches {arguments.filter!r}")
     print(f"running {len(chosen)} of {len(cases)} cases", flush=True)
     stale = sorted(filter(pattern.search, listed.keys() - {case.name for case in cases}))
-    return report(run_all(chosen, arguments.jobs, arguments.timeout), listed, stale)
+    run = partial(run_case, target="cuda:sm_80", emulate=True) if arguments.gpu else run_case
+    return report(run_all(chosen, arguments.jobs, arguments.timeout, run), listed, stale)
 
 
 if __name__ == "__main__":

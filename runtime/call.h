@@ -34,6 +34,8 @@ struct terrace_call {
   const void *weights;
   size_t weight_bytes;
   terrace_pool *pool;
+  struct terrace_device *device;
+  const terrace_stream *stream; /* If the tensors are on the device. */
   terrace_arena *arena;
   terrace_block *blocks;
   const char *site;
@@ -44,6 +46,12 @@ struct terrace_call {
 /* Record an error unless the call has one, and return NULL. */
 __attribute__((format(printf, 3, 4))) void *
 terrace_call_fail(terrace_call *call, terrace_status status, const char *format, ...);
+
+int64_t terrace_element_bytes(int64_t dtype);
+
+/* A tensor's size, or -1 and an error. */
+int64_t terrace_call_bytes(terrace_call *call, int64_t element_bytes, int64_t rank,
+                           const int64_t *shape);
 
 /* Aligned memory for a tensor, `header` bytes more than it needs, or NULL and an error. */
 void *terrace_call_reserve(terrace_call *call, size_t header, int64_t element_bytes, int64_t rank,

@@ -35,6 +35,26 @@ void terrace_call_free(terrace_call *call, void *buffer);
 int32_t terrace_call_launch(terrace_call *call, const char *site, const char *name,
                             terrace_kernel *kernel, const int64_t *arguments, int64_t tasks);
 
+/* In a GPU model these take the place of their namesakes, and give addresses on the device. Only
+ * scratch is the host's own. */
+void *terrace_device_input(terrace_call *call, int64_t position, int64_t dtype, int64_t rank,
+                           int64_t *shape, const char *name, const char *declared_shape);
+void *terrace_device_output(terrace_call *call, int64_t position, int64_t dtype, int64_t rank,
+                            const int64_t *shape, const char *name);
+const void *terrace_device_weights(terrace_call *call, int64_t bytes);
+void *terrace_device_arena(terrace_call *call, int64_t bytes);
+void *terrace_device_allocate(terrace_call *call, int64_t element_bytes, int64_t rank,
+                              const int64_t *shape);
+void terrace_device_free(terrace_call *call, void *buffer);
+
+int32_t terrace_device_to_host(terrace_call *call, const void *from, void *to, int64_t bytes);
+int32_t terrace_device_to_device(terrace_call *call, const void *from, void *to, int64_t bytes);
+
+/* `llvm/gpu_kernels.py` describes the `count` arguments, of which the last are `messages`. */
+int32_t terrace_device_launch(terrace_call *call, const char *site, const char *name,
+                              int64_t *arguments, int64_t count, int64_t messages, int64_t blocks,
+                              int64_t threads);
+
 /* Record an input error, with one of `values` for each {} in `message`. The first error of a call
  * is the one that is kept. A kernel passes NULL as its site. */
 void terrace_call_reject(terrace_call *call, const char *site, const char *message,

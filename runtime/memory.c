@@ -46,14 +46,20 @@ void *terrace_call_scratch(terrace_call *call, int64_t bytes) {
   return grow(call, &call->arena->scratch, total);
 }
 
-void *terrace_call_reserve(terrace_call *call, size_t header, int64_t element_bytes, int64_t rank,
+int64_t terrace_call_bytes(terrace_call *call, int64_t element_bytes, int64_t rank,
                            const int64_t *shape) {
   int64_t bytes = element_bytes;
   bool overflows = false;
   for (int64_t axis = 0; axis < rank; axis++)
     overflows |= shape[axis] < 0 || __builtin_mul_overflow(bytes, shape[axis], &bytes);
-  if (overflows)
-    return terrace_call_fail(call, TERRACE_OUT_OF_MEMORY, "a tensor is too large to address");
+  if (overflows) terrace_call_fail(call, TERRACE_OUT_OF_MEMORY, "a tensor is too large to address");
+  return overflows ? -1 : bytes;
+}
+
+void *terrace_call_reserve(terrace_call *call, size_t header, int64_t element_bytes, int64_t rank,
+                           const int64_t *shape) {
+  int64_t bytes = terrace_call_bytes(call, element_bytes, rank, shape);
+  if (bytes < 0) return NULL;
   void *memory;
   if (posix_memalign(&memory, TERRACE_ALIGNMENT, header + (bytes ? (size_t)bytes : 1)))
     return out_of_memory(call, bytes);

@@ -10,12 +10,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "call.h"
+#include "device.h"
 
 struct terrace_model {
   void *weights;
   size_t weight_bytes;
   terrace_pool *pool;
+  terrace_device *device;
   pthread_mutex_t lock;
   terrace_arena *idle_arenas; /* One for each call that has been in progress at once. */
 };
@@ -47,7 +48,20 @@ static bool map_weights(terrace_model *model, const char *path) {
   return mapped;
 }
 
+static terrace_status open_device(terrace_model *model, const char *weights_path, int32_t device,
+                                  const char *driver) {
+  terrace_call call = {
+      .weights = model->weights, .weight_bytes = model->weight_bytes, .message = last_error};
+  terrace_device_open(&call, weights_path, device, driver, &model->device);
+  return (terrace_status)terrace_call_status(&call);
+}
+
 terrace_status terrace_open(const char *weights_path, int32_t threads, terrace_model **opened) {
+  return terrace_open_on(weights_path, threads, 0, NULL, opened);
+}
+
+terrace_status terrace_open_on(const char *weights_path, int32_t threads, int32_t device,
+                               const char *driver, terrace_model **opened) {
   *opened = NULL;
   if (threads < 1) return fail(TERRACE_BAD_INPUT, "threads must be at least 1", "");
   terrace_model *model = calloc(1, sizeof *model);
@@ -58,6 +72,8 @@ terrace_status terrace_open(const char *weights_path, int32_t threads, terrace_m
     status = fail(TERRACE_BAD_MODEL, "cannot read the weight file: ", strerror(errno));
   else if (!(model->pool = terrace_pool_create(threads)))
     status = fail(TERRACE_OUT_OF_MEMORY, "cannot allocate the thread pool", "");
+  else
+    status = open_device(model, weights_path, device, driver);
   if (status == TERRACE_OK)
     *opened = model;
   else
@@ -67,6 +83,7 @@ terrace_status terrace_open(const char *weights_path, int32_t threads, terrace_m
 
 void terrace_close(terrace_model *model) {
   if (!model) return;
+  terrace_device_close(model->device);
   if (model->pool) terrace_pool_destroy(model->pool);
   if (model->weights) munmap(model->weights, model->weight_bytes);
   for (terrace_arena *arena; (arena = model->idle_arenas); free(arena)) {
@@ -94,7 +111,14 @@ static void return_arena(terrace_model *model, terrace_arena *arena) {
 
 terrace_status terrace_run(terrace_model *model, const terrace_tensor *inputs, int32_t input_count,
                            terrace_tensor *outputs, int32_t output_count) {
+  return terrace_run_on(model, NULL, inputs, input_count, outputs, output_count);
+}
+
+terrace_status terrace_run_on(terrace_model *model, const terrace_stream *stream,
+                              const terrace_tensor *inputs, int32_t input_count,
+                              terrace_tensor *outputs, int32_t output_count) {
   terrace_call call = {
+      .stream = stream,
       .inputs = inputs,
       .outputs = outputs,
       .input_count = input_count,
@@ -109,13 +133,14 @@ terrace_status terrace_run(terrace_model *model, const terrace_tensor *inputs, i
   bool is_callers[output_count > 0 ? output_count : 1];
   for (int32_t i = 0; i < output_count; i++) is_callers[i] = outputs[i].data != NULL;
 
-  terrace_status status = (terrace_status)terrace_main(&call);
+  terrace_device_run(model->device, &call);
+  terrace_status status = (terrace_status)terrace_call_status(&call);
 
   terrace_call_free_all(&call);
   return_arena(model, call.arena);
   for (int32_t i = 0; status != TERRACE_OK && i < output_count; i++) {
     if (is_callers[i]) continue;
-    free(outputs[i].data);
+    if (!stream) free(outputs[i].data);
     outputs[i].data = NULL;
   }
   return status;

@@ -19,6 +19,8 @@ static const struct {
     [TERRACE_FLOAT32] = {"float32", 4},  [TERRACE_FLOAT64] = {"float64", 8},
 };
 
+int64_t terrace_element_bytes(int64_t dtype) { return DTYPES[dtype].bytes; }
+
 typedef struct {
   char text[TERRACE_MAX_RANK * 22 + 3];
 } shape_text;
@@ -69,6 +71,16 @@ void *terrace_call_input(terrace_call *call, int64_t position, int64_t dtype, in
   return terrace_call_fail(call, TERRACE_BAD_INPUT, "input %s has no data", name);
 }
 
+static void *ask_the_caller(terrace_call *call, int32_t position, const char *name) {
+  const terrace_stream *stream = call->stream;
+  terrace_tensor *output = &call->outputs[position];
+  int64_t bytes = terrace_call_bytes(call, DTYPES[output->dtype].bytes, output->rank, output->shape);
+  if (bytes <= 0) return bytes ? NULL : call;
+  if (stream->allocate) output->data = stream->allocate(stream->context, position, output);
+  if (output->data) return output->data;
+  return terrace_call_fail(call, TERRACE_OUT_OF_MEMORY, "the caller has no room for output %s", name);
+}
+
 void *terrace_call_output(terrace_call *call, int64_t position, int64_t dtype, int64_t rank,
                           const int64_t *shape, const char *name) {
   if (position >= call->output_count)
@@ -79,5 +91,6 @@ void *terrace_call_output(terrace_call *call, int64_t position, int64_t dtype, i
   output->dtype = (int32_t)dtype;
   output->rank = (int32_t)rank;
   memcpy(output->shape, shape, (size_t)rank * sizeof *shape);
+  if (call->stream) return ask_the_caller(call, (int32_t)position, name);
   return output->data = terrace_call_reserve(call, 0, DTYPES[dtype].bytes, rank, shape);
 }

@@ -69,6 +69,8 @@ def test_the_wheel_holds_the_packages_and_the_runtime_only(wheel):
     assert {name.partition("/")[0] for name in names - metadata} == PACKAGES
     assert {name for name in names - metadata if not name.endswith(".py")} == {
         "terrace/native/libterrace_runtime.a",
+        "terrace/native/libterrace_cuda_runtime.a",
+        "terrace/native/libterrace_emulator.a",
         "terrace/native/terrace.h",
         *(f"{package}/py.typed" for package in PACKAGES),
     }

@@ -3,12 +3,13 @@ import pytest
 
 import terrace
 from support.chains import chaining_everything
+from support.gpu import EMULATED
 from support.random_graphs import RandomGraph
 
 
-def check(seed, symbolic):
+def check(seed, symbolic, **options):
     model, outputs, feeds = RandomGraph(seed, symbolic).model()
-    compiled = terrace.compile(model, cache=False)
+    compiled = terrace.compile(model, cache=False, **options)
     for number, feed in enumerate(feeds):
         results = compiled.run(feed)
         for value in outputs:
@@ -29,3 +30,9 @@ def test_matches_the_reference_evaluator(seed, symbolic):
 def test_matches_it_with_every_step_chained(seed, symbolic):
     with chaining_everything(seed):
         check(seed, symbolic)
+
+
+@pytest.mark.parametrize("symbolic", [False, True], ids=["fixed", "symbolic"])
+@pytest.mark.parametrize("seed", range(32, 40))
+def test_matches_it_on_the_emulated_gpu(seed, symbolic):
+    check(seed, symbolic, **EMULATED)

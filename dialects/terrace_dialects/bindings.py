@@ -102,6 +102,13 @@ def users(value: ir.Value) -> list[ir.OpView]:
     return [use.owner for use in value.uses]
 
 
+def ancestor_in(block: ir.Block, op: ir.OpView) -> ir.OpView:
+    """The op of `block` that `op` is, or is nested in."""
+    while op.operation.block != block:
+        op = op.operation.parent.opview
+    return op
+
+
 def is_unused(op: ir.OpView) -> bool:
     return all(next(iter(result.uses), None) is None for result in op.results)
 

@@ -125,3 +125,11 @@ func.func @too_few_tiles(%x: tensor<4x4x1x1x1x2xf32>) {
   %r = "terrace.winograd_output"(%x) {tile = 2} : (tensor<4x4x1x1x1x2xf32>) -> tensor<1x3x2x2xf32>
   return
 }
+
+// -----
+
+func.func @only_half_precision_widens(%a: tensor<2x2xf32>) {
+  // expected-error @below {{factors of float32 cannot give float64}}
+  %r = "terrace.matmul"(%a, %a) {packed = false} : (tensor<2x2xf32>, tensor<2x2xf32>) -> tensor<2x2xf64>
+  return
+}

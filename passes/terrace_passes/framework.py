@@ -2,12 +2,13 @@
 
 import inspect
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch_mlir import ir
 
 from terrace_dialects import bindings, locations
 from terrace_dialects.errors import IllFormed, NotSupported
+from terrace_passes.target import Target
 
 _PHASE = "terrace.phase"
 
@@ -21,6 +22,8 @@ class Pass:
     name: str
     summary: str
     apply: Callable[[ir.Module], None]
+    device: str | None = None
+    """`cpu` or `gpu`, if a phase runs it only for such targets."""
 
     def run(self, module: ir.Module, after_each: "Observer | None" = None) -> None:
         try:
@@ -44,6 +47,14 @@ def upstream(pipeline: str) -> Pass:
     return Pass(pipeline, "", lambda module: bindings.run_upstream(pipeline, module))
 
 
+def on_cpu(step: Pass) -> Pass:
+    return replace(step, device="cpu")
+
+
+def on_gpu(step: Pass) -> Pass:
+    return replace(step, device="gpu")
+
+
 Observer = Callable[[Pass, ir.Module], None]
 
 
@@ -55,8 +66,10 @@ class Phase:
     """The dialects and single ops that may remain."""
 
     def run(self, module: ir.Module, after_each: Observer | None = None) -> None:
+        device = "gpu" if Target.of(module).gpus else "cpu"
         for step in self.passes:
-            step.run(module, after_each)
+            if step.device in (None, device):
+                step.run(module, after_each)
         for op in bindings.walk(module.operation):
             name = bindings.op_name(op)
             if name not in self.leaves and name.partition(".")[0] not in self.leaves:

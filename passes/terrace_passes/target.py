@@ -20,6 +20,8 @@ class Target:
     vector_bytes: int = 32
     vector_registers: int = 16
     l2_bytes: int = 512 * 1024
+    gpus: str = ""
+    """NVIDIA architectures, as in `sm_80,sm_90`. With any, the other fields describe the host."""
 
     def lanes(self, element_bytes: int) -> int:
         return self.vector_bytes // element_bytes

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
 
-from terrace.errors import InputError, UnsupportedError
+from terrace.errors import InputError
 from terrace.loading.model import Model, thread_count
 from terrace.options import Dim, Options
 
@@ -44,26 +44,26 @@ def compile(
         shapes: Input name to dimensions. An `int` fixes a size; a `str` or a `Dim` names a symbol.
         constants: Input name to a value that is fixed at compile time. It stops being an input.
         outputs: The names to compute, when they are not the model's own outputs.
-        target: `"cpu"` for this machine, or `"cpu:<name>"`, such as `"cpu:x86-64-v3"`. A model
-            for a processor with features that this one lacks can be saved, but not called.
+        target: `"cpu"` for this machine, `"cpu:<name>"` such as `"cpu:x86-64-v3"`, `"cuda"`, or
+            `"cuda:sm_80"`. A model for hardware that is not here can be saved, but not called.
         threads: How many threads a call uses. By default, the cores that this process may use.
         cache: Whether to reuse, and to keep, earlier compiles.
         tune: Seconds to search for faster schedules. Later compiles use what is found.
-        emulate: Whether to run a CUDA target on the CPU. Only `False` is supported.
+        emulate: Whether to run a CUDA target's kernels on the CPU, to check their numbers.
         options: The rarer switches.
     """
     from terrace import compiler
     from terrace.frontends.request import Request
 
-    if emulate:
-        raise UnsupportedError("emulate= is not supported; leave it at its default")
     if isinstance(tune, bool) or not isinstance(tune, Real) or not 0 <= float(tune) < math.inf:
         raise InputError(f"tune must be a number of seconds, not {tune!r}")
     options = _options(options)
     request = Request(
         source, example_inputs, example_kwargs, shapes, constants, outputs, options.decompositions
     )
-    return compiler.build(request, target, thread_count(threads), cache, tune, options)
+    return compiler.build(
+        request, target, thread_count(threads), cache, tune, bool(emulate), options
+    )
 
 
 def lower(

@@ -38,8 +38,9 @@ def _compiler_fingerprint() -> bytes:
         Path(str(file)).parent
         for file in (terrace_dialects.__file__, terrace_passes.__file__, __file__)
     ]
-    digest = hashlib.sha256(linking.runtime_file("libterrace_runtime.a").read_bytes())
-    for path in sorted(path for root in roots for path in root.rglob("*.py")):
+    digest = hashlib.sha256()
+    sources = sorted(path for root in roots for path in root.rglob("*.py"))
+    for path in [*sources, *map(linking.runtime_file, linking.ARCHIVES)]:
         digest.update(path.read_bytes())
     digest.update(repr([metadata.version(name) for name in ("torch-mlir", "llvmlite")]).encode())
     return digest.digest()

@@ -6,13 +6,14 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from torch_mlir import ir
 
 from terrace import cache
-from terrace.codegen import package, targets
+from terrace.codegen import cuda_toolkit, package, targets
 from terrace.errors import (
     CompileError,
     InputError,
@@ -30,9 +31,11 @@ from terrace_dialects import bindings, program
 from terrace_dialects.errors import IllFormed, NotSupported
 from terrace_dialects.workspace import Workspace
 from terrace_passes import pipeline
+from terrace_passes.bufferize.insert_transfers import host_steps
 from terrace_passes.framework import Observer, Pass, PassFailure, finished_phase
 from terrace_passes.simplify import use_winograd
 from terrace_passes.target import Target
+from terrace_passes.tile.choose_block_tiles import TF32
 
 
 @contextmanager
@@ -59,9 +62,10 @@ def _import(request: Request, target_name: str, options: Options) -> Imported:
     if not Target.is_attached(imported.module):
         target.attach(imported.module)
     elif target_name != "cpu" and Target.of(imported.module) != target:
-        raise InputError(
-            f"this IR was lowered for {Target.of(imported.module).cpu}, not {target_name}"
-        )
+        own = Target.of(imported.module)
+        raise InputError(f"this IR was lowered for {own.gpus or own.cpu}, not {target_name}")
+    if options.tf32:
+        bindings.set_attribute(imported.module.operation, TF32, True)
     if not options.winograd:
         bindings.set_attribute(imported.module.operation, use_winograd.SWITCH, False)
     return imported
@@ -82,12 +86,16 @@ def _dumper(module: ir.Module, options: Options) -> Observer | None:
     return dump
 
 
+def _is_before(phase: str, other: str) -> bool:
+    return phase in pipeline.PHASE_NAMES[: pipeline.PHASE_NAMES.index(other)]
+
+
 def _lower(module: ir.Module, until: str, observer: Observer | None) -> None:
     """Stored tuning results go in between the phases that make kernels and that tile them."""
-    names = pipeline.PHASE_NAMES
     if (
-        finished_phase(module) in names[: names.index("tile")]
-        and until in names[names.index("tile") :]
+        _is_before(finished_phase(module), "tile")
+        and not _is_before(until, "tile")
+        and not Target.of(module).gpus
     ):
         pipeline.lower(module, "fuse", observer)
         use_stored_schedules(module)
@@ -122,39 +130,58 @@ def lower(
 
 
 def summarize(request: Request, target: str) -> dict[str, Any]:
-    """Facts about a source model, which are known once it has been imported."""
+    """Facts about a source model, without generating its code."""
     with _compiling():
         module = _import(request, target, Options()).module
         signature = program.Signature.of(module)
         assert signature
         names = map(bindings.op_name, bindings.walk(program.entry_function(module))[:-1])
-        return {
+        facts = {
             "inputs": list(map(package.spec_of, signature.inputs)),
             "outputs": list(map(package.spec_of, signature.outputs)),
             "cpu": Target.of(module).cpu,
             "weight_bytes": sum(array.nbytes for _, array in Workspace.current().weights.items()),
             "ops": dict(Counter(name.removeprefix("terrace.") for name in names).most_common()),
         }
+        if gpus := Target.of(module).gpus:
+            if _is_before(finished_phase(module), "bufferize"):
+                pipeline.lower(module, "bufferize")
+            facts |= {"gpus": gpus.split(","), "host_steps": list(map(asdict, host_steps(module)))}
+        return facts
 
 
 def build(
-    request: Request, target: str, threads: int, use_cache: bool, tune: float, options: Options
+    request: Request,
+    target: str,
+    threads: int,
+    use_cache: bool,
+    tune: float,
+    emulate: bool,
+    options: Options,
 ) -> Model:
     with _compiling(), tempfile.TemporaryDirectory(prefix="terrace-") as scratch:
         imported = _import(request, target, options)
         module, folder = imported.module, Path(scratch) / "model"
+        gpus = Target.of(module).gpus
+        if emulate and not gpus:
+            raise InputError(
+                "emulate=True runs a GPU's kernels on the CPU, so it needs target='cuda'"
+            )
+        if tune and gpus:
+            raise UnsupportedError("only models for the CPU can be tuned")
+        tools = f"{cuda_toolkit.find().version}-{emulate}" if gpus else None
         dump_dir = None if options.dump_dir is None else as_path(options.dump_dir, "dump_dir")
         key = cache.key_of(module) if use_cache and dump_dir is None else None
         observer = _dumper(module, options)
         if tune:
-            if finished_phase(module) in pipeline.PHASE_NAMES[: pipeline.PHASE_NAMES.index("fuse")]:
+            if _is_before(finished_phase(module), "fuse"):
                 pipeline.lower(module, "fuse", observer)
             _tune(module, request, threads, tune)
-        key = key and f"{key}-{Store(Target.of(module)).digest()}"
+        key = key and f"{key}-{tools or Store(Target.of(module)).digest()}"
         manifest = cache.fetch(key, folder) if key else None
         if manifest is None:
             _lower(module, "llvm", observer)
-            manifest = package.write(module, folder, dump_dir)
+            manifest = package.write(module, folder, dump_dir, emulate)
             if key:
                 cache.store(key, folder)
         return Model(folder, manifest, threads, imported.rebuild_result)

@@ -18,7 +18,7 @@ class InputError(TerraceError):
 
 
 class ResourceError(TerraceError):
-    """The machine lacks something: memory, a C compiler, a package, or a place to write."""
+    """The machine lacks something: memory, a GPU, a tool, a package, or a place to write."""
 
 
 class CompileError(TerraceError):

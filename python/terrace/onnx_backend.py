@@ -4,6 +4,7 @@ Inputs stay inputs of the compiled code, except one that decides a rank or an ax
 compiled for that input's value, and again when the value changes.
 """
 
+import ctypes.util
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -28,7 +29,7 @@ __all__ = [
     "supports_device",
 ]
 
-_COMPILE_OPTIONS = ("threads", "cache", "target", "options")
+_COMPILE_OPTIONS = ("threads", "cache", "target", "emulate", "options")
 _KEPT_COMPILES = 16
 
 
@@ -98,7 +99,8 @@ class PreparedModel(BackendRep):
 class TerraceBackend(Backend):
     @classmethod
     def supports_device(cls, device: str) -> bool:
-        return device in ("CPU", "CPU:0")
+        is_gpu = device in ("CUDA", "CUDA:0")
+        return device in ("CPU", "CPU:0") or (is_gpu and bool(ctypes.util.find_library("cuda")))
 
     @classmethod
     def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
@@ -106,12 +108,16 @@ class TerraceBackend(Backend):
 
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> PreparedModel:
-        """`threads`, `cache`, `target` and `options` go to `terrace.compile`.
+        """`threads`, `cache`, `target`, `emulate` and `options` go to `terrace.compile`.
 
         Other keywords are ignored, since ONNX's test runner passes its tolerances here.
         """
         if not cls.supports_device(device):
-            raise UnsupportedError(f"the backend runs on 'CPU', not on {device!r}")
+            raise UnsupportedError(
+                f"the backend runs on 'CPU', and on 'CUDA' given a driver; here not on {device!r}"
+            )
+        if device.startswith("CUDA"):
+            kwargs.setdefault("target", "cuda")
         if not isinstance(model, onnx.ModelProto):
             raise InputError(f"the backend needs an onnx.ModelProto, not a {type(model).__name__}")
         return PreparedModel(model, {k: v for k, v in kwargs.items() if k in _COMPILE_OPTIONS})

@@ -43,5 +43,7 @@ class Options:
     """A folder in which to write the IR after each pass, and the LLVM IR."""
     decompositions: Mapping[Any, Any] = field(default_factory=dict, hash=False)
     """What to compile in place of source ops: a function of tensors, or an ONNX function."""
+    tf32: bool = False
+    """Whether a GPU may round the factors of f32 matmuls and convolutions, for tensor cores."""
     winograd: bool = True
     """Whether 3 x 3 convolutions may use Winograd's method, which rounds more, and spreads NaN."""

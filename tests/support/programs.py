@@ -13,7 +13,7 @@ from terrace_dialects.tensor import TensorType
 from terrace_dialects.workspace import Workspace
 
 
-def compile_builders(function, *inputs):
+def compile_builders(function, *inputs, **options):
     """Each input is a dtype and a shape, in which a string is a symbol."""
     ports = [
         program.Port(f"x{i}", TensorType(tuple(map(_dim, shape)), np.dtype(dtype)))
@@ -30,7 +30,7 @@ def compile_builders(function, *inputs):
             module = build_module(Request(None), ports, body)
             program.save_weights(module, Path(scratch, "weights.safetensors"))
             Path(scratch, "model.mlir").write_text(program.to_text(module))
-        return terrace.compile(Path(scratch, "model.mlir"), cache=False)
+        return terrace.compile(Path(scratch, "model.mlir"), cache=False, **options)
 
 
 def _dim(size):

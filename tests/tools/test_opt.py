@@ -99,7 +99,9 @@ def test_dump_shows_the_ir_after_the_pass(run):
 
 def test_timing_lists_each_pass_of_a_phase(run):
     _, _, errors = run(GOOD, "--terrace-simplify", "--mlir-timing")
-    assert re.findall(r"\d s  (\S+)", errors) == [step.name for step in pipeline.PHASES[0].passes]
+    assert re.findall(r"\d s  (\S+)", errors) == [
+        step.name for step in pipeline.PHASES[0].passes if step.device != "gpu"
+    ]
 
 
 @pytest.mark.parametrize(

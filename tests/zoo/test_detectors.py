@@ -9,6 +9,7 @@ from torchvision.models import detection
 
 import terrace
 from support.detectors import assert_same_detections, calibrate, picture
+from support.gpu import EMULATED
 
 pytestmark = [
     pytest.mark.zoo,
@@ -65,6 +66,12 @@ def test_from_pytorch(name, options):
     torch.testing.assert_close(model.state_dict(), state, rtol=0, atol=0)
     with torch.no_grad():
         check(lambda image: model([image])[0], cases[2:3])
+
+
+def test_on_the_emulated_gpu():
+    model, cases = detector("ssd300_vgg16")
+    compiled = terrace.compile(model, ([EXAMPLE],), shapes={"images.0": (3, "h", "w")}, **EMULATED)
+    check(lambda image: compiled([image])[0], cases)
 
 
 @pytest.mark.parametrize("name", ["ssd300_vgg16", "maskrcnn_resnet50_fpn"])

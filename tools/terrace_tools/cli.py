@@ -39,7 +39,10 @@ Inputs = Annotated[
     list[str] | None,
     typer.Option("--input", "-i", help="NAME=FILE.npy, an .npz file, or the next input's .npy."),
 ]
-Target = Annotated[str, typer.Option(help="cpu, or cpu:NAME such as cpu:x86-64-v3.")]
+Target = Annotated[
+    str, typer.Option(help="cpu, cpu:NAME such as cpu:x86-64-v3, cuda or cuda:sm_80.")
+]
+Emulate = Annotated[bool, typer.Option("--emulate", help="Run a CUDA target's kernels on the CPU.")]
 Threads = Annotated[
     int | None, typer.Option(help="By default, all cores that the process may use.")
 ]
@@ -83,21 +86,29 @@ def _signature_lines(
     return [*(f"input   {spec}" for spec in inputs), *(f"output  {spec}" for spec in outputs)]
 
 
-def _is_compiled(path: Path, shapes: dict[str, Any], target: str) -> bool:
+def _host_step_line(step: dict[str, Any]) -> str:
+    source = f" for {step['source']}" if step["source"] else ""
+    copies = f"{step['to_host']} copied to the host, {step['to_device']} back"
+    return f"on host {step['does']}{source}: {copies}"
+
+
+def _is_compiled(path: Path, shapes: dict[str, Any], target: str, emulate: bool = False) -> bool:
     """Refuses the flags that would have no effect on a compiled model."""
     if not os.path.isdir(path):
         return False
-    if shapes or target != "cpu":
-        flag = "--shape" if shapes else "--target"
+    if shapes or target != "cpu" or emulate:
+        flag = "--shape" if shapes else "--emulate" if emulate else "--target"
         raise terrace.InputError(f"{path} is already compiled, so {flag} does not apply to it")
     return True
 
 
-def _open(path: Path, shapes: dict[str, Any], target: str, threads: int | None) -> terrace.Model:
-    if _is_compiled(path, shapes, target):
+def _open(
+    path: Path, shapes: dict[str, Any], target: str, threads: int | None, emulate: bool = False
+) -> terrace.Model:
+    if _is_compiled(path, shapes, target, emulate):
         return terrace.load(path, threads=threads)
     with _progress("Compiling"):
-        return terrace.compile(path, shapes=shapes, target=target, threads=threads)
+        return terrace.compile(path, shapes=shapes, target=target, threads=threads, emulate=emulate)
 
 
 @app.command("compile")
@@ -115,15 +126,23 @@ def compile_model(
         Path | None, typer.Option(help="Write the IR after each pass here.")
     ] = None,
     winograd: Winograd = True,
+    tf32: Annotated[bool, typer.Option("--tf32", help="Let a GPU multiply f32 as tf32.")] = False,
+    emulate: Emulate = False,
     as_json: Json = False,
 ) -> None:
     """Compile a model, and save it as a folder."""
     output = output or Path(f"{source.stem}.terrace")
     shapes = feeds.with_typical_sizes(feeds.parse_shapes(shape or ()), typical or ())
-    options = terrace.Options(dump_dir=dump_dir, winograd=winograd)
+    options = terrace.Options(dump_dir=dump_dir, winograd=winograd, tf32=tf32)
     with _progress("Compiling"):
         model = terrace.compile(
-            source, shapes=shapes, target=target, threads=threads, cache=cache, options=options
+            source,
+            shapes=shapes,
+            target=target,
+            threads=threads,
+            cache=cache,
+            emulate=emulate,
+            options=options,
         )
         model.save(output)
     facts = {"path": str(output), "inputs": model.inputs, "outputs": model.outputs}
@@ -172,10 +191,11 @@ def run(
     shape: Shapes = None,
     target: Target = "cpu",
     threads: Threads = None,
+    emulate: Emulate = False,
     as_json: Json = False,
 ) -> None:
     """Run a model on arrays from files."""
-    model = _open(path, feeds.parse_shapes(shape or ()), target, threads)
+    model = _open(path, feeds.parse_shapes(shape or ()), target, threads, emulate)
     results = model.run(feeds.read_feed([*(files or ()), *(inputs or ())], model.inputs))
     if output:
         feeds.write_npz(output, results)
@@ -237,6 +257,8 @@ def inspect(
         facts = {
             key: getattr(manifest, key) for key in ("inputs", "outputs", "cpu", "weight_bytes")
         }
+        if manifest.gpu:
+            facts |= {"gpus": manifest.gpu.architectures, "host_steps": manifest.gpu.host_steps}
     else:
         from terrace import compiler
         from terrace.frontends.request import Request
@@ -245,6 +267,9 @@ def inspect(
             facts = compiler.summarize(Request(path, shapes=shapes), target)
     lines = _signature_lines(facts["inputs"], facts["outputs"])
     lines += [f"cpu     {facts['cpu']}", f"weights {facts['weight_bytes'] / 1e6:.1f} MB"]
+    if "gpus" in facts:
+        lines.append(f"gpus    {', '.join(facts['gpus'])}")
+        lines += map(_host_step_line, facts["host_steps"])
     if "ops" in facts:
         lines.append(
             "ops     " + ", ".join(f"{count} {name}" for name, count in facts["ops"].items())

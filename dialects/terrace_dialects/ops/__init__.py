@@ -127,6 +127,7 @@ from terrace_dialects.ops.runtime import (
     LaunchOp,
     OutputOp,
     ScratchOp,
+    TransferOp,
     WeightsOp,
 )
 from terrace_dialects.ops.windows import (

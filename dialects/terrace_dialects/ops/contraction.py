@@ -5,6 +5,7 @@ import numpy as np
 from terrace_dialects import dims, dtypes
 from terrace_dialects.definition import PURE, Ints, expect
 from terrace_dialects.dims import Dim, Shape
+from terrace_dialects.dtypes import DType
 from terrace_dialects.ops.base import TensorOp
 from terrace_dialects.ops.movement import (
     broadcast_shape,
@@ -59,9 +60,12 @@ def _unpacked_shape(weights: Tensor, columns: Dim, axis: int) -> Shape:
     return original
 
 
-def _check_types(left: Tensor, right: Tensor) -> None:
+def _check_types(left: Tensor, right: Tensor, result: DType) -> None:
+    """Factors in half precision may give a result in f32, which is what they are summed in."""
     expect(left.dtype == right.dtype, f"cannot multiply {left.dtype} by {right.dtype}")
     expect(left.dtype != dtypes.BOOL, "cannot multiply bool elements")
+    fits = result in (left.dtype, dtypes.arithmetic_type(left.dtype))
+    expect(fits, f"factors of {left.dtype} cannot give {result}")
 
 
 class MatmulOp(TensorOp, name="matmul", traits=PURE):
@@ -77,10 +81,11 @@ class MatmulOp(TensorOp, name="matmul", traits=PURE):
     right: Tensor
     packed: bool
     shape: Shape
+    dtype: DType
 
     def infer(self) -> TensorType:
         left, right = self.left, self.right
-        _check_types(left, right)
+        _check_types(left, right, self.dtype)
         ranks_fit = left.rank == right.rank - self.packed == len(self.shape) >= 2
         expect(ranks_fit, f"cannot multiply {left.type} by {right.type}: the ranks do not fit")
         shape = (
@@ -89,7 +94,7 @@ class MatmulOp(TensorOp, name="matmul", traits=PURE):
         batch = broadcast_shape(left.shape[:-2], shape[:-2])
         fits = repeats_to(left.shape[:-2], batch) and repeats_to(shape[:-2], batch)
         expect(fits and left.shape[-1] == shape[-2], f"cannot multiply {left.type} by {right.type}")
-        return left.type.with_shape((*batch, left.shape[-2], shape[-1]))
+        return TensorType((*batch, left.shape[-2], shape[-1]), self.dtype)
 
 
 def matmul(left: Tensor, right: Tensor) -> Tensor:
@@ -105,7 +110,7 @@ def matmul(left: Tensor, right: Tensor) -> Tensor:
     batch = broadcast_shape(left.shape[:-2], right.shape[:-2])
     left, right = (stretch(side, batch + side.shape[-2:]) for side in (left, right))
     shape = (*batch, left.shape[-2], right.shape[-1])
-    return MatmulOp.build(left=left, right=right, packed=False, shape=shape)
+    return MatmulOp.build(left=left, right=right, packed=False, shape=shape, dtype=left.dtype)
 
 
 class ConvOp(TensorOp, name="conv", traits=PURE):
@@ -125,10 +130,11 @@ class ConvOp(TensorOp, name="conv", traits=PURE):
     groups: int
     packed: bool
     shape: Shape
+    dtype: DType
 
     def infer(self) -> TensorType:
         source, weights, groups = self.source, self.weights, self.groups
-        _check_types(source, weights)
+        _check_types(source, weights, self.dtype)
         ranks_fit = source.rank == weights.rank - self.packed == len(self.shape) >= 3
         expect(
             ranks_fit, f"cannot convolve {source.type} with {weights.type}: the ranks do not fit"
@@ -142,4 +148,4 @@ class ConvOp(TensorOp, name="conv", traits=PURE):
             groups == 1 or filters % groups == 0, f"cannot put {filters} filters in {groups} groups"
         )
         counts = windowed_shape(tuple(sizes), tuple(window), self.strides, self.dilations)
-        return source.type.with_shape((batch, *counts, filters))
+        return TensorType((batch, *counts, filters), self.dtype)

@@ -123,3 +123,19 @@ class LaunchOp(Op, name="launch", has_result=False, traits=[ir.NoTerminatorTrait
             is_one_call and list(self.call.operands)[-1:] == list(blocks[0].arguments) != []
         )
         expect(passes_task, "must hold one call, whose last operand is the task")
+
+
+class TransferOp(Op, name="transfer", has_result=False):
+    """Copy a whole buffer between a GPU and the host's scratch, and wait for that.
+
+    `"terrace.transfer"(%count, %mirror) {to = "host"} : (memref<i64>, memref<i64>) -> ()`
+    """
+
+    source: ir.Value
+    destination: ir.Value
+    to: str
+
+    def check(self) -> None:
+        expect(self.to in ("host", "device"), f"goes to the host or the device, not {self.to!r}")
+        is_buffer = isinstance(self.source.type, ir.MemRefType)
+        expect(is_buffer and self.source.type == self.destination.type, "needs two like memrefs")

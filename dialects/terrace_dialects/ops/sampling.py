@@ -228,6 +228,7 @@ def _product(columns: Tensor, weights: Tensor, rank: int, groups: int) -> Tensor
     weights = transpose(reshape(weights, (filters, depth, columns.shape[rank + 1])), [2, 1, 0])
     return ConvOp.build(
         source=columns,
+        dtype=columns.dtype,
         weights=reshape(weights, (*window, depth, filters)),
         strides=(1,) * spatial,
         dilations=(1,) * spatial,

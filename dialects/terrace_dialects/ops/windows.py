@@ -112,6 +112,7 @@ def convolution(
     result = ConvOp.build(
         source=_padded_channels_last(widen(source), window, 0),
         weights=transpose(widen(weights), [*range(2, weights.rank), 1, 0]),
+        dtype=dtypes.arithmetic_type(source.dtype),
         strides=window.strides,
         dilations=window.dilations,
         groups=groups,

@@ -6,7 +6,6 @@ from torch_mlir.dialects import bufferization, func
 from terrace_dialects import bindings, program
 from terrace_passes import host
 from terrace_passes.emit import shaped
-from terrace_passes.emit.nest import is_nest
 from terrace_passes.rewriting import before
 
 
@@ -46,7 +45,7 @@ def bufferize_kernels(module: ir.Module) -> None:
     by_hand: list[func.FuncOp] = []
     for kernel in host.kernels(module):
         _take_buffers(kernel)
-        (nests if any(map(is_nest, bindings.walk(kernel))) else by_hand).append(kernel)
+        (by_hand if host.is_sequential(kernel) else nests).append(kernel)
     # `canonicalize` sees through the loops that carry a buffer. But it would also rewrite nests
     # into forms that `build-register-tiles` does not expect.
     _run_on(nests, "one-shot-bufferize,cse", module)

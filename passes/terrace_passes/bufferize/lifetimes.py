@@ -38,7 +38,5 @@ class Timeline:
                 is_given_away |= bindings.op_name(user) in _TAKE_OWNERSHIP
                 if bindings.op_name(user) in _ALIASES:
                     aliases.append(user.result)
-                while user.operation.block != block:
-                    user = user.operation.parent.opview
-                users.append(user)
+                users.append(bindings.ancestor_in(block, user))
         return Lifetime(max(users, key=self.start.__getitem__, default=op), is_given_away)

@@ -60,9 +60,7 @@ def _plan_function(function: ir.OpView) -> None:
     allocations = [op for op in timeline.ops if isinstance(op, ops.AllocOp)]
     if not allocations:
         return
-    first = allocations[0]
-    while first.operation.block != function.entry_block:
-        first = first.operation.parent.opview
+    first = bindings.ancestor_in(function.entry_block, allocations[0])
 
     # Buffers whose sizes are multiples of the same unknown share a zone, planned in those units.
     zones: dict[tuple[tuple[ir.Value, ...], int], list[tuple[ops.AllocOp, Request]]] = defaultdict(

@@ -6,6 +6,7 @@ from terrace_passes import host
 from terrace_passes.bufferize.plan_arena import ALIGNMENT
 from terrace_passes.emit import index, shaped, values
 from terrace_passes.emit.index import Index
+from terrace_passes.emit.step import Step
 from terrace_passes.framework import module_pass
 from terrace_passes.rewriting import before, recompute, replace
 from terrace_passes.tile.schedule import scheduled_steps
@@ -14,7 +15,7 @@ SCRATCH = "terrace.scratch"
 """On a kernel whose last buffer is scratch, of which each thread has its own."""
 
 
-def _bytes_of(buffer: ir.Type, sizes: list[ir.Value]) -> Index:
+def aligned_bytes(buffer: ir.Type, sizes: list[ir.Value]) -> Index:
     """Sizes may be negative in a kernel that has no tasks."""
     shape = [index.maximum(size, 0) for size in shaped.mixed(buffer.shape, sizes)]
     exact = index.product(shape) * shaped.element_bytes(buffer)
@@ -25,18 +26,24 @@ def _allocations(kernel: func.FuncOp) -> list[ir.OpView]:
     """All but those of totals that never leave their registers."""
     blocks = (block for op in kernel.entry_block.operations for block in bindings.blocks_in(op))
     steps = [step for block in blocks for step in scheduled_steps(block)]
-    buffers = [step.last.destination for step in steps[:-1]]
-    return [x.owner.operands[0].owner if _is_a_part(x) else x.owner for x in buffers]
+    return list(map(allocation_of, steps[:-1]))
 
 
-def _is_a_part(buffer: ir.Value) -> bool:
-    return bindings.producer_name(buffer) == "memref.subview"
+def allocation_of(step: Step) -> ir.OpView:
+    """Of the room for a tile that a later step reads."""
+    tile = step.last.destination
+    is_a_part = bindings.producer_name(tile) == "memref.subview"
+    return tile.owner.operands[0].owner if is_a_part else tile.owner
+
+
+def scratch_type() -> ir.Type:
+    return ir.MemRefType.get([bindings.DYNAMIC], values.integer(8))
 
 
 @module_pass
 def plan_scratch(module: ir.Module) -> None:
     """Place the tiles that pass between a kernel's steps in scratch, which the host requests."""
-    block = ir.MemRefType.get([bindings.DYNAMIC], values.integer(8))
+    block = scratch_type()
     kernels = {kernel.sym_name.value: kernel for kernel in host.kernels(module)}
     allocations = {name: _allocations(kernel) for name, kernel in kernels.items()}
     for call in host.calls(module):
@@ -45,7 +52,7 @@ def plan_scratch(module: ir.Module) -> None:
             known = dict(zip(kernels[name].arguments, call.operands, strict=True))
             with before(call):
                 total = sum(
-                    _bytes_of(op.result.type, [recompute(size, known) for size in op.operands])
+                    aligned_bytes(op.result.type, [recompute(size, known) for size in op.operands])
                     for op in allocations[name]
                 )
                 scratch = ops.ScratchOp.create([block], sizes=[index.value(total)]).result
@@ -61,5 +68,5 @@ def plan_scratch(module: ir.Module) -> None:
                 sizes = list(op.operands)
                 with before(op):
                     view = shaped.view(scratch, offset, op.result.type, sizes)
-                    offset += _bytes_of(op.result.type, sizes)
+                    offset += aligned_bytes(op.result.type, sizes)
                 replace(op, [view])

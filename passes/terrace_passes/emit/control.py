@@ -26,14 +26,19 @@ def affine_for(extent: Index, state: State, body: LoopBody) -> State:
     return _fill_loop(loop, "affine.yield", body)
 
 
-def for_range(start: Index, stop: Index, state: State, body: LoopBody) -> State:
-    loop = scf.ForOp(index.value(start), index.value(stop), index.value(1), list(state))
+def for_range(start: Index, stop: Index, state: State, body: LoopBody, step: int = 1) -> State:
+    loop = scf.ForOp(index.value(start), index.value(stop), index.value(step), list(state))
     return _fill_loop(loop, "scf.yield", body)
 
 
 def scf_for(extent: Index, state: State, body: LoopBody) -> State:
     """Unlike `affine_for`, this may carry tensors and take its extent from anywhere."""
     return for_range(0, extent, state, body)
+
+
+def repeat(count: Index, state: State, body: LoopBody) -> State:
+    """Like `scf_for`, with no loop around a lone step."""
+    return body(0, state) if count == 1 else scf_for(count, state, body)
 
 
 def _fill_loop(loop: ir.OpView, terminator: str, body: LoopBody) -> State:

@@ -32,6 +32,12 @@ class Read:
     source: ir.Value
     position: tuple[Index, ...]
 
+    @property
+    def moving_position(self) -> list[Index]:
+        """Along the axes that have more than one element."""
+        sizes = zip(self.position, self.source.type.shape, strict=True)
+        return [position for position, size in sizes if size != 1]
+
 
 @dataclass(frozen=True)
 class Separable:

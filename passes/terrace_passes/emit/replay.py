@@ -13,6 +13,7 @@ from terrace_dialects import bindings, ops
 from terrace_passes.emit import control, index, values
 from terrace_passes.emit.index import Index
 from terrace_passes.emit.nest import LOADS, Nest, Read
+from terrace_passes.emit.product import Factor
 
 
 class _Scope(dict[ir.Value, Any]):
@@ -56,12 +57,21 @@ class Replayer:
 
     def elements(self, nest: Nest, point: Sequence[Index]) -> "PendingBody":
         """Load the nest's inputs at `point`. Calling the result runs the body on them."""
+        pairs = zip(nest.body.arguments, nest.reads, strict=False)
+        reads = {argument: read for argument, read in pairs if read in nest.data_reads}
+        return PendingBody(self, nest, self._read(reads, point))
+
+    def factor(self, factor: Factor, point: Sequence[Index]) -> ir.Value:
+        scope = self._read(factor.reads, point)
+        self.run(factor.ops, scope)
+        return scope.value(factor.value)
+
+    def _read(self, reads: dict[ir.Value, Read], point: Sequence[Index]) -> _Scope:
         scope = _Scope(point)
-        for read, argument in zip(nest.reads, nest.body.arguments, strict=False):
-            if read in nest.data_reads:
-                position = [index.at(coordinate, point) for coordinate in read.position]
-                scope[argument] = self._load_once(read.source, position)
-        return PendingBody(self, nest, scope)
+        for argument, read in reads.items():
+            position = [index.at(coordinate, point) for coordinate in read.position]
+            scope[argument] = self._load_once(read.source, position)
+        return scope
 
     def _load_once(self, source: ir.Value, position: Sequence[Index]) -> ir.Value:
         key = (Read(source, tuple(position)), control.current_block(), self.mask)

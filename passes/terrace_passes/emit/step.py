@@ -63,6 +63,12 @@ class Step:
         return found
 
 
+def forget_typical_extents(steps: list[Step]) -> None:
+    for step in steps:
+        if TYPICAL in step.first.op.attributes:
+            del step.first.op.attributes[TYPICAL]
+
+
 def epilogue_source(nest: Nest, candidates: set[ir.Value]) -> ir.Value | None:
     """The last of `candidates` that `nest` reads, point for point and in no other way."""
     if nest.is_reduction:

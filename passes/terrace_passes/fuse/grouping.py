@@ -62,11 +62,7 @@ def _moves_whole_rows(nest: Nest) -> bool:
 
 def _gathers_its_rows(nest: Nest) -> bool:
     """Whether it is a transpose after which a vector's lanes come from far apart."""
-    for read in nest.reads:
-        sizes = zip(read.position, read.source.type.shape, strict=True)
-        if nest.rank - 1 in index.loops_in(*[i for i, size in sizes if size != 1][:-1]):
-            return True
-    return False
+    return any(nest.rank - 1 in index.loops_in(*read.moving_position[:-1]) for read in nest.reads)
 
 
 def _epilogues(nests: list[Nest]) -> set[ir.Value]:
@@ -80,8 +76,7 @@ def _epilogues(nests: list[Nest]) -> set[ir.Value]:
 
 def enclosing_nest(op: ir.OpView, block: ir.Block) -> ir.OpView | None:
     """The nest of `block` that `op` is, or is in the body of."""
-    while op.operation.block != block:
-        op = op.operation.parent.opview
+    op = bindings.ancestor_in(block, op)
     return op if is_nest(op) else None
 
 

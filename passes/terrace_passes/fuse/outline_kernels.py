@@ -9,7 +9,7 @@ from terrace_passes.emit import shaped
 from terrace_passes.emit.nest import LABEL
 from terrace_passes.emit.step import steps_in
 from terrace_passes.framework import module_pass
-from terrace_passes.fuse.chain_steps import LOCAL
+from terrace_passes.fuse.chaining import LOCAL
 from terrace_passes.rewriting import before, replace
 
 _LABELS_IN_A_NAME = 4
@@ -86,7 +86,7 @@ def _destination(result: ir.Value, members: list[ir.OpView]) -> ir.Value:
 
 @module_pass
 def outline_kernels(module: ir.Module) -> None:
-    """Move each step into a kernel function, together with those that `chain-steps` made local.
+    """Move each step into a kernel function, together with those that chaining has made local.
 
     A kernel's last arguments are the tensors that its results are written into. Source locations
     stay on the call, so that they remain distinct when kernels merge.

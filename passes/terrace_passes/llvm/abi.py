@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from torch_mlir import ir
 from torch_mlir.dialects import llvm, memref
 
-from terrace_dialects import bindings
+from terrace_dialects import bindings, ops
 from terrace_passes.emit import index, shaped, values
 from terrace_passes.emit.index import Index
 from terrace_passes.emit.values import integer
@@ -65,14 +65,25 @@ class Symbols:
 
 
 def to_word(item: Index | ir.Value) -> ir.Value:
-    """An index, or a memref's address, as an `i64`."""
+    """An index, or the address of a memref or in a pointer, as an `i64`."""
     if isinstance(item, int):
         return values.constant(item, integer(64))
     if not isinstance(item, ir.Value):
         item = index.value(item)
+    elif item.type == integer(64):
+        return item
+    elif item.type == pointer():
+        return llvm.ptrtoint(integer(64), item)
     elif isinstance(item.type, ir.MemRefType):
         item = memref.extract_aligned_pointer_as_index(item)
     return values.apply("arith.index_cast", [item], integer(64))
+
+
+def report(
+    symbols: Symbols, call: ir.Value, words: "Words", op: ops.CheckOp, site: ir.Value
+) -> None:
+    operands = [call, site, symbols.string(op.message), words.write(op.values)]
+    symbols.call("terrace_call_reject", None, operands)
 
 
 def advanced(address: ir.Value, offset: ir.Value) -> ir.Value:
@@ -88,13 +99,13 @@ def advanced(address: ir.Value, offset: ir.Value) -> ir.Value:
 class Words:
     """An array of `i64`, through which lists of sizes and a kernel's arguments are passed."""
 
-    def __init__(self, address: ir.Value) -> None:
-        self.address = address
+    def __init__(self, address: ir.Value, bits: int = 64) -> None:
+        self.address, self._bits = address, bits
         self.used = 0
 
-    def _slot(self, position: int) -> ir.Value:
+    def slot(self, position: int) -> ir.Value:
         offsets = ir.DenseI32ArrayAttr.get([position])
-        element = ir.TypeAttr.get(integer(64))
+        element = ir.TypeAttr.get(integer(self._bits))
         return bindings.create(
             "llvm.getelementptr",
             [self.address],
@@ -103,17 +114,17 @@ class Words:
             elem_type=element,
         ).result
 
-    def write(self, items: Sequence[Index | ir.Value]) -> ir.Value:
-        self.used = max(self.used, len(items))
-        for position, item in enumerate(items):
-            llvm.store(to_word(item), self._slot(position))
+    def write(self, items: Sequence[Index | ir.Value], start: int = 0) -> ir.Value:
+        self.used = max(self.used, start + len(items))
+        for position, item in enumerate(items, start):
+            llvm.store(to_word(item), self.slot(position))
         return self.address
 
     def read_pointer(self, position: int) -> ir.Value:
-        return llvm.load(pointer(), self._slot(position))
+        return llvm.load(pointer(), self.slot(position))
 
     def read_index(self, position: int) -> Index:
-        word = llvm.load(integer(64), self._slot(position))
+        word = llvm.load(integer(64), self.slot(position))
         return index.of(values.apply("arith.index_cast", [word], ir.IndexType.get()))
 
 

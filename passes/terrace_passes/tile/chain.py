@@ -139,13 +139,17 @@ class Chain:
         )
         return Box(box.offsets + [0] * len(reduced), [*box.sizes, *reduced])
 
-    def typical_sizes(self, tile: Sequence[int]) -> list[list[int]] | None:
-        """Each step's loops in a full tile, where 0 means whole. None if steps cannot share it."""
+    def typical_boxes(self, tile: Sequence[int], task: int = FAR) -> list[Box]:
+        """Each step's loops in a full tile, in which 0 means whole."""
         extents = self.steps[-1].typical_extents
         tile = [*tile, *[0] * (len(extents) - len(tile))]
         sizes: list[Index] = [size or extent for size, extent in zip(tile, extents, strict=True)]
+        return self.boxes(Box([size * task for size in tile], sizes), _typical)
+
+    def typical_sizes(self, tile: Sequence[int]) -> list[list[int]] | None:
+        """The sizes of those boxes, or None if the steps cannot share the tile."""
         for task in (FAR, FAR + 1):
-            boxes = self.boxes(Box([size * task for size in tile], sizes), _typical)
+            boxes = self.typical_boxes(tile, task)
             for step, box in zip(self.steps, boxes, strict=True):
                 if any(a % b != 0 for a, b in zip(box.offsets, step.granules, strict=True)):
                     return None

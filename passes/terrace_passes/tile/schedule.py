@@ -8,7 +8,9 @@ from torch_mlir import ir
 
 from terrace_dialects import bindings
 from terrace_passes import costs
-from terrace_passes.emit.nest import Nest, is_nest
+from terrace_passes.emit import index
+from terrace_passes.emit.index import Loop
+from terrace_passes.emit.nest import Nest, Read, is_nest
 from terrace_passes.emit.step import Step
 from terrace_passes.target import Target
 
@@ -28,8 +30,8 @@ class Schedule:
     """A task's extent along each loop of the result, or 0 for all of it."""
     order: Sequence[int]
     """Those loops, from the one that changes slowest between tasks to the fastest."""
-    vector_loop: int
-    width: int
+    vector_loop: int = 0
+    width: int = 1
     """Lanes along `vector_loop`. A width of several registers gives independent chains."""
     rows: int = 1
     """Points that are accumulated side by side, so that they share each load of a panel."""
@@ -72,6 +74,26 @@ class Extent:
     """Tiles must start at multiples of this, because an indexing map divides the loop by it."""
 
 
+def extents_of(step: Step) -> list[Extent]:
+    facts = zip(step.typical_extents, step.first.static_extents(), step.granules, strict=True)
+    return [Extent(size, fixed != bindings.DYNAMIC, granule) for size, fixed, granule in facts]
+
+
+def _is_strided(read: Read, loop: int) -> bool:
+    """Whether neighbouring points along `loop` read elements that are apart in memory."""
+    *outer, last = read.moving_position or [0]
+    moves_by_one = index.factor_of(Loop(loop), last) == 1
+    return loop in index.loops_in(*outer) or (loop in index.loops_in(last) and not moves_by_one)
+
+
+def vector_loop_of(nest: Nest, extents: list[Extent]) -> int:
+    """The result's innermost loop, unless the innermost reduced one reads more in order."""
+    moving = [loop for loop, n in enumerate(extents) if n.size > 1 or not n.is_fixed]
+    outer, inner = [i for i in moving if i < nest.rank], [i for i in moving if i >= nest.rank]
+    candidates = outer[-1:] + inner[-1:]
+    return min(candidates, key=lambda i: sum(_is_strided(r, i) for r in nest.data_reads), default=0)
+
+
 def _round_up(size: int, multiple: int) -> int:
     return -(-size // multiple) * multiple
 
@@ -89,14 +111,22 @@ def _even_tile(extent: Extent, wanted: int, multiple: int = 1) -> int:
     return min(even, key=lambda size: abs(size - wanted), default=wanted)
 
 
-def schedule_map(result: Sequence[Extent], work: int, vector_loop: int, width: int) -> Schedule:
-    """Tile from the innermost loop outward. Each point of the result reads `work` elements."""
-    tile, points = [], max(_TASK_ELEMENTS // max(work, 1), 1)
+def tile_from_inside(
+    result: Sequence[Extent], points: int, vector_loop: int, width: int
+) -> list[int]:
+    """A tile of about that many points, which is filled from the innermost loop outward."""
+    tile = []
     points //= math.prod(extent.step for extent in result)
     for loop, extent in reversed(list(enumerate(result))):
         tile.append(_even_tile(extent, points * extent.step, width if loop == vector_loop else 1))
         points //= -(-min(tile[-1], extent.size) // extent.step)
-    return Schedule(tile[::-1], range(len(result)), vector_loop, width)
+    return tile[::-1]
+
+
+def schedule_map(result: Sequence[Extent], work: int, vector_loop: int, width: int) -> Schedule:
+    """Each point of the result reads `work` elements."""
+    tile = tile_from_inside(result, max(_TASK_ELEMENTS // max(work, 1), 1), vector_loop, width)
+    return Schedule(tile, range(len(result)), vector_loop, width)
 
 
 def _rows_cost(count: int, rows: int, target: Target) -> float:

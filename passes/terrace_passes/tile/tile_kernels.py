@@ -119,7 +119,7 @@ def _tile_kernel(steps: list[Step], schedule: Schedule, end: ir.OpView) -> ir.Va
 
 def _note_tail(step: Step, schedule: Schedule) -> None:
     loop = schedule.vector_loop
-    if loop >= step.first.rank or schedule.tile[loop] % schedule.width:
+    if schedule.width == 1 or loop >= step.first.rank or schedule.tile[loop] % schedule.width:
         return
     if (extent := step.first.static_extents()[loop]) > schedule.tile[loop] > 0:
         bindings.set_attribute(step.first.op, TAIL, extent % schedule.width)

@@ -27,7 +27,7 @@ _LANE_REDUCTIONS = {
 }
 
 
-def _lane_reduction(nest: Nest) -> str:
+def lane_reduction(nest: Nest) -> str:
     """How partial totals combine: by the op that takes in the total, past any test for a bool."""
     (user,) = bindings.users(list(nest.body.arguments)[-1])
     if bindings.op_name(user) == "arith.cmpi":
@@ -145,4 +145,4 @@ class Accumulator:
             )
 
         parts = control.nested_loops(placed(extents, [loop], [1]), self._start(points), innermost)
-        return [reduce_lanes(_lane_reduction(nest), total) for total in parts]
+        return [reduce_lanes(lane_reduction(nest), total) for total in parts]

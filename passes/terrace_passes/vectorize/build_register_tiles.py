@@ -20,8 +20,7 @@ from terrace_passes.rewriting import before
 from terrace_passes.tile.schedule import TAIL, Schedule, scheduled_steps
 from terrace_passes.vectorize.accumulation import CACHE_LINE, Accumulator, Point, placed
 from terrace_passes.vectorize.coalescing import coalesce
-from terrace_passes.vectorize.lanes import Lanes
-from terrace_passes.vectorize.memory import Buffer
+from terrace_passes.vectorize.lanes import Lanes, buffers_of
 from terrace_passes.vectorize.separable import Transformer
 
 _LINES_AHEAD = 2
@@ -48,11 +47,7 @@ def _next_row(row: Point, extents: Sequence[Index]) -> Point:
 class _Emitter:
     def __init__(self, step: Step, schedule: Schedule) -> None:
         self.step, self.schedule, self.rank = step, schedule, step.first.rank
-        sources = [read.source for nest in step.nests for read in nest.data_reads]
-        sources += [load.operands[0] for nest in step.nests for load in nest.loads]
-        self.totals = step.first.destination if len(step.nests) == 2 else None
-        stored = dict.fromkeys([*sources, step.last.destination])
-        buffers = {source: Buffer(source) for source in stored if source not in {self.totals}}
+        buffers = buffers_of(step)
         self.extents = [index.computed(n) for n in step.first.extents()]
         self._tail_size = bindings.get_attribute(step.first.op, TAIL)
         if not step.first.separable:
@@ -80,7 +75,7 @@ class _Emitter:
             def block(number: Index, _: State) -> State:
                 rows = self._rows(number, row_count, row_extents)
                 points = [placed(point, row_loops, row) for row in rows]
-                self._finish(points, accumulator.totals(points, number, blocks))
+                self.lanes.finish(self.step, points, accumulator.totals(points, number, blocks))
                 return []
 
             return control.affine_for(blocks, [], block)
@@ -124,7 +119,9 @@ class _Emitter:
 
             def finish(row: Index, column: int, total: ir.Value) -> None:
                 def store() -> State:
-                    self._finish([placed(tile, loops, [top + row, left + column])], [total])
+                    self.lanes.finish(
+                        self.step, [placed(tile, loops, [top + row, left + column])], [total]
+                    )
                     return []
 
                 if column < ((width % size or size) if isinstance(width, int) else 1):
@@ -153,16 +150,6 @@ class _Emitter:
             pairs = zip(_next_row(rows[-1], extents), rows[-1], strict=True)
             rows.append([index.select(exists, new, old) for new, old in pairs])
         return rows
-
-    def _finish(self, points: list[Point], totals: State) -> None:
-        step, lanes, results = self.step, self.lanes, []
-        for point, total in zip(points, totals, strict=True):
-            if step.epilogue is not None:
-                lanes.in_registers[self.totals] = total
-                total = lanes.elements(step.epilogue, point)()
-            results.append(total)
-        for point, result in zip(points, results, strict=True):
-            lanes.store(result, step.last.destination, point)
 
 
 @module_pass

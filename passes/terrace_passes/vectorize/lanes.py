@@ -12,6 +12,7 @@ from terrace_passes.emit import control, index, values
 from terrace_passes.emit.control import State
 from terrace_passes.emit.index import Index, Lane
 from terrace_passes.emit.replay import Replayer
+from terrace_passes.emit.step import Step
 from terrace_passes.vectorize.memory import Buffer
 
 _NARROWEST = 4
@@ -28,6 +29,16 @@ def reduce_lanes(kind: str, lanes: ir.Value) -> ir.Value:
 
 def _negate(flags: ir.Value) -> ir.Value:
     return values.apply("arith.xori", [flags, values.constant(1, values.integer(1))])
+
+
+def buffers_of(step: Step) -> dict[ir.Value, Buffer]:
+    """All that it reads and writes, except totals that pass to an epilogue in registers."""
+    sources = [read.source for nest in step.nests for read in nest.data_reads]
+    sources += [load.operands[0] for nest in step.nests for load in nest.loads]
+    totals = {nest.destination for nest in step.nests[:-1]}
+    return {
+        x: Buffer(x) for x in dict.fromkeys([*sources, step.last.destination]) if x not in totals
+    }
 
 
 class Lanes(Replayer):
@@ -103,6 +114,17 @@ class Lanes(Replayer):
         is_tail = self.mask is not None and self.mask is self._tail_mask
         count = self._tail_size if is_tail and isinstance(self._tail_size, int) else None
         self.buffers[destination].store(value, position, self.width, self.mask, count)
+
+    def finish(self, step: Step, points: Sequence[Sequence[Index]], totals: State) -> None:
+        """Take each point's total through the epilogue, and store the results."""
+        results = []
+        for point, total in zip(points, totals, strict=True):
+            if step.reduction:
+                self.in_registers[step.first.destination] = total
+            results.append(self.elements(step.epilogue, point)() if step.epilogue else total)
+        self.in_registers.clear()
+        for point, result in zip(points, results, strict=True):
+            self.store(result, step.last.destination, point)
 
     def _look_ahead(self, buffer: Buffer, position: Sequence[Index]) -> None:
         if self.lookahead:

@@ -9,6 +9,10 @@ from pathlib import Path
 import terrace
 from terrace.errors import CompileError, ResourceError
 
+CPU_RUNTIME, CUDA_RUNTIME, EMULATOR = ARCHIVES = [
+    f"libterrace_{name}.a" for name in ("runtime", "cuda_runtime", "emulator")
+]
+
 
 def runtime_file(name: str) -> Path:
     # An editable install keeps what CMake built apart from the sources, so there may be two roots.
@@ -18,9 +22,9 @@ def runtime_file(name: str) -> Path:
     raise ResourceError(f"Terrace's {name} is missing; install Terrace with pip to build it")
 
 
-def link(objects: list[bytes]) -> bytes:
+def link(objects: list[bytes], archive: str) -> bytes:
     compiler = shlex.split(os.environ.get("CC") or "cc")
-    runtime = runtime_file("libterrace_runtime.a")
+    runtime = runtime_file(archive)
     with tempfile.TemporaryDirectory(prefix="terrace-") as scratch:
         library = Path(scratch) / "model.so"
         sources = [Path(scratch) / f"{number}.o" for number in range(len(objects))]
@@ -33,6 +37,7 @@ def link(objects: list[bytes]) -> bytes:
             "-Wl,--no-whole-archive",
             "-pthread",
             "-lm",
+            "-ldl",
         ]
         # Models share symbol names, so each binds to its own. An intrinsic that our LLVM does not
         # know passes for an ordinary function, so nothing may be left undefined.

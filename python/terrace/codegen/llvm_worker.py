@@ -19,9 +19,19 @@ def target_machine(triple: str, cpu: str, features: str) -> llvm.TargetMachine:
     )
 
 
-def optimize(text: str, machine: llvm.TargetMachine) -> llvm.ModuleRef:
-    code = llvm.parse_assembly(text, llvm.create_context())
+def optimize(text: str, machine: llvm.TargetMachine, library: bytes = b"") -> llvm.ModuleRef:
+    """`library` is bitcode, of which the result keeps the functions that it calls."""
+    context = llvm.create_context()
+    code = llvm.parse_assembly(text, context)
     code.triple, code.data_layout = machine.triple, str(machine.target_data)
+    if library:
+        own = {function.name for function in code.functions if not function.is_declaration}
+        others = llvm.parse_bitcode(library, context)
+        others.triple, others.data_layout = code.triple, code.data_layout
+        code.link_in(others)
+        for function in code.functions:
+            if not function.is_declaration and function.name not in own:
+                function.linkage = "internal"
     code.verify()
     # The passes before this have already chosen every vector.
     tuning = llvm.create_pipeline_tuning_options(speed_level=2)

@@ -52,12 +52,15 @@ def _compile_apart(text: str, machine: tuple[str, str, str]) -> bytes | None:
     return done.stdout if done.returncode == 0 and done.stdout.startswith(b"\x7fELF") else None
 
 
-def emit_objects(module: ir.Module, dump_dir: Path | None) -> list[bytes]:
-    module.operation.verify()  # Translating invalid IR ends the process.
-    target = Target.of(module)
+def to_llvm_ir(holder: ir.Operation) -> str:
+    holder.verify()  # Translating invalid IR ends the process.
+    return respell_floats(translate_module_to_llvmir(holder))
+
+
+def emit_objects(holder: ir.Operation, target: Target, dump_dir: Path | None) -> list[bytes]:
     machine = target.triple, target.cpu, target.features
     try:
-        text = respell_floats(translate_module_to_llvmir(module.operation))
+        text = to_llvm_ir(holder)
         if dump_dir is not None:
             _dump(text, machine, dump_dir)
         count = min(len(os.sched_getaffinity(0)), len(text) // _LEAST_SHARE)

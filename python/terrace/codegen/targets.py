@@ -1,6 +1,7 @@
 """From a target's name to its description."""
 
 import platform
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -41,6 +42,7 @@ _X86_CPUS = {
     **dict.fromkeys(["sapphirerapids", "znver4", "znver5"], "x86-64-v4"),
 }
 _ARM_CPUS = ("generic", "cortex-a53", "cortex-a72", "cortex-a76", "neoverse-n1", "neoverse-v1")
+_GPUS = tuple(f"sm_{number}" for number in (80, 86, 87, 89, 90, 100, 103, 120, 121))
 
 
 @cache
@@ -49,9 +51,12 @@ def describe(name: str) -> Target:
         features = [f"{'+' if on else '-'}{f}" for f, on in llvm.get_host_cpu_features().items()]
         return _target(llvm.get_host_cpu_name(), sorted(features), _host_l2_bytes())
     kind, _, cpu = name.partition(":")
+    if name == "cuda" or (kind == "cuda" and cpu in _GPUS):
+        host = describe("cpu:x86-64-v3" if platform.machine() == "x86_64" else "cpu:generic")
+        return replace(host, gpus=cpu or "sm_80,sm_90")
     known = _X86_CPUS if platform.machine() == "x86_64" else _ARM_CPUS
     if kind != "cpu" or cpu not in known:
-        names = ", ".join(f"cpu:{cpu}" for cpu in known)
+        names = ", ".join([*(f"cpu:{cpu}" for cpu in known), "cuda", *(f"cuda:{x}" for x in _GPUS)])
         raise UnsupportedError(f"the target {name!r} is not supported here; use cpu, {names}")
     # A named CPU is held to its level's features, so that loading can check for all of them.
     levels = (

@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import platform
+import re
 import shutil
 import tempfile
 import zlib
@@ -21,6 +22,7 @@ from terrace.loading.structure import check_structure
 FORMAT, FORMAT_VERSION = "terrace-model", 1
 MANIFEST, WEIGHTS, HEADER = "manifest.json", "weights.bin", "terrace.h"
 CHUNK_BYTES = 2**22
+_CODE_FILES = re.compile(r"(model|emulator)-\w+\.so|kernels\.(ptx|\w+\.cubin)")
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,15 @@ class TensorSpec:
 
 
 @dataclass(frozen=True)
+class GpuFacts:
+    architectures: list[str]
+    files: dict[str, str]
+    """The PTX, the cubins and any emulator, each with its SHA-256."""
+    emulator: str | None
+    host_steps: list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
 class Manifest:
     compiler: str
     library_sha256: str
@@ -50,6 +61,7 @@ class Manifest:
     inputs: list[TensorSpec]
     outputs: list[TensorSpec]
     structure: dict[str, Any]
+    gpu: GpuFacts | None = None
 
     @property
     def library(self) -> str:
@@ -58,7 +70,7 @@ class Manifest:
 
     @property
     def files(self) -> list[str]:
-        return [self.library, WEIGHTS, HEADER, MANIFEST]
+        return [self.library, WEIGHTS, HEADER, MANIFEST, *(self.gpu.files if self.gpu else ())]
 
 
 def dtype_named(name: str) -> np.dtype[Any]:
@@ -78,8 +90,13 @@ def crc32_of(path: Path) -> int:
     return crc
 
 
+def sha256_of(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
 def write_manifest(manifest: Manifest, folder: Path) -> None:
     fields = {"format": FORMAT, "version": FORMAT_VERSION, **vars(manifest)}
+    fields["gpu"] = manifest.gpu and vars(manifest.gpu)
     (folder / MANIFEST).write_text(
         json.dumps(fields, indent=1, default=TensorSpec.to_json), "utf-8"
     )
@@ -102,6 +119,18 @@ def _read_fields(folder: Path) -> dict[str, Any]:
     return fields
 
 
+def _read_gpu_facts(fields: Any) -> GpuFacts | None:
+    if fields is None:
+        return None
+    facts = GpuFacts(**fields)
+    if not all(map(_CODE_FILES.fullmatch, facts.files)) or facts.emulator not in (
+        None,
+        *facts.files,
+    ):
+        raise ValueError("it lists files that a model does not have")
+    return facts
+
+
 def read_manifest(folder: Path) -> Manifest:
     """Read the manifest, and check that the files beside it are the ones that it describes."""
     fields = _read_fields(folder)
@@ -116,13 +145,18 @@ def read_manifest(folder: Path) -> Manifest:
                 TensorSpec(spec["name"], dtype_named(spec["dtype"]), tuple(spec["shape"]))
                 for spec in fields[key]
             ]
+        fields["gpu"] = _read_gpu_facts(fields.get("gpu"))
         manifest = Manifest(
             **{field.name: fields[field.name] for field in dataclasses.fields(Manifest)}
         )
         check_structure(manifest.structure, len(manifest.inputs), len(manifest.outputs))
         if not isinstance(manifest.cpu_flags, list):
             raise TypeError("cpu_flags is not a list")
-        library = hashlib.sha256((folder / manifest.library).read_bytes()).hexdigest()
+        code = {
+            manifest.library: manifest.library_sha256,
+            **(manifest.gpu.files if manifest.gpu else {}),
+        }
+        damaged = [name for name, digest in code.items() if sha256_of(folder / name) != digest]
         weight_bytes = (folder / WEIGHTS).stat().st_size
         weight_crc32 = crc32_of(folder / WEIGHTS)
         (folder / HEADER).stat()
@@ -130,8 +164,8 @@ def read_manifest(folder: Path) -> Manifest:
         raise InvalidModelError(f"{folder / MANIFEST} is damaged: {error!r}") from None
     except OSError as error:
         raise InvalidModelError(f"cannot read {error.filename}: {error.strerror}") from None
-    if library != manifest.library_sha256:
-        raise InvalidModelError(f"{folder / manifest.library} is damaged: its checksum differs")
+    if damaged:
+        raise InvalidModelError(f"{folder / damaged[0]} is damaged: its checksum differs")
     if weight_bytes != manifest.weight_bytes:
         raise InvalidModelError(
             f"{folder / WEIGHTS} has {weight_bytes} bytes, but should have {manifest.weight_bytes}"
@@ -192,7 +226,7 @@ def _check_replaceable(destination: Path) -> None:
             f"{destination} exists and is not a Terrace model, so it is left alone"
         ) from None
     for path in destination.iterdir():
-        if path.name not in (MANIFEST, WEIGHTS, HEADER) and not path.match("model-*.so"):
+        if path.name not in (MANIFEST, WEIGHTS, HEADER) and not _CODE_FILES.fullmatch(path.name):
             raise InputError(
                 f"saving to {destination} would delete {path.name!r}, which is not the model's"
             )

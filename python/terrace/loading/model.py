@@ -10,8 +10,14 @@ from typing import Any, BinaryIO, Self
 
 import numpy as np
 
-from terrace.errors import InputError, InvalidModelError, TerraceError, UnsupportedError
-from terrace.loading import arrays, folder, key_values, structure
+from terrace.errors import (
+    InputError,
+    InvalidModelError,
+    ResourceError,
+    TerraceError,
+    UnsupportedError,
+)
+from terrace.loading import arrays, cuda_tensors, folder, key_values, structure
 from terrace.loading.folder import Manifest, TensorSpec
 from terrace.loading.native import Library, Timing
 
@@ -49,7 +55,7 @@ def _small_shape(spec: TensorSpec) -> tuple[int, ...] | None:
 class Model:
     """Made by `terrace.compile` and `terrace.load`. Several threads may call one model at once.
 
-    A model that was compiled for another processor can be saved here, but not called.
+    A model for a processor or a GPU that this machine lacks can be saved here, but not called.
     """
 
     def __init__(
@@ -58,7 +64,9 @@ class Model:
         manifest: Manifest,
         threads: int,
         rebuild_result: Callable[[list[Any]], Any] | None = None,
+        device: int = 0,
     ) -> None:
+        self._device, self._is_on_a_gpu = device, bool(manifest.gpu and not manifest.gpu.emulator)
         self._manifest, self._is_closed = manifest, False
         self._threads, self._rebuild_result = threads, rebuild_result
         self._output_types = [spec.dtype for spec in manifest.outputs]
@@ -74,9 +82,17 @@ class Model:
         except OSError as error:
             raise InvalidModelError(f"cannot read {error.filename}: {error.strerror}") from None
         self._library: Library | None = None
-        self._cpu_mismatch = folder.cpu_mismatch(manifest)
-        if not self._cpu_mismatch:
-            self._library = Library(path / manifest.library, path / folder.WEIGHTS, threads)
+        self._obstacle: tuple[type[TerraceError], str]
+        if mismatch := folder.cpu_mismatch(manifest):
+            self._obstacle = UnsupportedError, mismatch
+            return
+        emulator = path / manifest.gpu.emulator if manifest.gpu and manifest.gpu.emulator else None
+        try:
+            self._library = Library(
+                path / manifest.library, path / folder.WEIGHTS, threads, device, emulator
+            )
+        except ResourceError as error:
+            self._obstacle = ResourceError, str(error)
 
     @property
     def inputs(self) -> list[TensorSpec]:
@@ -98,9 +114,13 @@ class Model:
         if kwargs or not self._is_flat or len(args) != len(self._input_names):
             given = structure.name_arguments(nesting, args, kwargs)
             values = key_values.flatten_arguments(nesting, given, self._manifest.inputs)
-        results: list[Any] = self._run(values, {})
-        if any(map(arrays.is_torch_tensor, values)):
-            results = list(map(arrays.to_torch, results))
+        results: list[Any]
+        if self._is_on_a_gpu and any(map(cuda_tensors.is_cuda_tensor, values)):
+            results = cuda_tensors.run(self._open_library(), self._manifest, self._device, values)
+        elif any(map(arrays.is_torch_tensor, values)):
+            results = list(map(arrays.to_torch, self._run(values, {})))
+        else:
+            results = self._run(values, {})
         caches = key_values.update(nesting, given, results)
         if self._rebuild_result:
             return self._rebuild_result(results + caches)
@@ -149,7 +169,8 @@ class Model:
         library = self._library
         self._check_open()
         if library is None:
-            raise UnsupportedError(self._cpu_mismatch)
+            kind, message = self._obstacle
+            raise kind(message)
         return library
 
     def __enter__(self) -> Self:
@@ -180,10 +201,13 @@ def _check_names(role: str, given: Any, specs: Sequence[TensorSpec], complete: b
 
 def load(path: str | os.PathLike[str], *, threads: int | None = None, device: int = 0) -> Model:
     """Open a saved model. It is native code: load only what you would trust as a library."""
-    if device != 0:
-        raise InputError(f"a CPU model has only device 0, not {device!r}")
+    if (
+        isinstance(device, bool)
+        or not isinstance(device, int | np.integer)
+        or not 0 <= device < 2**31
+    ):
+        raise InputError(f"device must be the number of a GPU, or 0 for the CPU, not {device!r}")
     place, threads = as_path(path, "the model to load"), thread_count(threads)
-    manifest = folder.read_manifest(place)
-    if mismatch := folder.cpu_mismatch(manifest):
-        raise UnsupportedError(mismatch)
-    return Model(place, manifest, threads)
+    model = Model(place, folder.read_manifest(place), threads, device=int(device))
+    model._open_library()
+    return model

@@ -12,11 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from terrace.errors import InputError, InvalidModelError, ResourceError, TerraceError
+from terrace.errors import CompileError, InputError, InvalidModelError, ResourceError, TerraceError
 
 MAX_RANK = 16
 _MOST_TIMINGS = 2**14
-_ERRORS: dict[int, type[TerraceError]] = {1: InputError, 2: ResourceError, 3: InvalidModelError}
+_ERRORS: dict[int, type[TerraceError]] = dict(
+    enumerate([InputError, ResourceError, InvalidModelError, ResourceError, CompileError], start=1)
+)
 _DTYPE_NAMES = (
     "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloat16 float32 float64"
 )
@@ -36,6 +38,19 @@ _ABSENT = bytes(_TENSOR.size)
 
 class _Timing(ctypes.Structure):
     _fields_ = (("kernel", ctypes.c_char_p), ("site", ctypes.c_char_p), ("time", ctypes.c_int64))
+
+
+_Allocator = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int32, ctypes.c_void_p)
+
+
+class _Stream(ctypes.Structure):
+    _fields_ = (("handle", ctypes.c_void_p), ("allocate", _Allocator), ("context", ctypes.c_void_p))
+
+
+class DeviceTensor(NamedTuple):
+    address: int
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
 
 
 class Timing(NamedTuple):
@@ -79,7 +94,9 @@ def _unload(library: ctypes.CDLL, handle: ctypes.c_void_p) -> None:
 class Library:
     """Unloads when the last reference goes, so a call in progress always keeps it alive."""
 
-    def __init__(self, path: Path, weights: Path, threads: int) -> None:
+    def __init__(
+        self, path: Path, weights: Path, threads: int, device: int = 0, driver: Path | None = None
+    ) -> None:
         try:
             self._library = ctypes.CDLL(str(path.resolve()))
         except OSError as error:
@@ -87,9 +104,9 @@ class Library:
         self._library.terrace_last_error.restype = ctypes.c_char_p
         self._handle = ctypes.c_void_p()
         weakref.finalize(self, _unload, self._library, self._handle).atexit = False
-        self._check(
-            self._library.terrace_open(os.fsencode(weights), threads, ctypes.byref(self._handle))
-        )
+        place = ctypes.c_int32(device), driver and os.fsencode(driver.resolve())
+        handle = ctypes.byref(self._handle)
+        self._check(self._library.terrace_open_on(os.fsencode(weights), threads, *place, handle))
 
     def _check(self, status: int) -> None:
         if status:
@@ -105,14 +122,46 @@ class Library:
         given = b"".join(map(_describe, inputs))
         results = bytearray().join(map(_describe, outputs))
         first = ctypes.byref(ctypes.c_char.from_buffer(results)) if outputs else None
-        if status := self._library.terrace_run(
-            self._handle, given, len(inputs), first, len(outputs)
-        ):
-            self._check(status)
+        self._check(
+            self._library.terrace_run(self._handle, given, len(inputs), first, len(outputs))
+        )
         return [
             _adopt(results, position, dtypes[position]) if array is None else array
             for position, array in enumerate(outputs)
         ]
+
+    def run_on(
+        self,
+        stream: int,
+        inputs: Sequence[DeviceTensor],
+        output_count: int,
+        allocate: Callable[[int, tuple[int, ...]], int],
+    ) -> list[tuple[int, ...]]:
+        """Gives the outputs' shapes. `allocate` gives the address for each that has elements."""
+        results, failures = ctypes.create_string_buffer(_TENSOR.size * output_count), []
+
+        def shape_of(position: int) -> tuple[int, ...]:
+            _, _, rank, *shape = _TENSOR.unpack_from(results, position * _TENSOR.size)
+            return tuple(shape[:rank])
+
+        def on_request(context: int, position: int, output: int) -> int:
+            try:
+                return allocate(position, shape_of(position))
+            except BaseException as error:  # It cannot pass through the library.
+                failures.append(error)
+                return 0
+
+        given = b"".join(
+            _POINTER.pack(x.address) + _after_the_data(x.dtype, x.shape) for x in inputs
+        )
+        place = _Stream(stream, _Allocator(on_request))
+        status = self._library.terrace_run_on(
+            self._handle, ctypes.byref(place), given, len(inputs), results, output_count
+        )
+        if failures:
+            raise failures[0]
+        self._check(status)
+        return list(map(shape_of, range(output_count)))
 
     def time_kernels(self, call: Callable[[], object]) -> list[Timing]:
         """The first launches that `call` makes."""

@@ -1,0 +1,26 @@
+// RUN: terrace-opt %s --split-input-file --terrace-legalize --terrace-fuse --terrace-tile --terrace-bufferize --distribute-tasks --outline-gpu-kernels | FileCheck %s
+
+module attributes {terrace.target = {gpus = "sm_80"}} {
+// CHECK-LABEL: func @the_grid_follows_a_symbol(
+// CHECK: %[[BLOCKS:.+]] = affine.apply
+// CHECK: gpu.launch_func @kernels::@neg_0 blocks in (%[[BLOCKS]],
+// CHECK: gpu.module @kernels
+// CHECK: gpu.func @neg_0(%{{.+}}: memref<?xf32>, %{{.+}}: memref<?xf32> {terrace.written}) kernel
+// CHECK: gpu.block_id x
+func.func @the_grid_follows_a_symbol(%x: tensor<?xf32, ["n"]>) -> tensor<?xf32, ["n"]> {
+  %r = "terrace.unary"(%x) {kind = "neg"} : (tensor<?xf32, ["n"]>) -> tensor<?xf32, ["n"]>
+  return %r : tensor<?xf32, ["n"]>
+}
+}
+
+// -----
+
+module attributes {terrace.target = {gpus = "sm_80"}} {
+// CHECK-LABEL: func @a_scan_stays_on_the_host(
+// CHECK: "terrace.launch"
+// CHECK: func.func private @add_0(
+func.func @a_scan_stays_on_the_host(%x: tensor<2x9xf32>) -> tensor<2x9xf32> {
+  %r = "terrace.scan"(%x) {kind = "add"} : (tensor<2x9xf32>) -> tensor<2x9xf32>
+  return %r : tensor<2x9xf32>
+}
+}

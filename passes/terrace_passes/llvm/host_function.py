@@ -1,0 +1,178 @@
+"""The entry point, and its calls into the runtime."""
+
+from collections.abc import Sequence
+
+from torch_mlir import ir
+from torch_mlir.dialects import cf, func, gpu, llvm
+
+from terrace_dialects import bindings, locations, ops
+from terrace_dialects.bindings import DYNAMIC
+from terrace_dialects.errors import NotSupported
+from terrace_dialects.program import Port, Signature
+from terrace_passes.emit import index, shaped, values
+from terrace_passes.emit.index import Index
+from terrace_passes.emit.values import integer
+from terrace_passes.llvm import abi
+from terrace_passes.llvm.abi import Symbols, Words, pointer, to_word
+from terrace_passes.rewriting import before, replace
+
+ENTRY_SYMBOL = "terrace_main"
+_ON_THE_DEVICE = "input output weights arena allocate free".split()
+
+Messages = dict[str, list[str]] | None
+"""Those of each GPU kernel, or None if the model is for the CPU."""
+
+
+def _address(buffer: ir.Value) -> ir.Value:
+    return llvm.inttoptr(pointer(), to_word(buffer))
+
+
+def _packed(arguments: Sequence[ir.Value]) -> list[Index | ir.Value]:
+    packed: list[Index | ir.Value] = []
+    for argument in arguments:
+        packed.append(argument)
+        if isinstance(argument.type, ir.MemRefType):
+            sizes = zip(shaped.shape_of(argument), argument.type.shape, strict=True)
+            packed += [size for size, static in sizes if static == DYNAMIC]
+    return packed
+
+
+class _Host:
+    """Builds the entry point, in which whatever can fail is followed by a branch to the exit."""
+
+    def __init__(
+        self,
+        symbols: Symbols,
+        signature: Signature,
+        messages: Messages,
+        block: ir.Block,
+        words: Words,
+    ) -> None:
+        self._messages = messages
+        self._symbols, self._signature, self._words = symbols, signature, words
+        self._call, self._region = block.arguments[0], block.region
+        self.block = block
+        self._exit = self._region.blocks.append()
+        with ir.InsertionPoint(self._exit):
+            llvm.ReturnOp(arg=self._runtime("status", integer(32)))
+
+    def _runtime(self, name: str, result: ir.Type | None, *operands: ir.Value) -> ir.Value:
+        family = "device" if self._messages is not None and name in _ON_THE_DEVICE else "call"
+        return self._symbols.call(f"terrace_{family}_{name}", result, [self._call, *operands])
+
+    def _attempt(self, name: str, *operands: ir.Value) -> None:
+        status = self._symbols.call(f"terrace_{name}", integer(32), [self._call, *operands])
+        self._continue_if(values.compare("eq", status, values.constant(0, integer(32))))
+
+    def _continue_if(self, succeeded: ir.Value, otherwise: ir.Block | None = None) -> None:
+        self.block = self.block.create_after()
+        cf.cond_br(succeeded, [], [], self.block, otherwise or self._exit)
+
+    def _site(self) -> ir.Value:
+        return self._symbols.string(locations.describe(ir.Location.current))
+
+    def _buffer(self, address: ir.Value, like: ir.Type, sizes: Sequence[Index]) -> ir.Value:
+        buffer = abi.as_memref(address, like, sizes)
+        self._continue_if(values.compare("ne", to_word(address), to_word(0)))
+        return buffer
+
+    def _port(
+        self, kind: str, position: int, port: Port, sizes: Sequence[Index], *notes: str
+    ) -> ir.Value:
+        if len(sizes) > abi.MAX_RANK:
+            raise NotSupported(f"{kind} {port.name!r} has more than {abi.MAX_RANK} dimensions")
+        texts = [self._symbols.string(text) for text in (repr(port.name), *notes)]
+        numbers = map(to_word, (position, abi.DTYPE_CODES[port.type.dtype.name], len(sizes)))
+        return self._runtime(kind, pointer(), *numbers, self._words.write(sizes), *texts)
+
+    def input(self, position: int, like: ir.Type) -> ir.Value:
+        """The runtime checks the fixed sizes, and writes the others in place of their -1."""
+        expected = [-1 if size == DYNAMIC else size for size in like.shape]
+        port = self._signature.inputs[position]
+        declared = f"({', '.join(map(str, port.display_shape))})"
+        address = self._port("input", position, port, expected, declared)
+        sizes = [self._words.read_index(i) if size < 0 else size for i, size in enumerate(expected)]
+        return self._buffer(address, like, sizes)
+
+    def lower(self, op: ir.OpView) -> Sequence[ir.Value] | None:
+        """The results of an op of the calling convention, or None for any other op."""
+        if isinstance(op, func.ReturnOp):
+            cf.br([], self._exit)
+        elif isinstance(op, ops.CheckOp):
+            failure = self._region.blocks.append()
+            with ir.InsertionPoint(failure):
+                abi.report(self._symbols, self._call, self._words, op, self._site())
+                cf.br([], self._exit)
+            self._continue_if(op.condition, failure)
+        elif isinstance(op, ops.LaunchOp):
+            self._launch(op)
+        elif isinstance(op, gpu.LaunchFuncOp):
+            self._launch_on_gpu(op)
+        elif isinstance(op, ops.TransferOp):
+            size = index.product(shaped.shape_of(op.source)) * shaped.element_bytes(op.source.type)
+            self._attempt(f"device_to_{op.to}", *map(_address, op.operands), to_word(size))
+        elif isinstance(op, ops.FreeOp):
+            self._runtime("free", None, _address(op.buffer))
+        elif isinstance(
+            op, ops.WeightsOp | ops.ArenaOp | ops.ScratchOp | ops.AllocOp | ops.OutputOp
+        ):
+            sizes = shaped.mixed(op.result.type.shape, op.operands)
+            return [self._buffer(self._acquire(op, sizes), op.result.type, sizes)]
+        else:
+            return None
+        return []
+
+    def _acquire(self, op: ir.OpView, sizes: Sequence[Index]) -> ir.Value:
+        if isinstance(op, ops.OutputOp):
+            return self._port("output", op.position, self._signature.outputs[op.position], sizes)
+        if isinstance(op, ops.AllocOp):
+            numbers = map(to_word, (shaped.element_bytes(op.result.type), len(sizes)))
+            return self._runtime("allocate", pointer(), *numbers, self._words.write(sizes))
+        block = bindings.op_name(op).removeprefix("terrace.")
+        return self._runtime(block, pointer(), to_word(sizes[0]))
+
+    def _launch(self, op: ops.LaunchOp) -> None:
+        name, packed = op.call.callee.value, _packed(list(op.call.operands)[:-1])
+        kernel = self._symbols.string(name), llvm.mlir_addressof(pointer(), name)
+        self._attempt(
+            "call_launch", self._site(), *kernel, self._words.write(packed), to_word(op.tasks)
+        )
+
+    def _launch_on_gpu(self, op: gpu.LaunchFuncOp) -> None:
+        assert self._messages
+        name = op.kernel.value[-1]
+        messages = list(map(self._symbols.string, self._messages[name]))
+        packed = _packed(op.kernelOperands) + messages
+        numbers = map(to_word, (len(packed), len(messages), op.gridSizeX, op.blockSizeX))
+        names = self._site(), self._symbols.string(name)
+        self._attempt("device_launch", *names, self._words.write(packed), *numbers)
+
+
+def lower_host(
+    function: func.FuncOp, signature: Signature, symbols: Symbols, messages: Messages
+) -> None:
+    entry = symbols.define(ENTRY_SYMBOL, integer(32), [pointer()], "external")
+    # This function is as long as the model, and only passes arguments. LLVM's optimizers would
+    # take more than linear time over it, and gain nothing.
+    entry.attributes["no_inline"] = entry.attributes["optimize_none"] = ir.UnitAttr.get()
+    first = entry.body.blocks.append(pointer())
+
+    def move_body(words: Words) -> None:
+        lowering = _Host(symbols, signature, messages, first, words)
+        for position, argument in enumerate(function.arguments):
+            with ir.InsertionPoint(lowering.block):
+                argument.replace_all_uses_with(lowering.input(position, argument.type))
+        for number, block in enumerate(list(function.body.blocks)):
+            body = list(block.operations)
+            if number:
+                block.append_to(entry.body)
+                lowering.block = block
+            for op in body:
+                lowering.block.append(op)
+                with before(op):
+                    results = lowering.lower(op)
+                if results is not None:
+                    replace(op, results)
+
+    abi.with_stack_words(first, move_body)
+    function.erase()

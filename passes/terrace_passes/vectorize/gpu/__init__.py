@@ -1,0 +1,1 @@
+"""The GPU's form of this phase: launches, threads and shared memory."""
