@@ -57,6 +57,14 @@ int64_t terrace_call_bytes(terrace_call *call, int64_t element_bytes, int64_t ra
 void *terrace_call_reserve(terrace_call *call, size_t header, int64_t element_bytes, int64_t rank,
                            const int64_t *shape);
 
+typedef struct {
+  const char *label;
+  int64_t flops, start, end;
+} terrace_timing;
+
+/* The entry for a launch, whose `end` is left to set, or NULL if this thread is not timing. */
+terrace_timing *terrace_start_timing(const char *label, int64_t flops);
+
 /* Free what a call that ended early still holds. */
 void terrace_call_free_all(terrace_call *call);
 

@@ -31,8 +31,9 @@ void *terrace_call_allocate(terrace_call *call, int64_t element_bytes, int64_t r
                             const int64_t *shape);
 void terrace_call_free(terrace_call *call, void *buffer);
 
-/* `site` names the source ops that the kernel computes, for any error that it reports. */
-int32_t terrace_call_launch(terrace_call *call, const char *site, const char *name,
+/* `site` names the source ops that the kernel computes, for any error that it reports. `label` and
+ * `flops` are for a profile. The label is a JSON list: the kernel's name, then those of the ops. */
+int32_t terrace_call_launch(terrace_call *call, const char *site, const char *label, int64_t flops,
                             terrace_kernel *kernel, const int64_t *arguments, int64_t tasks);
 
 /* In a GPU model these take the place of their namesakes, and give addresses on the device. Only
@@ -51,9 +52,9 @@ int32_t terrace_device_to_host(terrace_call *call, const void *from, void *to, i
 int32_t terrace_device_to_device(terrace_call *call, const void *from, void *to, int64_t bytes);
 
 /* `llvm/gpu_kernels.py` describes the `count` arguments, of which the last are `messages`. */
-int32_t terrace_device_launch(terrace_call *call, const char *site, const char *name,
-                              int64_t *arguments, int64_t count, int64_t messages, int64_t blocks,
-                              int64_t threads);
+int32_t terrace_device_launch(terrace_call *call, const char *site, const char *label,
+                              int64_t flops, const char *name, int64_t *arguments, int64_t count,
+                              int64_t messages, int64_t blocks, int64_t threads);
 
 /* Record an input error, with one of `values` for each {} in `message`. The first error of a call
  * is the one that is kept. A kernel passes NULL as its site. */

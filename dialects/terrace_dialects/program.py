@@ -1,7 +1,7 @@
 """A whole model as a module: its entry function, and the attributes that describe it."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -112,6 +112,15 @@ def typical_size(dim: dims.Dim, typical: dict[Any, int]) -> int:
         return max(min(int(str(dims.substitute(dim, guesses))), 2**31), 1)
     except IllFormed:
         return 1
+
+
+def set_source_ops(module: ir.Module, counts: Mapping[str, int]) -> None:
+    bindings.set_attribute(module.operation, "terrace.source_ops", list(counts.items()))
+
+
+def source_ops(module: ir.Module) -> dict[str, int]:
+    """How many ops of each kind the source model has."""
+    return dict(bindings.get_attribute(module.operation, "terrace.source_ops", []))
 
 
 def parse(text: str, folder: Path) -> ir.Module:

@@ -1,5 +1,6 @@
 """The one thing that lives beside the IR: large constants, which the IR refers to by name."""
 
+import copy
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -37,6 +38,12 @@ class Weights:
             f"the IR uses the weight {key!r} but names no weight file; "
             "write one by passing weights=PATH to terrace.lower"
         )
+
+    def copy(self) -> "Weights":
+        """With the same arrays, which nothing changes in place."""
+        other = copy.copy(self)
+        other._loaded, other._suffixes = copy.copy(self._loaded), dict(self._suffixes)
+        return other
 
     def items(self) -> Iterable[tuple[str, np.ndarray]]:
         return self._arrays.items()

@@ -8,6 +8,7 @@ from torch_mlir import ir
 
 from terrace_dialects import bindings, locations
 from terrace_dialects.errors import IllFormed, NotSupported
+from terrace_passes import focus
 from terrace_passes.target import Target
 
 _PHASE = "terrace.phase"
@@ -15,6 +16,26 @@ _PHASE = "terrace.phase"
 
 class PassFailure(Exception):
     """A pass broke, or left IR that does not verify. Either is a fault of the compiler's."""
+
+    def __init__(self, message: str, step: str, passes_run: int = 0) -> None:
+        """`step` is what `terrace-opt` calls it. If it is a phase, some of its passes have run."""
+        super().__init__(message)
+        self.step, self.passes_run = step, passes_run
+
+
+def _place_of(error: Exception, module: ir.Module) -> str:
+    """Where the pass was, or else where the IR is wrong, or else the kernel that is."""
+    if (place := focus.take()) or not isinstance(error, ir.MLIRError):
+        return place
+    for diagnostic in error.error_diagnostics:
+        if place := locations.describe(diagnostic.location):
+            return place
+    for op in module.body.operations:
+        try:
+            op.operation.verify()
+        except ir.MLIRError:
+            return locations.describe(op.location)
+    return ""
 
 
 @dataclass(frozen=True)
@@ -30,9 +51,12 @@ class Pass:
             self.apply(module)
             module.operation.verify()
         except (IllFormed, NotSupported):
+            focus.take()
             raise
         except Exception as error:
-            raise PassFailure(f"the pass {self.name} failed: {error}") from error
+            where = f" at {place}" if (place := _place_of(error, module)) else ""
+            reason = str(error) or type(error).__name__
+            raise PassFailure(f"the pass {self.name} failed{where}: {reason}", self.name) from error
         if after_each:
             after_each(self, module)
 
@@ -67,14 +91,15 @@ class Phase:
 
     def run(self, module: ir.Module, after_each: Observer | None = None) -> None:
         device = "gpu" if Target.of(module).gpus else "cpu"
-        for step in self.passes:
-            if step.device in (None, device):
-                step.run(module, after_each)
+        steps = [step for step in self.passes if step.device in (None, device)]
+        for step in steps:
+            step.run(module, after_each)
         for op in bindings.walk(module.operation):
             name = bindings.op_name(op)
             if name not in self.leaves and name.partition(".")[0] not in self.leaves:
                 place = locations.describe(op.location) or "an unknown place"
-                raise PassFailure(f"the phase {self.name} left {name}, from {place}")
+                message = f"the phase {self.name} left {name}, from {place}"
+                raise PassFailure(message, f"terrace-{self.name}", len(steps))
         bindings.set_attribute(module.operation, _PHASE, self.name)
 
 

@@ -13,6 +13,7 @@ from terrace_passes.bufferize.plan_scratch import plan_scratch
 from terrace_passes.framework import Observer, Phase, finished_phase, on_cpu, on_gpu, upstream
 from terrace_passes.fuse.chain_rows import chain_rows
 from terrace_passes.fuse.chain_steps import chain_steps
+from terrace_passes.fuse.count_flops import count_flops
 from terrace_passes.fuse.fuse_producers import fuse_producers
 from terrace_passes.fuse.merge_kernels import merge_kernels
 from terrace_passes.fuse.outline_kernels import outline_kernels
@@ -25,6 +26,7 @@ from terrace_passes.simplify.fold_constants import fold_constants
 from terrace_passes.simplify.merge_requirements import merge_requirements
 from terrace_passes.simplify.merge_reshapes import merge_reshapes
 from terrace_passes.simplify.narrow_factors import narrow_factors
+from terrace_passes.simplify.note_symbol_origins import note_symbol_origins
 from terrace_passes.simplify.pack_weights import pack_weights
 from terrace_passes.simplify.propagate_layouts import propagate_layouts
 from terrace_passes.simplify.share_concats import share_concats
@@ -66,6 +68,7 @@ PHASES = [
             on_cpu(pack_weights),
             on_gpu(narrow_factors),
             fold_constants,
+            note_symbol_origins,
         ],
         leaves={"func", "terrace", "scf", "tensor.extract"},
     ),
@@ -78,6 +81,7 @@ PHASES = [
             on_gpu(chain_rows),
             outline_kernels,
             merge_kernels,
+            count_flops,
             _remove_dead_ops,
         ],
         leaves=_TENSORS,

@@ -8,6 +8,7 @@ from torch_mlir import ir
 
 from terrace_dialects import bindings, ops
 from terrace_dialects.tensor import Tensor
+from terrace_passes import focus
 
 Pattern = Callable[[Any], Tensor | None]
 
@@ -15,7 +16,7 @@ Pattern = Callable[[Any], Tensor | None]
 @contextmanager
 def before(op: ir.OpView, location: ir.Location | None = None) -> Iterator[None]:
     """Build in front of `op`, under its source location unless another is given."""
-    with ir.InsertionPoint(op), location or op.location:
+    with ir.InsertionPoint(op), location or op.location, focus.on(op.location):
         yield
 
 

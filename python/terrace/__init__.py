@@ -7,7 +7,7 @@ are not part of it.
 import importlib
 from types import ModuleType
 
-from terrace.api import compile, lower
+from terrace.api import compile, dump, lower, verify
 from terrace.errors import (
     CompileError,
     InputError,
@@ -18,7 +18,9 @@ from terrace.errors import (
 )
 from terrace.loading.folder import TensorSpec
 from terrace.loading.model import Model, load
+from terrace.loading.profile import KernelTime, Profile
 from terrace.options import Dim, Options
+from terrace.report import Mismatch, Report
 
 __version__ = "0.1.0"
 
@@ -27,15 +29,21 @@ __all__ = [
     "Dim",
     "InputError",
     "InvalidModelError",
+    "KernelTime",
+    "Mismatch",
     "Model",
     "Options",
+    "Profile",
+    "Report",
     "ResourceError",
     "TensorSpec",
     "TerraceError",
     "UnsupportedError",
     "compile",
+    "dump",
     "load",
     "lower",
+    "verify",
 ]
 
 

@@ -1,14 +1,20 @@
-"""`compile` and `lower`. The compiler's own packages are imported only when one is called."""
+"""The public functions. The compiler's own packages are imported only when one is called."""
 
 import math
 import os
 from collections.abc import Mapping, Sequence
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from terrace.errors import InputError
 from terrace.loading.model import Model, thread_count
 from terrace.options import Dim, Options
+from terrace.report import Report
+
+if TYPE_CHECKING:
+    from terrace.debugging.subject import Subject
 
 Shapes = Mapping[str, Sequence[int | str | Dim]]
 
@@ -61,9 +67,8 @@ def compile(
     request = Request(
         source, example_inputs, example_kwargs, shapes, constants, outputs, options.decompositions
     )
-    return compiler.build(
-        request, target, thread_count(threads), cache, tune, bool(emulate), options
-    )
+    settings = compiler.Settings(target, options, thread_count(threads), bool(emulate))
+    return compiler.build(request, settings, cache, tune)
 
 
 def lower(
@@ -92,4 +97,81 @@ def lower(
     request = Request(
         source, example_inputs, example_kwargs, shapes, constants, outputs, options.decompositions
     )
-    return compiler.lower(request, target, until, weights, options)
+    return compiler.lower(request, compiler.Settings(target, options), until, weights)
+
+
+def _subject(
+    source: Any,
+    inputs: Any,
+    shapes: Shapes | None,
+    constants: Mapping[str, Any] | None,
+    target: str,
+    threads: int | None,
+    emulate: bool,
+    options: Options | None,
+) -> "Subject":
+    from terrace.compiler import Settings
+    from terrace.debugging.subject import Subject, as_arguments
+    from terrace.frontends.request import Request
+
+    options = _options(options)
+    args, kwargs = (None, None) if inputs is None else as_arguments(inputs, by_path=True)
+    request = Request(source, args, kwargs, shapes, constants, None, options.decompositions)
+    subject = Subject(request, Settings(target, options, thread_count(threads), bool(emulate)))
+    if inputs is not None:
+        subject.take_inputs(inputs)
+    return subject
+
+
+def dump(
+    source: Any,
+    inputs: Any = None,
+    *,
+    names: str | Sequence[str] | None = None,
+    shapes: Shapes | None = None,
+    constants: Mapping[str, Any] | None = None,
+    target: str = "cpu",
+    threads: int | None = None,
+    emulate: bool = False,
+    options: Options | None = None,
+) -> dict[str, np.ndarray]:
+    """The source's tensors as Terrace computes them, by name, in graph order and source layout.
+
+    Args:
+        inputs: A dict from input name to array, or a tuple of arguments. By default, random ones.
+        names: Names, or patterns such as `"layer1.*"`. By default, every tensor.
+
+    The other arguments are those of `compile`.
+    """
+    subject = _subject(source, inputs, shapes, constants, target, threads, emulate, options)
+    return subject.dump(names)
+
+
+def verify(
+    source: Any,
+    inputs: Any = None,
+    *,
+    reference: Mapping[str, Any] | None = None,
+    tolerance: float | None = None,
+    reproducer: str | os.PathLike[str] | None = None,
+    shapes: Shapes | None = None,
+    constants: Mapping[str, Any] | None = None,
+    target: str = "cpu",
+    threads: int | None = None,
+    emulate: bool = False,
+    options: Options | None = None,
+) -> Report:
+    """Compare Terrace with the source's framework, and find the first tensor that differs.
+
+    Args:
+        inputs: A dict from input name to array, or a tuple of arguments. By default, random ones.
+        reference: Tensor name to its right value, to compare with in place of the framework.
+        tolerance: The error allowed, as a share of a tensor's largest value. 1e-4 for f32.
+        reproducer: A folder in which to write the smallest part of the model that fails.
+
+    The other arguments are those of `compile`.
+    """
+    from terrace.debugging import verification
+
+    subject = _subject(source, inputs, shapes, constants, target, threads, emulate, options)
+    return verification.verify(subject, reference, tolerance, reproducer)

@@ -3,10 +3,9 @@
 import itertools
 import os
 import tempfile
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +20,15 @@ from terrace.errors import (
     ResourceError,
     UnsupportedError,
 )
+from terrace.failures import lower_or_leave_reproducer
+from terrace.frontends.assembly import Refused
 from terrace.frontends.request import Imported, Request
 from terrace.frontends.sources import import_source
+from terrace.loading.folder import Manifest
 from terrace.loading.model import Model, as_path
 from terrace.options import Options
+from terrace.sample_inputs import typical_feed
+from terrace.summary import summary_of
 from terrace.tuning.kernels import use_stored_schedules
 from terrace.tuning.store import Store
 from terrace_dialects import bindings, program
@@ -32,17 +36,31 @@ from terrace_dialects.errors import IllFormed, NotSupported
 from terrace_dialects.workspace import Workspace
 from terrace_passes import pipeline
 from terrace_passes.bufferize.insert_transfers import host_steps
+from terrace_passes.bufferize.place_weights import weight_layout
 from terrace_passes.framework import Observer, Pass, PassFailure, finished_phase
 from terrace_passes.simplify import use_winograd
 from terrace_passes.target import Target
 from terrace_passes.tile.choose_block_tiles import TF32
 
 
+@dataclass(frozen=True)
+class Settings:
+    target: str = "cpu"
+    options: Options = field(default_factory=Options)
+    threads: int = 1
+    emulate: bool = False
+
+    @property
+    def dump_dir(self) -> Path | None:
+        given = self.options.dump_dir
+        return None if given is None else as_path(given, "dump_dir")
+
+
 @contextmanager
-def _compiling() -> Iterator[None]:
+def compiling(workspace: Workspace | None = None) -> Iterator[None]:
     """A workspace, in which the errors of the layers below become public ones."""
     try:
-        with Workspace():
+        with workspace or Workspace():
             yield
     except IllFormed as error:
         raise InvalidModelError(str(error)) from None
@@ -54,7 +72,8 @@ def _compiling() -> Iterator[None]:
         raise ResourceError(str(error)) from error
 
 
-def _import(request: Request, target_name: str, options: Options) -> Imported:
+def import_model(request: Request, settings: Settings) -> Imported:
+    target_name, options = settings.target, settings.options
     if not isinstance(target_name, str):
         raise InputError(f"target must be a name such as 'cpu', not {target_name!r}")
     target = targets.describe(target_name)
@@ -64,6 +83,8 @@ def _import(request: Request, target_name: str, options: Options) -> Imported:
     elif target_name != "cpu" and Target.of(imported.module) != target:
         own = Target.of(imported.module)
         raise InputError(f"this IR was lowered for {own.gpus or own.cpu}, not {target_name}")
+    if settings.emulate and not Target.of(imported.module).gpus:
+        raise InputError("emulate=True runs a GPU's kernels on the CPU, so it needs target='cuda'")
     if options.tf32:
         bindings.set_attribute(imported.module.operation, TF32, True)
     if not options.winograd:
@@ -71,10 +92,10 @@ def _import(request: Request, target_name: str, options: Options) -> Imported:
     return imported
 
 
-def _dumper(module: ir.Module, options: Options) -> Observer | None:
-    if options.dump_dir is None:
+def _dumper(module: ir.Module, settings: Settings) -> Observer | None:
+    if (folder := settings.dump_dir) is None:
         return None
-    folder, numbers = as_path(options.dump_dir, "dump_dir"), itertools.count(1)
+    numbers = itertools.count(1)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "00-import.mlir").write_text(program.to_text(module), "utf-8")
 
@@ -90,98 +111,102 @@ def _is_before(phase: str, other: str) -> bool:
     return phase in pipeline.PHASE_NAMES[: pipeline.PHASE_NAMES.index(other)]
 
 
-def _lower(module: ir.Module, until: str, observer: Observer | None) -> None:
-    """Stored tuning results go in between the phases that make kernels and that tile them."""
-    if (
-        _is_before(finished_phase(module), "tile")
-        and not _is_before(until, "tile")
-        and not Target.of(module).gpus
-    ):
-        pipeline.lower(module, "fuse", observer)
-        use_stored_schedules(module)
-    pipeline.lower(module, until, observer)
+def _lower(module: ir.Module, until: str, settings: Settings, observer: Observer | None) -> None:
+    def run(module: ir.Module, observer: Observer) -> None:
+        """Stored tuning results go in between the phases that make kernels and that tile them."""
+        tiles = _is_before(finished_phase(module), "tile") and not _is_before(until, "tile")
+        if tiles and not Target.of(module).gpus:
+            pipeline.lower(module, "fuse", observer)
+            use_stored_schedules(module)
+        pipeline.lower(module, until, observer)
+
+    lower_or_leave_reproducer(module, run, observer, settings.dump_dir)
 
 
-def _tune(module: ir.Module, request: Request, threads: int, seconds: float) -> None:
-    from terrace.tuning.feed import typical_feed
+def write_model(
+    module: ir.Module, folder: Path, settings: Settings, observer: Observer | None = None
+) -> Manifest:
+    _lower(module, "llvm", settings, observer)
+    return package.write(module, folder, settings.dump_dir, settings.emulate)
+
+
+def _tune(
+    module: ir.Module,
+    request: Request,
+    settings: Settings,
+    observer: Observer | None,
+    seconds: float,
+) -> None:
     from terrace.tuning.search import Search
 
-    if finished_phase(module) != "fuse":
+    if Target.of(module).gpus:
+        raise UnsupportedError("only models for the CPU can be tuned")
+    if not _is_before(finished_phase(module), "tile"):
         raise InputError("IR that is already tiled cannot be tuned")
-    Search(module, typical_feed(module, request), threads).run(seconds)
+    _lower(module, "fuse", settings, observer)
+    Search(module, typical_feed(module, request), settings.threads).run(seconds)
 
 
 def lower(
-    request: Request,
-    target: str,
-    until: str,
-    weights: str | os.PathLike[str] | None,
-    options: Options,
+    request: Request, settings: Settings, until: str, weights: str | os.PathLike[str] | None
 ) -> str:
     if until not in pipeline.PHASE_NAMES:
         raise InputError(f"until={until!r} is not a phase: {', '.join(pipeline.PHASE_NAMES)}")
-    with _compiling():
-        module = _import(request, target, options).module
-        _lower(module, until, _dumper(module, options))
+    with compiling():
+        module = import_model(request, settings).module
+        _lower(module, until, settings, _dumper(module, settings))
         if weights is not None:
             program.save_weights(module, as_path(weights, "weights"))
         program.forget_stale_weight_file(module)
         return program.to_text(module)
 
 
-def summarize(request: Request, target: str) -> dict[str, Any]:
-    """Facts about a source model, without generating its code."""
-    with _compiling():
-        module = _import(request, target, Options()).module
-        signature = program.Signature.of(module)
+def summarize(request: Request, settings: Settings) -> dict[str, Any]:
+    """Facts about a source model, without generating its code, and even if it is refused."""
+    with compiling():
+        try:
+            module = import_model(request, settings).module
+        except Refused as error:
+            refused = [{"op": what, "places": places} for what, places in error.places.items()]
+            inputs = list(map(package.spec_of, error.inputs))
+            return {"inputs": inputs, "ops": error.ops, "unsupported": refused}
+        if _is_before(finished_phase(module), "bufferize"):
+            _lower(module, "bufferize", settings, None)
+        signature, target = program.Signature.of(module), Target.of(module)
         assert signature
-        names = map(bindings.op_name, bindings.walk(program.entry_function(module))[:-1])
         facts = {
             "inputs": list(map(package.spec_of, signature.inputs)),
             "outputs": list(map(package.spec_of, signature.outputs)),
-            "cpu": Target.of(module).cpu,
-            "weight_bytes": sum(array.nbytes for _, array in Workspace.current().weights.items()),
-            "ops": dict(Counter(name.removeprefix("terrace.") for name in names).most_common()),
+            "cpu": target.cpu,
+            "weight_bytes": max((x.offset + x.size for x in weight_layout(module)), default=0),
+            "unsupported": [],
         }
-        if gpus := Target.of(module).gpus:
-            if _is_before(finished_phase(module), "bufferize"):
-                pipeline.lower(module, "bufferize")
-            facts |= {"gpus": gpus.split(","), "host_steps": list(map(asdict, host_steps(module)))}
-        return facts
+        if target.gpus:
+            steps = list(map(asdict, host_steps(module)))
+            facts |= {"gpus": target.gpus.split(","), "host_steps": steps}
+        return facts | summary_of(module)
 
 
-def build(
-    request: Request,
-    target: str,
-    threads: int,
-    use_cache: bool,
-    tune: float,
-    emulate: bool,
-    options: Options,
-) -> Model:
-    with _compiling(), tempfile.TemporaryDirectory(prefix="terrace-") as scratch:
-        imported = _import(request, target, options)
-        module, folder = imported.module, Path(scratch) / "model"
-        gpus = Target.of(module).gpus
-        if emulate and not gpus:
-            raise InputError(
-                "emulate=True runs a GPU's kernels on the CPU, so it needs target='cuda'"
-            )
-        if tune and gpus:
-            raise UnsupportedError("only models for the CPU can be tuned")
-        tools = f"{cuda_toolkit.find().version}-{emulate}" if gpus else None
-        dump_dir = None if options.dump_dir is None else as_path(options.dump_dir, "dump_dir")
-        key = cache.key_of(module) if use_cache and dump_dir is None else None
-        observer = _dumper(module, options)
+def _surroundings(module: ir.Module, settings: Settings) -> str:
+    """What decides the result, apart from the module and the compiler itself."""
+    if Target.of(module).gpus:
+        return f"{cuda_toolkit.find().version}-{settings.emulate}"
+    return Store(Target.of(module)).digest()
+
+
+def build(request: Request, settings: Settings, use_cache: bool, tune: float) -> Model:
+    with compiling(), tempfile.TemporaryDirectory(prefix="terrace-") as scratch:
+        imported = import_model(request, settings)
+        module, rebuild_result = imported.module, imported.rebuild_result
+        del imported  # Its trace holds a whole copy of the source.
+        key = cache.key_of(module) if use_cache and settings.dump_dir is None else None
+        folder, observer = Path(scratch) / "model", _dumper(module, settings)
         if tune:
-            if _is_before(finished_phase(module), "fuse"):
-                pipeline.lower(module, "fuse", observer)
-            _tune(module, request, threads, tune)
-        key = key and f"{key}-{tools or Store(Target.of(module)).digest()}"
+            _tune(module, request, settings, observer, tune)
+        key = key and f"{key}-{_surroundings(module, settings)}"
         manifest = cache.fetch(key, folder) if key else None
         if manifest is None:
-            _lower(module, "llvm", observer)
-            manifest = package.write(module, folder, dump_dir, emulate)
+            manifest = write_model(module, folder, settings, observer)
             if key:
                 cache.store(key, folder)
-        return Model(folder, manifest, threads, imported.rebuild_result)
+        return Model(folder, manifest, settings.threads, rebuild_result)

@@ -54,7 +54,7 @@ class PreparedModel(BackendRep):
             try:
                 self._compiled[()] = api.compile(model, **options)
             except ConstantsNeeded as error:
-                self.specialized_inputs = error.inputs
+                self.specialized_inputs = error.wanted
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """`inputs` is a list in the model's order, a dict by name, or a lone array."""
@@ -89,7 +89,7 @@ class PreparedModel(BackendRep):
                     self._model, shapes=shapes, constants=constants, **self._options
                 )
             except ConstantsNeeded as error:
-                self.specialized_inputs = [*self.specialized_inputs, *error.inputs]
+                self.specialized_inputs = [*self.specialized_inputs, *error.wanted]
                 continue
             if len(self._compiled) >= _KEPT_COMPILES:
                 del self._compiled[next(iter(self._compiled))]

@@ -34,9 +34,10 @@ bool terrace_gpu_wait(terrace_call *call) {
   return terrace_call_status(call) == TERRACE_OK;
 }
 
-int32_t terrace_device_launch(terrace_call *call, const char *site, const char *name,
-                              int64_t *arguments, int64_t count, int64_t messages, int64_t blocks,
-                              int64_t threads) {
+int32_t terrace_device_launch(terrace_call *call, const char *site, const char *label,
+                              int64_t flops, const char *name, int64_t *arguments, int64_t count,
+                              int64_t messages, int64_t blocks, int64_t threads) {
+  terrace_timing *timing = terrace_start_timing(label, flops);
   terrace_device *gpu = call->device;
   int64_t first = 0;
   void *parameters[count + 3];
@@ -52,6 +53,7 @@ int32_t terrace_device_launch(terrace_call *call, const char *site, const char *
     is_sound = TERRACE_CU(call, cuLaunchKernel, kernel, (unsigned)grid, 1, 1, (unsigned)threads, 1,
                           1, 0, gpu->stream, parameters, NULL);
   }
+  if (timing && terrace_gpu_wait(call)) timing->end = terrace_nanoseconds();
   return terrace_call_status(call);
 }
 

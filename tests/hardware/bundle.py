@@ -15,7 +15,7 @@ from support.gpu_models import CASES, Case
 
 LIMIT_BYTES = 50_000_000
 TOO_LARGE = {"resnet18"}
-LOADER = ["__init__.py", "api.py", "errors.py", "options.py"]
+LOADER = ["__init__.py", "api.py", "errors.py", "options.py", "report.py", "text.py"]
 
 
 def write_case(case: Case, folder: Path, emulate: bool) -> None:

@@ -59,6 +59,12 @@ def _load(path: Path) -> np.ndarray | dict[str, np.ndarray]:
         raise InputError(f"{path} is not a .npy or .npz file of numbers") from None
 
 
+def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    if isinstance(loaded := _load(path), np.ndarray):
+        raise InputError(f"{path} does not name its array; give an .npz file")
+    return loaded
+
+
 def read_feed(flags: Sequence[str], specs: Sequence[TensorSpec]) -> dict[str, np.ndarray]:
     """Each flag is `name=file.npy`, an `.npz` file, or an `.npy` file for the next input."""
     feed: dict[str, np.ndarray] = {}
@@ -116,18 +122,3 @@ def random_feed(
             raise ResourceError(f"input {spec.name!r} is too large with shape {shape}") from None
         feed[spec.name] = np.asarray(values, spec.dtype)
     return feed
-
-
-def write_npz(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
-    """`np.savez` takes names as keywords, and so cannot write an array called `file`."""
-    try:
-        with zipfile.ZipFile(path, "w") as archive:
-            for name, array in arrays.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    # The format has no bfloat16, and f32 holds each of its values exactly.
-                    np.save(
-                        member,
-                        array.astype(np.float32) if array.dtype.name == "bfloat16" else array,
-                    )
-    except OSError as error:
-        raise ResourceError(f"cannot write {path}: {error.strerror}") from None

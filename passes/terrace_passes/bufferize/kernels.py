@@ -4,7 +4,7 @@ from torch_mlir import ir
 from torch_mlir.dialects import bufferization, func
 
 from terrace_dialects import bindings, program
-from terrace_passes import host
+from terrace_passes import focus, host
 from terrace_passes.emit import shaped
 from terrace_passes.rewriting import before
 
@@ -43,14 +43,14 @@ def bufferize_kernels(module: ir.Module) -> None:
     """What a task writes in place is left being "copied" onto itself, which is then removed."""
     nests: list[func.FuncOp] = []
     by_hand: list[func.FuncOp] = []
-    for kernel in host.kernels(module):
+    for kernel in focus.each(host.kernels(module)):
         _take_buffers(kernel)
         (by_hand if host.is_sequential(kernel) else nests).append(kernel)
     # `canonicalize` sees through the loops that carry a buffer. But it would also rewrite nests
     # into forms that `build-register-tiles` does not expect.
     _run_on(nests, "one-shot-bufferize,cse", module)
     _run_on(by_hand, "one-shot-bufferize,canonicalize,cse,canonicalize", module)
-    for kernel in host.kernels(module):
+    for kernel in focus.each(host.kernels(module)):
         for op in bindings.walk(kernel):
             if bindings.op_name(op) == "memref.copy":
                 assert op.operands[0] == op.operands[1], f"{kernel.sym_name} is not in place"

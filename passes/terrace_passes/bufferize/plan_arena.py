@@ -11,10 +11,12 @@ from terrace_passes import host
 from terrace_passes.bufferize.lifetimes import Timeline
 from terrace_passes.emit import index, shaped
 from terrace_passes.emit.index import Index
+from terrace_passes.emit.nest import TYPICAL
 from terrace_passes.framework import module_pass
 from terrace_passes.rewriting import before, replace
 
 ALIGNMENT = 64
+_ATTRIBUTE = "terrace.arena_size"
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,13 @@ def _release(holes: list[tuple[int, int]], low: int, high: int) -> None:
     holes.insert(place, (low, high))
 
 
-def _plan_function(function: ir.OpView) -> None:
+def arena_size(module: ir.Module) -> tuple[int, bool]:
+    """Its bytes when symbols have their typical values, and whether it is the same for all."""
+    size, is_fixed = bindings.get_attribute(module.operation, _ATTRIBUTE, [0, True])
+    return size, is_fixed
+
+
+def _plan_function(function: ir.OpView, module: ir.Module) -> None:
     timeline = Timeline(function)
     allocations = [op for op in timeline.ops if isinstance(op, ops.AllocOp)]
     if not allocations:
@@ -88,6 +96,7 @@ def _plan_function(function: ir.OpView) -> None:
     placed: list[tuple[ops.AllocOp, Index]] = []
     with before(first, ir.Location.unknown()):
         total: Index = 0
+        typical_total = 0
         for (sizes, granule), members in zones.items():
             # A size may be negative if it belongs to a branch that will not be taken.
             count = index.product([index.maximum(index.of(size), 0) for size in sizes])
@@ -95,6 +104,10 @@ def _plan_function(function: ir.OpView) -> None:
             offsets, units = assign_offsets([request for _, request in members])
             placed += [(op, total + unit * n) for (op, _), n in zip(members, offsets, strict=True)]
             total = index.computed(total + unit * units)
+            typical = math.prod(bindings.get_attribute(n.owner, TYPICAL, 1) for n in sizes)
+            typical_total += units * -(-typical * granule // ALIGNMENT) * ALIGNMENT
+        facts = [min(typical_total, 2**62), isinstance(total, int)]
+        bindings.set_attribute(module.operation, _ATTRIBUTE, facts)
         block = ir.MemRefType.get(shaped.static_sizes([total]), ir.IntegerType.get_signless(8))
         arena = ops.ArenaOp.create([block], sizes=shaped.dynamic_sizes([total])).result
     for op, offset in placed:
@@ -118,4 +131,4 @@ def plan_arena(module: ir.Module) -> None:
     loop or branch hands on, remains a `terrace.alloc`.
     """
     for function in host.hosts(module):
-        _plan_function(function)
+        _plan_function(function, module)

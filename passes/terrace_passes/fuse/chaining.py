@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from torch_mlir import ir
 
 from terrace_dialects import bindings
-from terrace_passes import host
+from terrace_passes import focus, host
 from terrace_passes.emit import index
 from terrace_passes.emit.nest import TYPICAL, Nest
 from terrace_passes.emit.step import Step, steps_in
@@ -62,7 +62,9 @@ def mark_chains(module: ir.Module, joins: Callable[[Step, Kernel], bool]) -> Non
             users = {enclosing_nest(user, block) for user in bindings.users(step.last.op.result)}
             found = [kernels.get(user) for user in users]
             kernel = found[0] if len(set(map(id, found))) == 1 else None
-            if kernel and _can_join(step, kernel) and joins(step, kernel):
+            with focus.on(step.first.op.location):
+                is_local = kernel and _can_join(step, kernel) and joins(step, kernel)
+            if kernel and is_local:
                 step.last.op.attributes[LOCAL] = ir.UnitAttr.get()
                 kernel.steps.insert(0, step)
             else:

@@ -70,7 +70,8 @@ def _outline(members: list[ir.OpView], number: int, module: ir.Module) -> None:
             if mark in op.attributes:
                 del op.attributes[mark]
 
-    with before(last, locations.merge(op.location for op in members)):
+    kernel.operation.location = locations.merge(op.location for op in members)
+    with before(last, kernel.location):
         call = func.CallOp([result.type for result in last.results], name, arguments)
     replace(last, call.results)
     for op in reversed(members[:-1]):
@@ -89,7 +90,7 @@ def outline_kernels(module: ir.Module) -> None:
     """Move each step into a kernel function, together with those that chaining has made local.
 
     A kernel's last arguments are the tensors that its results are written into. Source locations
-    stay on the call, so that they remain distinct when kernels merge.
+    go on the call, so that they remain distinct when kernels merge.
     """
     found = [
         members for block in host.host_blocks(module) for members in [*_kernels_in(block)][::-1]

@@ -10,6 +10,7 @@ from terrace_dialects.dims import Dim
 from terrace_dialects.dtypes import DType
 from terrace_dialects.errors import IllFormed
 from terrace_dialects.tensor import Tensor, TensorType
+from terrace_passes import focus
 from terrace_passes.emit import nest, shaped, values
 from terrace_passes.emit.index import Index
 from terrace_passes.emit.nest import NestBuilder
@@ -60,7 +61,7 @@ class Lowering:
                 raise IllFormed(f"{name} at {locations.describe(op.location)} cannot be legalized")
             self._label = bindings.get_attribute(op, "kind", name.partition(".")[2])
             self._label = "pool" if name.endswith("pool") else self._label
-            with op.location:
+            with op.location, focus.on(op.location):
                 has_no_elements = isinstance(op, ops.TensorOp) and 0 in op.tensor.shape
                 if has_no_elements and not isinstance(op, ops.NonZeroOp):
                     results = self.empty(op.tensor.type)

@@ -1,6 +1,8 @@
 """The entry point, and its calls into the runtime."""
 
+import json
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from torch_mlir import ir
 from torch_mlir.dialects import cf, func, gpu, llvm
@@ -12,6 +14,7 @@ from terrace_dialects.program import Port, Signature
 from terrace_passes.emit import index, shaped, values
 from terrace_passes.emit.index import Index
 from terrace_passes.emit.values import integer
+from terrace_passes.fuse.count_flops import Term, flops_of
 from terrace_passes.llvm import abi
 from terrace_passes.llvm.abi import Symbols, Words, pointer, to_word
 from terrace_passes.rewriting import before, replace
@@ -19,8 +22,14 @@ from terrace_passes.rewriting import before, replace
 ENTRY_SYMBOL = "terrace_main"
 _ON_THE_DEVICE = "input output weights arena allocate free".split()
 
-Messages = dict[str, list[str]] | None
-"""Those of each GPU kernel, or None if the model is for the CPU."""
+
+@dataclass(frozen=True)
+class Kernels:
+    """What a launch needs to know of them, by their names."""
+
+    flops: dict[str, list[Term]]
+    messages: dict[str, list[str]] | None
+    """Of those on the GPU, or None if the model is for the CPU."""
 
 
 def _address(buffer: ir.Value) -> ir.Value:
@@ -44,11 +53,11 @@ class _Host:
         self,
         symbols: Symbols,
         signature: Signature,
-        messages: Messages,
+        kernels: Kernels,
         block: ir.Block,
         words: Words,
     ) -> None:
-        self._messages = messages
+        self._kernels = kernels
         self._symbols, self._signature, self._words = symbols, signature, words
         self._call, self._region = block.arguments[0], block.region
         self.block = block
@@ -57,7 +66,9 @@ class _Host:
             llvm.ReturnOp(arg=self._runtime("status", integer(32)))
 
     def _runtime(self, name: str, result: ir.Type | None, *operands: ir.Value) -> ir.Value:
-        family = "device" if self._messages is not None and name in _ON_THE_DEVICE else "call"
+        family = (
+            "device" if self._kernels.messages is not None and name in _ON_THE_DEVICE else "call"
+        )
         return self._symbols.call(f"terrace_{family}_{name}", result, [self._call, *operands])
 
     def _attempt(self, name: str, *operands: ir.Value) -> None:
@@ -131,25 +142,30 @@ class _Host:
         block = bindings.op_name(op).removeprefix("terrace.")
         return self._runtime(block, pointer(), to_word(sizes[0]))
 
+    def _about(self, name: str, arguments: Sequence[ir.Value]) -> list[ir.Value]:
+        """For errors and for profiles."""
+        label = json.dumps([name, *locations.source_names(ir.Location.current)])
+        flops = flops_of(self._kernels.flops.get(name, []), arguments)
+        return [self._site(), self._symbols.string(label), to_word(flops)]
+
     def _launch(self, op: ops.LaunchOp) -> None:
-        name, packed = op.call.callee.value, _packed(list(op.call.operands)[:-1])
-        kernel = self._symbols.string(name), llvm.mlir_addressof(pointer(), name)
-        self._attempt(
-            "call_launch", self._site(), *kernel, self._words.write(packed), to_word(op.tasks)
-        )
+        name, arguments = op.call.callee.value, list(op.call.operands)[:-1]
+        about, kernel = self._about(name, arguments), llvm.mlir_addressof(pointer(), name)
+        packed = self._words.write(_packed(arguments))
+        self._attempt("call_launch", *about, kernel, packed, to_word(op.tasks))
 
     def _launch_on_gpu(self, op: gpu.LaunchFuncOp) -> None:
-        assert self._messages
-        name = op.kernel.value[-1]
-        messages = list(map(self._symbols.string, self._messages[name]))
-        packed = _packed(op.kernelOperands) + messages
+        assert self._kernels.messages
+        name, arguments = op.kernel.value[-1], list(op.kernelOperands)
+        about = [*self._about(name, arguments), self._symbols.string(name)]
+        messages = list(map(self._symbols.string, self._kernels.messages[name]))
+        packed = _packed(arguments) + messages
         numbers = map(to_word, (len(packed), len(messages), op.gridSizeX, op.blockSizeX))
-        names = self._site(), self._symbols.string(name)
-        self._attempt("device_launch", *names, self._words.write(packed), *numbers)
+        self._attempt("device_launch", *about, self._words.write(packed), *numbers)
 
 
 def lower_host(
-    function: func.FuncOp, signature: Signature, symbols: Symbols, messages: Messages
+    function: func.FuncOp, signature: Signature, symbols: Symbols, kernels: Kernels
 ) -> None:
     entry = symbols.define(ENTRY_SYMBOL, integer(32), [pointer()], "external")
     # This function is as long as the model, and only passes arguments. LLVM's optimizers would
@@ -158,7 +174,7 @@ def lower_host(
     first = entry.body.blocks.append(pointer())
 
     def move_body(words: Words) -> None:
-        lowering = _Host(symbols, signature, messages, first, words)
+        lowering = _Host(symbols, signature, kernels, first, words)
         for position, argument in enumerate(function.arguments):
             with ir.InsertionPoint(lowering.block):
                 argument.replace_all_uses_with(lowering.input(position, argument.type))

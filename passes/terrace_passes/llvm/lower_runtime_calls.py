@@ -3,12 +3,13 @@ from torch_mlir import ir
 from terrace_dialects import bindings, program
 from terrace_dialects.errors import IllFormed
 from terrace_dialects.program import Signature
-from terrace_passes import host
+from terrace_passes import focus, host
 from terrace_passes.framework import module_pass
+from terrace_passes.fuse.count_flops import flop_terms
 from terrace_passes.llvm.abi import Symbols
 from terrace_passes.llvm.cpu_kernels import lower_cpu_kernel
 from terrace_passes.llvm.gpu_kernels import lower_gpu_kernel
-from terrace_passes.llvm.host_function import lower_host
+from terrace_passes.llvm.host_function import Kernels, lower_host
 from terrace_passes.target import Target
 
 
@@ -24,7 +25,11 @@ def lower_runtime_calls(module: ir.Module) -> None:
         raise IllFormed("the module has no terrace.inputs and terrace.outputs attributes")
     function = program.entry_function(module)
     bindings.run_upstream("convert-scf-to-cf", function)
-    for kernel in host.kernels(module):
+    for kernel in focus.each(host.kernels(module)):
         lower_cpu_kernel(kernel, symbols)
-    messages = {kernel.name.value: lower_gpu_kernel(kernel) for kernel in host.gpu_kernels(module)}
-    lower_host(function, signature, symbols, messages if Target.of(module).gpus else None)
+    messages = {
+        kernel.name.value: lower_gpu_kernel(kernel)
+        for kernel in focus.each(host.gpu_kernels(module))
+    }
+    kernels = Kernels(flop_terms(module), messages if Target.of(module).gpus else None)
+    lower_host(function, signature, symbols, kernels)

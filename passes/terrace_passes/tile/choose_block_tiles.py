@@ -3,7 +3,7 @@ import math
 from torch_mlir import ir
 
 from terrace_dialects import bindings
-from terrace_passes import host
+from terrace_passes import focus, host
 from terrace_passes.emit.step import Step, forget_typical_extents, steps_in
 from terrace_passes.framework import module_pass
 from terrace_passes.tile import blocks
@@ -34,7 +34,7 @@ def _choose(steps: list[Step], allows_tf32: bool) -> tuple[list[int], list[Layou
 def choose_block_tiles(module: ir.Module) -> None:
     """Decide the tile of each GPU block, and record how its threads share that tile."""
     allows_tf32 = bindings.get_attribute(module.operation, TF32, False)
-    for kernel in host.kernels(module):
+    for kernel in focus.each(host.kernels(module)):
         if steps := steps_in(kernel.entry_block):
             tile, layouts = _choose(steps, allows_tf32)
             for step, layout in zip(steps, layouts, strict=True):

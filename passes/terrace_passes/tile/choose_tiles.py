@@ -3,7 +3,7 @@ from dataclasses import replace
 
 from torch_mlir import ir
 
-from terrace_passes import host
+from terrace_passes import focus, host
 from terrace_passes.emit import shaped
 from terrace_passes.emit.step import Step, forget_typical_extents, steps_in
 from terrace_passes.framework import module_pass
@@ -61,7 +61,7 @@ def choose_schedules(steps: list[Step], target: Target) -> list[Schedule]:
 def choose_tiles(module: ir.Module) -> None:
     """Decide each kernel's task and register tiles, and record them as `terrace.schedule`."""
     target = Target.of(module)
-    for kernel in host.kernels(module):
+    for kernel in focus.each(host.kernels(module)):
         steps = steps_in(kernel.entry_block)
         if steps and Schedule.of(steps[-1].first.op) is None:
             for step, schedule in zip(steps, choose_schedules(steps, target), strict=True):

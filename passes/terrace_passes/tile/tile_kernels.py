@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from torch_mlir import ir
 
 from terrace_dialects import bindings
-from terrace_passes import host
+from terrace_passes import focus, host
 from terrace_passes.emit import control, index, nest, shaped
 from terrace_passes.emit.index import Index
 from terrace_passes.emit.nest import LOADS, Nest, Read
@@ -131,7 +131,7 @@ def tile_kernels(module: ir.Module) -> None:
 
     Its steps are tiled together, so what passes between them is one tile.
     """
-    for kernel in host.kernels(module):
+    for kernel in focus.each(host.kernels(module)):
         steps = steps_in(kernel.entry_block)
         if not steps or (schedule := Schedule.of(steps[-1].first.op)) is None:
             continue

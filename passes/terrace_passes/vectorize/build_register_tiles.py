@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from torch_mlir import ir
 
 from terrace_dialects import bindings
-from terrace_passes import host
+from terrace_passes import focus, host
 from terrace_passes.emit import control, index
 from terrace_passes.emit.control import State
 from terrace_passes.emit.index import Index
@@ -159,7 +159,7 @@ def build_register_tiles(module: ir.Module) -> None:
     A reduction's totals stay in registers from their first value, through the epilogue, to their
     only store. A partial vector is masked, so no lane touches memory beyond the tile.
     """
-    for kernel in host.kernels(module):
+    for kernel in focus.each(host.kernels(module)):
         for step in scheduled_steps(kernel.entry_block):
             schedule = Schedule.of(step.first.op)
             assert schedule

@@ -23,6 +23,7 @@ from terrace.loading.folder import (
     write_manifest,
 )
 from terrace.loading.structure import flat_structure
+from terrace.summary import summary_of
 from terrace_dialects.program import Port, Signature
 from terrace_dialects.workspace import Workspace
 from terrace_passes import host
@@ -100,6 +101,7 @@ def write(
         outputs=outputs,
         structure=signature.structure
         or flat_structure([spec.name for spec in inputs], len(outputs)),
+        summary=summary_of(module),
         gpu=gpu,
     )
     (folder / manifest.library).write_bytes(library)

@@ -1,7 +1,7 @@
 """What both importers do around their rules: build the entry function, and gather refusals."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -18,6 +18,20 @@ from terrace_dialects.tensor import Tensor
 
 class Unknown:
     """Stands for the result of an op that was refused, so that the import can go on."""
+
+
+class SubgraphRefused(Exception):
+    """A subgraph's results are unknown, for a reason that has already been noted."""
+
+
+class Refused(UnsupportedError):
+    """With what `terrace inspect` can still show of the model."""
+
+    def __init__(self, message: str, places: Mapping[str, Sequence[str]] | None = None) -> None:
+        super().__init__(message)
+        self.places = dict(places or {})
+        self.inputs: Sequence[Port] = ()
+        self.ops: Mapping[str, int] = {}
 
 
 class Refusals:
@@ -49,7 +63,7 @@ class Refusals:
             lines = ["the model uses operations that Terrace does not support:"]
             for what, places in self._places.items():
                 lines += [f"  {what}", *(f"    at {place}" for place in places if place)]
-            raise UnsupportedError("\n".join(lines))
+            raise Refused("\n".join(lines), {k: list(v) for k, v in self._places.items()})
 
 
 Body = Callable[[list[Tensor]], Mapping[str, Tensor]]
@@ -59,17 +73,23 @@ def build_module(
     request: Request,
     inputs: Sequence[Port],
     body: Body,
+    source_ops: Iterable[str] = (),
     structure: Any = None,
     example_sizes: Mapping[dims.Expr, int] | None = None,
 ) -> ir.Module:
     """A module whose entry function is built by `body`, which gives the outputs by name."""
-    module = ir.Module.create()
+    module, counts = ir.Module.create(), dict(Counter(source_ops).most_common())
+    program.set_source_ops(module, counts)
     with ir.InsertionPoint(module.body):
         function = func.FuncOp(program.ENTRY, ([port.type.to_mlir() for port in inputs], []))
     used = set().union(*(dims.symbols_in(dim) for port in inputs for dim in port.type.shape))
     with ir.InsertionPoint(function.add_entry_block()):
         _require_ranges(request, used)
-        results = body([Tensor(argument) for argument in function.arguments])
+        try:
+            results = body([Tensor(argument) for argument in function.arguments])
+        except Refused as error:
+            error.inputs, error.ops = inputs, counts
+            raise
         func.ReturnOp([tensor.value for tensor in results.values()])
     program.set_function_type(function)
     outputs = [Port(name, tensor.type) for name, tensor in results.items()]

@@ -24,6 +24,8 @@ class Imported:
     module: ir.Module
     rebuild_result: Callable[[list[Any]], Any] | None = None
     """Puts outputs into the source's own container types, which a saved model cannot hold."""
+    trace: Any = None
+    """The frontend's record of the source's graph, and of the value that each tensor became."""
 
 
 def _read_outputs(given: Any) -> list[str]:

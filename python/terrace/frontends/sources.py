@@ -38,11 +38,14 @@ def _import_pytorch(source: Any, request: Request) -> Imported:
     from terrace.frontends.pytorch.importer import import_pytorch
     from terrace.frontends.pytorch.torchscript import module as script
 
+    eager = None if isinstance(source, sys.modules["torch"].export.ExportedProgram) else source
     if isinstance(source, script.Script):
         if request.example_inputs is None and not request.example_kwargs:
             request.example_inputs = script.example_inputs(source, request)
         source = script.as_module(source)
-    return import_pytorch(source, request)
+    imported = import_pytorch(source, request)
+    imported.trace.eager = eager
+    return imported
 
 
 def _import_file(request: Request, path: Path) -> Imported:

@@ -1,11 +1,14 @@
 """From what callers pass to the arrays that a library reads, and back. Types are never changed."""
 
 import sys
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from terrace.errors import InputError
+from terrace.errors import InputError, ResourceError
 from terrace.loading.folder import TensorSpec, dtype_named
 
 
@@ -67,3 +70,18 @@ def check_output(array: Any, spec: TensorSpec, others: list[np.ndarray]) -> np.n
     if any(np.may_share_memory(array, other) for other in others):
         raise InputError(f"output {spec.name!r} overlaps an input or another output")
     return array
+
+
+def write_npz(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
+    """`np.savez` takes names as keywords, and so cannot write an array called `file`."""
+    try:
+        with zipfile.ZipFile(path, "w") as archive:
+            for name, array in arrays.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    # The format has no bfloat16, and f32 holds each of its values exactly.
+                    np.save(
+                        member,
+                        array.astype(np.float32) if array.dtype.name == "bfloat16" else array,
+                    )
+    except OSError as error:
+        raise ResourceError(f"cannot write {path}: {error.strerror}") from None

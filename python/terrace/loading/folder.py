@@ -61,6 +61,7 @@ class Manifest:
     inputs: list[TensorSpec]
     outputs: list[TensorSpec]
     structure: dict[str, Any]
+    summary: dict[str, Any]
     gpu: GpuFacts | None = None
 
     @property

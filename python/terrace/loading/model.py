@@ -20,6 +20,7 @@ from terrace.errors import (
 from terrace.loading import arrays, cuda_tensors, folder, key_values, structure
 from terrace.loading.folder import Manifest, TensorSpec
 from terrace.loading.native import Library, Timing
+from terrace.loading.profile import Profile
 
 _MAX_THREADS = 4096
 _SMALL_OUTPUT = 2**14
@@ -150,6 +151,14 @@ class Model:
                 outputs.append(None if shape is None else np.empty(shape, spec.dtype))
         return library.run(inputs, outputs, self._output_types)
 
+    def profile(self, feed: Mapping[str, Any], *, runs: int = 20) -> Profile:
+        """Time each kernel over `runs` calls, after one that warms the model up."""
+        if isinstance(runs, bool) or not isinstance(runs, int | np.integer) or runs < 1:
+            raise InputError(f"runs must be a positive integer, not {runs!r}")
+        library = self._open_library()
+        self.run(feed)
+        return Profile([library.time_kernels(lambda: self.run(feed)) for _ in range(runs)])
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as a folder. An earlier model there is replaced; anything else is not."""
         self._check_open()
@@ -185,7 +194,7 @@ class Model:
 
 
 def time_kernels(model: Model, feed: Mapping[str, Any]) -> list[Timing]:
-    return model._open_library().time_kernels(lambda: model.run(feed))
+    return model._open_library().time_kernels(lambda: model.run(feed))[0]
 
 
 def _check_names(role: str, given: Any, specs: Sequence[TensorSpec], complete: bool) -> None:

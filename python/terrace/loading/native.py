@@ -1,9 +1,11 @@
 """A model's shared library, called through ctypes. `runtime/terrace.h` is the other side."""
 
 import ctypes
+import json
 import math
 import os
 import struct
+import time
 import weakref
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -15,7 +17,7 @@ import numpy as np
 from terrace.errors import CompileError, InputError, InvalidModelError, ResourceError, TerraceError
 
 MAX_RANK = 16
-_MOST_TIMINGS = 2**14
+_USUAL_LAUNCHES = 2**12
 _ERRORS: dict[int, type[TerraceError]] = dict(
     enumerate([InputError, ResourceError, InvalidModelError, ResourceError, CompileError], start=1)
 )
@@ -37,7 +39,10 @@ _ABSENT = bytes(_TENSOR.size)
 
 
 class _Timing(ctypes.Structure):
-    _fields_ = (("kernel", ctypes.c_char_p), ("site", ctypes.c_char_p), ("time", ctypes.c_int64))
+    _fields_ = (
+        ("label", ctypes.c_char_p),
+        *((name, ctypes.c_int64) for name in ("flops", "start", "end")),
+    )
 
 
 _Allocator = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int32, ctypes.c_void_p)
@@ -54,8 +59,12 @@ class DeviceTensor(NamedTuple):
 
 
 class Timing(NamedTuple):
+    """One launch. It starts so many seconds after the call's first."""
+
     kernel: str
-    site: str
+    ops: tuple[str, ...]
+    flops: int
+    start: float
     seconds: float
 
 
@@ -163,12 +172,22 @@ class Library:
         self._check(status)
         return list(map(shape_of, range(output_count)))
 
-    def time_kernels(self, call: Callable[[], object]) -> list[Timing]:
-        """The first launches that `call` makes."""
-        entries, record = (_Timing * _MOST_TIMINGS)(), self._library.terrace_time_kernels
-        record(entries, ctypes.c_int64(len(entries)))
-        try:
-            call()
-        finally:
-            count = record(None, ctypes.c_int64(0))
-        return [Timing(e.kernel.decode(), e.site.decode(), e.time / 1e9) for e in entries[:count]]
+    def time_kernels(self, call: Callable[[], object]) -> tuple[list[Timing], float]:
+        """The launches that `call` makes, and its own seconds. It is repeated if they are many."""
+        record, count = self._library.terrace_time_kernels, _USUAL_LAUNCHES
+        record.restype, entries = ctypes.c_int64, (_Timing * 0)()
+        while count > len(entries):
+            entries = (_Timing * count)()
+            record(entries, ctypes.c_int64(count))
+            started = time.perf_counter()
+            try:
+                call()
+                seconds = time.perf_counter() - started
+            finally:
+                count = record(None, ctypes.c_int64(0))
+        timings = []
+        for entry in entries[:count]:
+            kernel, *ops = json.loads(entry.label)
+            times = (entry.start - entries[0].start) / 1e9, (entry.end - entry.start) / 1e9
+            timings.append(Timing(kernel, tuple(ops), entry.flops, *times))
+        return timings, seconds

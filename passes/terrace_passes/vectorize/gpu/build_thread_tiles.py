@@ -2,7 +2,7 @@ from torch_mlir import ir
 from torch_mlir.dialects import memref
 
 from terrace_dialects import bindings
-from terrace_passes import host
+from terrace_passes import focus, host
 from terrace_passes.bufferize.plan_scratch import allocation_of
 from terrace_passes.emit.step import Step
 from terrace_passes.framework import module_pass
@@ -35,7 +35,7 @@ def _emit(step: Step, block: Block) -> None:
 @module_pass
 def build_thread_tiles(module: ir.Module) -> None:
     """Turn each GPU block's `linalg` ops into the work of one thread, around shared memory."""
-    for kernel in host.gpu_kernels(module):
+    for kernel in focus.each(host.gpu_kernels(module)):
         block, body = Block(kernel), bindings.body_of(kernel)
         for step in scheduled_steps(body)[:-1]:
             _keep_in_shared_memory(step, block)

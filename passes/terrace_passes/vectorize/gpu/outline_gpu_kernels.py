@@ -20,6 +20,7 @@ def _move_to_gpu(kernel: func.FuncOp) -> None:
         kernel.sym_name.value,
         arg_attrs=bindings.to_attribute(marks),
         known_block_size=[THREADS, 1, 1],
+        loc=kernel.location,
     )
     moved.attributes["kernel"] = ir.UnitAttr.get()  # The builder sets an older form of it.
     block = moved.add_entry_block()

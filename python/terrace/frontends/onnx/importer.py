@@ -2,6 +2,7 @@
 
 import os
 from collections import ChainMap, Counter
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 import onnx
 
 from terrace.errors import InputError, InvalidModelError, ResourceError, UnsupportedError
-from terrace.frontends.assembly import Unknown, build_module
+from terrace.frontends.assembly import Refused, Unknown, build_module
 from terrace.frontends.onnx import protos
 from terrace.frontends.onnx.custom_ops import Decompositions
 from terrace.frontends.onnx.external_data import ExternalData
@@ -25,6 +26,15 @@ from terrace_dialects.tensor import Tensor, TensorType
 _UNNAMED = ("", "?", "-1", "None")
 """What exporters write for a size that need not equal any other."""
 _ONLY_TENSORS = "it must be a tensor; sequences and optionals are supported only inside a model"
+
+
+@dataclass(frozen=True)
+class OnnxTrace:
+    model: onnx.ModelProto
+    folder: Path | None
+    outputs: list[str]
+    values: dict[str, Any]
+    """By the names of the main graph."""
 
 
 def _declared_type(value: onnx.ValueInfoProto, request: Request, taken: set[Any]) -> TensorType:
@@ -125,6 +135,13 @@ def _structure(ports: list[Port], outputs: list[str]) -> Any:
     return structure | {"result": {"tuple": [{"tensor": positions[name]} for name in outputs]}}
 
 
+def _ops_in(graph: onnx.GraphProto) -> list[str]:
+    nodes = list(graph.node)
+    for node in nodes:
+        nodes += [inner for subgraph in protos.subgraphs(node) for inner in subgraph.node]
+    return list(map(protos.op_of, nodes))
+
+
 def import_onnx(model: onnx.ModelProto, request: Request) -> Imported:
     graph, opset = model.graph, protos.default_opset(model.opset_import)
     check_opset(opset)
@@ -134,6 +151,7 @@ def import_onnx(model: onnx.ModelProto, request: Request) -> Imported:
     external = ExternalData(Path(os.fsdecode(request.source))) if is_file else None
     names = [port.name for port in ports]
     walker = Walker(model, names, external, Decompositions(request.decompositions))
+    trace = OnnxTrace(model, Path(request.source).parent if is_file else None, outputs, {})
 
     def body(arguments: list[Tensor]) -> dict[str, Tensor]:
         values: dict[str, Any] = {p.name: x for p, x in zip(ports, arguments, strict=True)}
@@ -143,8 +161,8 @@ def import_onnx(model: onnx.ModelProto, request: Request) -> Imported:
         for name in filter(declared.__contains__, request.constants):
             values[name] = ops.constant(request.constant_for(name, declared[name]), name=name)
         spelled = ((value.name, protos.text(value.name)) for value in graph.input)
-        scope = ChainMap({own: values[name] for own, name in spelled if name in values})
-        found = walker.run_graph(graph, Frame(scope, opset), outputs)
+        trace.values.update({own: values[name] for own, name in spelled if name in values})
+        found = walker.run_graph(graph, Frame(ChainMap(trace.values), opset), outputs)
         results = dict(zip(map(protos.text, outputs), found, strict=True))
         for name, value in results.items():
             if value is not Unknown and not isinstance(value, Tensor):
@@ -153,10 +171,13 @@ def import_onnx(model: onnx.ModelProto, request: Request) -> Imported:
         return results
 
     try:
-        return Imported(build_module(request, ports, body, _structure(ports, outputs)))
-    except UnsupportedError as error:
+        module = build_module(request, ports, body, _ops_in(graph), _structure(ports, outputs))
+        return Imported(module, trace=trace)
+    except Refused as error:
         if walker.wanted_inputs and not walker.is_hopeless:
-            raise ConstantsNeeded(str(error), walker.wanted_inputs) from None
+            needed = ConstantsNeeded(str(error))
+            vars(needed).update(vars(error), wanted=list(walker.wanted_inputs))
+            raise needed from None
         raise
     except RecursionError:
         raise UnsupportedError("the model's subgraphs and functions nest too deeply") from None

@@ -4,19 +4,17 @@ from collections.abc import Iterable
 
 from torch_mlir import ir
 
-from terrace.errors import UnsupportedError
+from terrace.frontends.assembly import Refused
 from terrace_dialects import bindings, dim_text, dims, ops
 from terrace_dialects.dims import Dim
 from terrace_dialects.errors import NotSupported
 from terrace_dialects.tensor import Tensor
 
 
-class ConstantsNeeded(UnsupportedError):
-    """Nothing was refused except for want of the values of `inputs`."""
+class ConstantsNeeded(Refused):
+    """Nothing was refused except for want of the values of the inputs in `wanted`."""
 
-    def __init__(self, message: str, inputs: Iterable[str] = ()) -> None:
-        super().__init__(message)
-        self.inputs = list(inputs)
+    wanted: list[str]
 
 
 class NotConstant(NotSupported):

@@ -10,7 +10,7 @@ import onnx
 from onnx.defs import OpSchema
 
 from terrace.errors import CompileError
-from terrace.frontends.assembly import Refusals, Unknown
+from terrace.frontends.assembly import Refusals, SubgraphRefused, Unknown
 from terrace.frontends.onnx import protos, rules, schemas  # noqa: F401  # This registers the rules.
 from terrace.frontends.onnx.containers import TensorList, Value
 from terrace.frontends.onnx.custom_ops import Decompositions
@@ -59,10 +59,6 @@ class _Attribute:
     proto: onnx.AttributeProto
     frame: Frame
     """Where it was written, which gives the names in a subgraph their meaning."""
-
-
-class _SubgraphRefused(Exception):
-    """A subgraph's results are unknown, for a reason that has already been noted."""
 
 
 def check_opset(opset: int | None) -> None:
@@ -168,7 +164,7 @@ class Walker:
             return self._call_local(key, function, node, frame, inputs, attributes)
         try:
             results = self._import_standard(node, frame, schema, inputs, attributes)
-        except _SubgraphRefused:
+        except SubgraphRefused:
             results = None
         except NotSupported:
             self._check_subgraphs(attributes)
@@ -223,7 +219,7 @@ class Walker:
             frame = next(attributes[name].frame for name in values if values[name] is graph)
             results = self._run_subgraph(graph, frame, arguments)
             if any(value is Unknown for value in results):
-                raise _SubgraphRefused
+                raise SubgraphRefused
             return results
 
         count = max((i + 1 for i, name in enumerate(node.output) if name), default=0)

@@ -9,7 +9,7 @@ import torch
 from torch_mlir import ir
 from torch_mlir.dialects import builtin
 
-from terrace.frontends.assembly import Refusals, Unknown
+from terrace.frontends.assembly import Refusals, SubgraphRefused, Unknown
 from terrace.frontends.pytorch import control_flow, guards, registry, rules  # noqa: F401  # Importing registers the rules.
 from terrace.frontends.pytorch.sizes import Sizes, expression_of
 from terrace.frontends.pytorch.torch_dialect import (
@@ -18,6 +18,7 @@ from terrace.frontends.pytorch.torch_dialect import (
     has_rule,
     is_control_flow,
     is_size,
+    op_of,
     subgraph_of,
     value_inputs,
 )
@@ -27,10 +28,6 @@ from terrace_dialects import bindings, dims, dtypes, ops
 from terrace_dialects.errors import NotSupported
 from terrace_dialects.tensor import Tensor, TensorType
 from terrace_dialects.workspace import Workspace
-
-
-class _SubgraphRefused(Exception):
-    """A subgraph's results are unknown, for a reason that has already been noted."""
 
 
 def _holds_unknown(value: Any) -> bool:
@@ -64,13 +61,16 @@ class Converter:
     def run(self, arguments: Sequence[Any], needed: Container[torch.fx.Node]) -> list[Any]:
         return self._run(self._source.function, arguments, needed)
 
+    def value_of(self, node: torch.fx.Node) -> Any:
+        return self._values.get(self._source.values.get(node))
+
     def _run_subgraph(self, graph: torch.fx.Graph, arguments: Sequence[Any]) -> list[Any]:
         with self._sizes.scope():
             expected = [node.meta.get("val") for node in graph.find_nodes(op="placeholder")]
             arguments = list(map(self._adopt, arguments, expected))
             results = self._run(self._source.subgraph(graph), arguments, set(graph.nodes))
         if _holds_unknown(results):
-            raise _SubgraphRefused
+            raise SubgraphRefused
         return results
 
     def _run(
@@ -91,10 +91,10 @@ class Converter:
     def _convert_or_refuse(self, op: ir.OpView, origin: Any) -> Sequence[Any]:
         operands = [self._values[operand] for operand in op.operands]
         is_node = isinstance(origin, torch.fx.Node)
-        name = str(origin.target) if is_node else "a weight" if origin else bindings.op_name(op)
-        with self.refusals.importing(name.removesuffix(".default"), op.location):
+        name = op_of(origin) if is_node else "a weight" if origin else bindings.op_name(op)
+        with self.refusals.importing(name, op.location):
             if not _holds_unknown(operands):
-                with suppress(_SubgraphRefused):
+                with suppress(SubgraphRefused):
                     return self._convert(op, origin, operands)
         if not is_node:
             return []

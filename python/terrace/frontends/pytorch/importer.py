@@ -2,6 +2,8 @@
 
 import inspect
 import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -16,7 +18,7 @@ from terrace.frontends.pytorch.converter import Converter, nodes_needed_for
 from terrace.frontends.pytorch.export import decompose, export
 from terrace.frontends.pytorch.results import Results
 from terrace.frontends.pytorch.sizes import Sizes, expression_of
-from terrace.frontends.pytorch.torch_dialect import TorchFunction
+from terrace.frontends.pytorch.torch_dialect import TorchFunction, is_python, op_of
 from terrace.frontends.pytorch.types import dtype_of
 from terrace.frontends.request import Imported, Request
 from terrace.loading.structure import Tree, flat_structure
@@ -24,6 +26,18 @@ from terrace_dialects import dims, dtypes, locations, ops
 from terrace_dialects.errors import NotSupported
 from terrace_dialects.program import Port
 from terrace_dialects.tensor import Tensor, TensorType
+
+
+@dataclass
+class TorchTrace:
+    program: ExportedProgram
+    inputs: dict[str, torch.fx.Node]
+    outputs: dict[str, torch.fx.Node]
+    result_names: list[str | None]
+    """Of every leaf of the source's result."""
+    values: dict[torch.fx.Node, Any]
+    eager: Callable[..., Any] | None = None
+    """The source as it was before tracing."""
 
 
 class _Inputs:
@@ -34,21 +48,21 @@ class _Inputs:
         specs = [
             s.arg for s in program.graph_signature.input_specs if s.kind == InputKind.USER_INPUT
         ]
-        leaves = iter(
-            a.value if isinstance(a, ConstantArgument) else placeholders[a.name].meta["val"]
-            for a in specs
-        )
+        leaves = iter(specs)
         layout = program.call_spec.in_spec
         args, kwargs = pytree.tree_unflatten([object() for _ in specs], layout)
         self.caches = key_values.caches_in((args, kwargs))
         self.examples: dict[str, torch.Tensor] = {}
+        self.nodes: dict[str, torch.fx.Node] = {}
         positions = itertools.count()
 
         def leaf(name: str, _: Any) -> Tree:
-            value = next(leaves)
+            spec = next(leaves)
+            node = None if isinstance(spec, ConstantArgument) else placeholders[spec.name]
+            value = spec.value if node is None else node.meta["val"]
             if not isinstance(value, torch.Tensor):
                 return calling.constant_tree(name, value)
-            self.examples[name] = value
+            self.examples[name], self.nodes[name] = value, node
             return {"ignored": None} if name in request.constants else {"tensor": next(positions)}
 
         described = calling.describe_arguments(names[: len(args)], args, kwargs, leaf)
@@ -134,6 +148,11 @@ def _refuse_mutation(program: ExportedProgram) -> None:
         )
 
 
+def _ops_in(program: ExportedProgram) -> list[str]:
+    modules = (m for m in program.graph_module.modules() if isinstance(m, torch.fx.GraphModule))
+    return [op_of(node) for m in modules for node in m.graph.nodes if not is_python(node)]
+
+
 def import_pytorch(source: torch.nn.Module | ExportedProgram, request: Request) -> Imported:
     with key_values.flattening(), recurrent.as_loops(), short_circuits.asking_length_last():
         if isinstance(source, torch.nn.Module):
@@ -161,6 +180,9 @@ def _import(source: torch.nn.Module | ExportedProgram, request: Request) -> Impo
     specs = dict(zip(names, program.graph_signature.output_specs, strict=True))
     function = TorchFunction(program)
     needed = nodes_needed_for(program.graph, (specs[name].arg.name for name in wanted))
+    nodes = {node.name: node for node in program.graph.nodes}
+    returned = {name: nodes[specs[name].arg.name] for name in wanted}
+    trace = TorchTrace(program, inputs.nodes, returned, names, {})
 
     def body(arguments: list[Tensor]) -> dict[str, Tensor]:
         tensors, sizes = (
@@ -175,11 +197,15 @@ def _import(source: torch.nn.Module | ExportedProgram, request: Request) -> Impo
         values = [Unknown if name in inputs.refused else x for name, x in tensors.items()]
         results = dict(zip(names, converter.run(values, needed), strict=True))
         converter.refusals.raise_if_any()
-        return {name: ops.as_tensor(results[name], dtypes.I64) for name in wanted}
+        trace.values.update((node, converter.value_of(node)) for node in needed)
+        trace.values.update((inputs.nodes[name], tensor) for name, tensor in tensors.items())
+        found = {name: ops.as_tensor(results[name], dtypes.I64) for name in wanted}
+        trace.values.update((trace.outputs[name], tensor) for name, tensor in found.items())
+        return found
 
     if request.outputs:
         result = flat_structure([], len(request.outputs))["result"]
     structure = {"positional": inputs.positional, "parameters": inputs.parameters, "result": result}
     structure |= {"caches": caches} if caches else {}
-    module = build_module(request, ports, body, structure, inputs.example_sizes())
-    return Imported(module, None if request.outputs else outputs.rebuilder(list(caches)))
+    module = build_module(request, ports, body, _ops_in(program), structure, inputs.example_sizes())
+    return Imported(module, None if request.outputs else outputs.rebuilder(list(caches)), trace)

@@ -25,6 +25,13 @@ def _kept_boxes(boxes: torch.Tensor, *others: Any) -> torch.Tensor:
     return boxes.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
 
 
+@torch.library.impl("terrace::batched_nms", "cpu", lib=_LIBRARY)
+def _as_in_torchvision(*arguments: Any) -> torch.Tensor:
+    from torchvision.ops import batched_nms
+
+    return batched_nms(*arguments)
+
+
 def _batched_nms(boxes: Any, scores: Any, idxs: Any, iou_threshold: float) -> torch.Tensor:
     return torch.ops.terrace.batched_nms(boxes, scores, idxs, iou_threshold)
 

@@ -43,6 +43,15 @@ def location_of(node: torch.fx.Node) -> ir.Location:
     return locations.source_location(name, *((own[-1][0], int(own[-1][1])) if own else ()))
 
 
+def op_of(node: torch.fx.Node) -> str:
+    return str(node.target).removesuffix(".default")
+
+
+def is_python(node: torch.fx.Node) -> bool:
+    """Whether it picks one of several results, or computes with sizes."""
+    return not isinstance(node.target, torch._ops.OperatorBase)
+
+
 def has_rule(node: torch.fx.Node) -> bool:
     """torch-mlir cannot spell a complex number, and no rule takes one."""
     arguments = (*node.args, *node.kwargs.values())
@@ -85,6 +94,8 @@ class TorchFunction:
 
     def __init__(self, program: ExportedProgram) -> None:
         self.origins: list[torch.fx.Node | Weight] = []
+        self.values: dict[torch.fx.Node, ir.Value] = {}
+        """Of the nodes that compute one tensor."""
         self._subgraphs: dict[torch.fx.Graph, ir.OpView] = {}
         owner = self
 
@@ -107,6 +118,8 @@ class TorchFunction:
                     with location_of(node), ir.InsertionPoint(self._b):
                         if node.op == "call_function":
                             owner._import_node(self, node)
+                            if isinstance(node.meta.get("val"), torch.Tensor):
+                                owner.values[node] = self.resolve_node_value(node)
                         elif node.op == "placeholder" and not skip_placeholders_outputs:
                             self.bind_node_value(node, next(arguments))
                         elif node.op == "output" and not skip_placeholders_outputs:

@@ -1,4 +1,4 @@
-"""The inputs that a model is tuned on."""
+"""The inputs that a model is tuned on, and checked on when none are given."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -27,8 +27,10 @@ def _examples(signature: program.Signature, request: Request) -> Sequence[Any]:
     return [None] * len(signature.inputs)
 
 
-def typical_feed(module: ir.Module, request: Request) -> dict[str, np.ndarray]:
-    """The examples, where they have the typical sizes. Else random floats, zeros and trues."""
+def typical_feed(
+    module: ir.Module, request: Request, integers_below: int = 1
+) -> dict[str, np.ndarray]:
+    """The examples, where they have the typical sizes. Else random numbers, and trues."""
     signature, typical = program.Signature.of(module), program.typical_sizes(module)
     assert signature
     feed, generator = {}, np.random.default_rng(0)
@@ -40,5 +42,6 @@ def typical_feed(module: ir.Module, request: Request) -> dict[str, np.ndarray]:
         elif dtypes.is_float(dtype):
             feed[port.name] = np.asarray(generator.random(shape)).astype(dtype)
         else:
-            feed[port.name] = np.full(shape, dtype == dtypes.BOOL, dtype)
+            numbers = generator.integers(integers_below, size=shape) + (dtype == dtypes.BOOL)
+            feed[port.name] = np.asarray(numbers).astype(dtype)
     return feed

@@ -1,0 +1,61 @@
+"""Finding a fault that shows only when ops are fused, by ending the model earlier and earlier.
+
+A build that gives just the tensors which are alive at some point fuses everything before that point
+as the whole model does. It is compared with the build that gives every tensor.
+"""
+
+import bisect
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from terrace.debugging.comparison import Difference
+from terrace.debugging.graph import SourceTensor, Values
+from terrace.debugging.subject import Subject
+from terrace.errors import InputError
+
+Compare = Callable[[np.ndarray, np.ndarray], Difference | None]
+
+
+@dataclass(frozen=True)
+class Finding:
+    tensor: SourceTensor
+    alive: list[SourceTensor]
+    """The outputs of the build that shows it."""
+    outcome: np.ndarray | InputError
+
+
+class Bisection:
+    def __init__(self, subject: Subject, unfused: Values, compare: Compare) -> None:
+        self._subject, self._unfused, self._compare = subject, unfused, compare
+
+    def _alive(self, count: int, unstable: set[SourceTensor]) -> list[SourceTensor]:
+        """After that many tensors. What depends on a near tie counts as coming later."""
+        tensors = self._subject.tensors
+        users = [*tensors[count:], *unstable]
+        needed = {*self._subject.outputs, *(operand for user in users for operand in user.operands)}
+        return [
+            tensor
+            for tensor in tensors[:count]
+            if tensor in needed
+            and not (tensor in unstable or tensor.is_input or tensor.is_constant)
+        ]
+
+    def _try(self, alive: list[SourceTensor]) -> Finding | None:
+        try:
+            values = self._subject.compute(alive)
+        except InputError as error:
+            return Finding(alive[-1], alive, error)
+        wrong = (tensor for tensor in alive if self._compare(values[tensor], self._unfused[tensor]))
+        return next((Finding(tensor, alive, values[tensor]) for tensor in wrong), None)
+
+    def first_fault(self, unstable: set[SourceTensor]) -> Finding | None:
+        findings: dict[int, Finding | None] = {}
+
+        def fails(count: int) -> bool:
+            findings[count] = self._try(self._alive(count, unstable))
+            return findings[count] is not None
+
+        total = len(self._subject.tensors)
+        return findings[bisect.bisect_left(range(total), True, key=fails)] if fails(total) else None

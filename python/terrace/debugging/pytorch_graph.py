@@ -1,0 +1,208 @@
+"""A PyTorch model, judged by running its traced ops eagerly, and the module itself."""
+
+import copy
+import operator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.export.graph_signature import ConstantArgument, InputKind
+from torch.fx import Graph, GraphModule, Node, map_arg
+from torch.utils import _pytree as pytree
+
+from terrace.debugging.graph import SourceGraph, SourceTensor, Values, reached_from
+from terrace.frontends.pytorch.export import export
+from terrace.frontends.pytorch.importer import TorchTrace
+from terrace.frontends.pytorch.torch_dialect import location_of, op_of
+from terrace.frontends.pytorch.tracing import quietly
+from terrace.frontends.request import Request
+from terrace.loading import arrays
+from terrace_dialects import locations, ops
+from terrace_dialects.tensor import Tensor
+
+_UNSTABLE_ORDERS = ("aten.topk", "aten.sort")
+
+
+def _sources(node: Node) -> list[Node]:
+    return node.all_input_nodes
+
+
+def _op_behind(node: Node) -> Node:
+    return node.args[0] if node.target is operator.getitem else node
+
+
+def _as_torch(value: Any) -> Any:
+    return arrays.to_torch(np.array(value)) if isinstance(value, np.ndarray) else value
+
+
+def _as_array(value: Any) -> np.ndarray:
+    return arrays.from_torch(value) if isinstance(value, torch.Tensor) else np.asarray(value)
+
+
+def _calls_around(node: Node) -> Iterator[str]:
+    """The paths of the modules that it is in, innermost first. A second call ends in `@1`."""
+    for key, (path, _) in reversed((node.meta.get("nn_module_stack") or {}).items()):
+        if path:
+            yield path + "".join(key.rpartition("@")[1:]) * ("@" in key)
+
+
+def _module_results(nodes: Sequence[Node]) -> dict[Node, list[str]]:
+    """What leaves a call of a module is named after it. Several are `path:0`, `path:1`, ..."""
+    leaving = defaultdict(list)
+    for node in nodes:
+        for call in _calls_around(node):
+            if any(user.op == "output" or call not in _calls_around(user) for user in node.users):
+                leaving[call].append(node)
+    names = defaultdict(list)
+    for call, results in sorted(leaving.items(), key=lambda item: -item[0].count(".")):
+        for position, node in enumerate(results):
+            names[node].append(call if len(results) == 1 else f"{call}:{position}")
+    return names
+
+
+class PyTorchGraph(SourceGraph):
+    framework = "eager PyTorch"
+
+    def __init__(self, trace: TorchTrace, request: Request) -> None:
+        self._trace, self._request = trace, request
+        self._order = {node: number for number, node in enumerate(trace.program.graph.nodes)}
+        self._held = self._held_values()
+        self._tensors: dict[Node, SourceTensor] = {}
+        ports = defaultdict(list)
+        for name, node in [*trace.inputs.items(), *trace.outputs.items()]:
+            if name not in request.constants:
+                ports[node].append(name)
+        behind = set(reached_from(trace.outputs.values(), _sources, lambda _: False))
+        nodes = [
+            node
+            for node in self._order
+            if node in ports or (node in behind and isinstance(trace.values.get(node), Tensor))
+            if node in ports or node not in self._held
+        ]
+        paths = _module_results(nodes)
+        taken = {name for names in ports.values() for name in names}
+        for node in nodes:
+            paths[node] = [path for path in paths[node] if path not in taken]
+        taken.update(path for names in paths.values() for path in names)
+        for node in nodes:
+            own = node.name + "_" * (node.name in taken)
+            is_input = node.op == "placeholder" and node not in self._held
+            self._add(node, [*paths[node], *ports[node]] + [own] * (not is_input), is_input)
+        self.tensors = list(self._tensors.values())
+        self._nodes = {tensor: node for node, tensor in self._tensors.items()}
+
+    def _held_values(self) -> dict[Node, Any]:
+        """Those of the placeholders and attributes that no call gives."""
+        program, held = self._trace.program, {}
+        stored = {**program.state_dict, **program.constants}
+        placeholders = program.graph.find_nodes(op="placeholder")
+        for node, spec in zip(placeholders, program.graph_signature.input_specs, strict=True):
+            if spec.kind != InputKind.USER_INPUT:
+                held[node] = stored[spec.target]
+            elif isinstance(spec.arg, ConstantArgument):
+                held[node] = spec.arg.value
+        for name in self._request.constants:
+            node = self._trace.inputs[name]
+            held[node] = _as_torch(ops.known_value(self._trace.values[node]))
+        for node in program.graph.find_nodes(op="get_attr"):
+            held[node] = operator.attrgetter(node.target)(program.graph_module)
+        return held
+
+    def _add(self, node: Node, names: list[str], is_input: bool) -> None:
+        op, value = _op_behind(node), self._trace.values[node]
+        location = location_of(op)
+        behind = reached_from(_sources(node), _sources, self._tensors.__contains__)
+        self._tensors[node] = SourceTensor(
+            names,
+            "input" if is_input else op_of(op),
+            locations.source_names(location)[0],
+            locations.describe(location),
+            value,
+            [*filter(None, map(self._tensors.get, behind))],
+            ops.is_constant(value),
+        )
+
+    def _between(self, wanted: Sequence[SourceTensor], given: Values) -> list[Node]:
+        stops = set(map(self._nodes.__getitem__, given))
+        nodes = reached_from(map(self._nodes.__getitem__, wanted), _sources, stops.__contains__)
+        return sorted(nodes, key=self._order.__getitem__)
+
+    def _given(self, node: Node, given: Values) -> Any:
+        array = given[self._tensors[node]]
+        return _as_torch(array) if isinstance(node.meta["val"], torch.Tensor) else array.item()
+
+    def compute(self, wanted: Sequence[SourceTensor], given: Values) -> Values:
+        known: dict[Node, Any] = {}
+        with torch.no_grad(), quietly():
+            for node in self._between(wanted, given):
+                if self._tensors.get(node) in given:
+                    known[node] = self._given(node, given)
+                elif node in self._held:
+                    known[node] = self._held[node]
+                else:
+                    args, kwargs = map_arg((node.args, node.kwargs), known.__getitem__)
+                    known[node] = _call(node, args, kwargs)
+        return {tensor: _as_array(known[self._nodes[tensor]]) for tensor in wanted}
+
+    def untraced_outputs(self) -> dict[str, np.ndarray]:
+        request, names = self._request, self._trace.result_names
+        if self._trace.eager is None or request.constants:
+            return {}
+        given = copy.deepcopy((request.example_inputs or (), request.example_kwargs))
+        args, kwargs = pytree.tree_map(_as_torch, given)
+        with torch.no_grad(), quietly():
+            leaves = pytree.tree_leaves(self._trace.eager(*args, **kwargs))
+        if len(leaves) != len(names):  # It has a key-value cache, which only tracing takes apart.
+            return {}
+        return {name: _as_array(leaf) for name, leaf in zip(names, leaves, strict=True) if name}
+
+    def is_as_good(self, tensor: SourceTensor, ours: np.ndarray, operands: Values) -> bool:
+        """`topk` and `sort` may put equal elements in any order."""
+        op = _op_behind(self._nodes[tensor])
+        if tensor.op not in _UNSTABLE_ORDERS or ours.dtype != np.int64:
+            return False
+        axis = dict(zip((a.name for a in op.target._schema.arguments), op.args, strict=False))
+        axis = (axis | dict(op.kwargs)).get("dim", -1)
+        source, theirs = operands[tensor.operands[0]], self.compute([tensor], operands)[tensor]
+        if ours.shape != theirs.shape or not ((ours >= 0) & (ours < source.shape[axis])).all():
+            return False
+        first, second = (np.take_along_axis(source, indices, axis) for indices in (ours, theirs))
+        return bool(np.diff(np.sort(ours, axis), axis=axis).all()) and np.array_equal(first, second)
+
+    def write_part(
+        self, result: SourceTensor, given: Values, folder: Path
+    ) -> tuple[Path, Any, str]:
+        graph, root, feed = Graph(), torch.nn.Module(), {}
+        copies: dict[Node, Node] = {}
+        for node in sorted(
+            self._between([result], given), key=lambda n: self._tensors.get(n) not in given
+        ):
+            tensor = self._tensors.get(node)
+            if tensor in given and not tensor.is_constant:
+                copies[node] = graph.placeholder(node.name)
+                feed[copies[node].name] = given[tensor]
+            elif tensor in given or node in self._held:
+                value = self._given(node, given) if tensor in given else self._held[node]
+                if isinstance(value, torch.Tensor):
+                    root.register_buffer(f"held_{node.name}", value.detach())
+                else:
+                    setattr(root, f"held_{node.name}", value)
+                copies[node] = graph.get_attr(f"held_{node.name}")
+            else:
+                copies[node] = graph.node_copy(node, copies.__getitem__)
+                copies[node].meta = {}
+        graph.output(copies[self._nodes[result]])
+        module = GraphModule(root, graph).eval()
+        program = export(module, Request(module, tuple(feed.values())))
+        with quietly():
+            torch.export.save(program, folder / "model.pt2")
+        return folder / "model.pt2", feed, "output"
+
+
+def _call(node: Node, args: Any, kwargs: Any) -> Any:
+    """A tensor that is given is contiguous, where the trace may have known other strides."""
+    is_view = node.target is torch.ops.aten.view.default
+    return args[0].reshape(args[1]) if is_view else node.target(*args, **kwargs)

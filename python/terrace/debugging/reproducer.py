@@ -1,0 +1,99 @@
+"""The smallest part of a model that gives a wrong tensor, saved as a model of its own."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from terrace import compiler
+from terrace.debugging.bisection import Compare
+from terrace.debugging.graph import SourceTensor, Values, reached_from
+from terrace.debugging.subject import Subject
+from terrace.errors import InputError, ResourceError, TerraceError
+from terrace.frontends.request import Request
+from terrace.loading.arrays import write_npz
+
+_FILES = {"model.onnx", "model.pt2", "inputs.npz", "expected.npz"}
+_MOST_TO_PRUNE = 24
+"""Trying to leave out each op costs a compile."""
+
+
+def check_folder(folder: Path) -> None:
+    """An earlier reproducer is replaced, and nothing else."""
+    if folder.exists() and (not folder.is_dir() or {p.name for p in folder.iterdir()} - _FILES):
+        raise InputError(f"{folder} exists and is not a reproducer, so it is left alone")
+
+
+def _growing_parts(result: SourceTensor) -> Iterator[list[SourceTensor]]:
+    """The ops within 1, 2, 3, 4, 8, ... steps of the result, nearest first."""
+    part, edge, depth = {result: None}, [result], 1
+    while edge:
+        operands = (operand for tensor in edge for operand in tensor.operands)
+        edge = [
+            x for x in dict.fromkeys(operands) if not (x in part or x.is_input or x.is_constant)
+        ]
+        if depth <= 4 or depth.bit_count() == 1 or not edge:
+            yield list(part)
+        part.update(dict.fromkeys(edge))
+        depth += 1
+
+
+class Reproducer:
+    def __init__(
+        self,
+        subject: Subject,
+        values: Values,
+        result: SourceTensor,
+        expected: np.ndarray,
+        compare: Compare,
+    ) -> None:
+        self._subject, self._values, self._compare = subject, values, compare
+        self._result, self._expected = result, expected
+
+    def _write(self, part: list[SourceTensor], folder: Path) -> tuple[Path, dict[str, np.ndarray]]:
+        inside = set(part)
+        given = {x: self._values[x] for tensor in part for x in tensor.operands if x not in inside}
+        path, feed, output = self._subject.graph.write_part(self._result, given, folder)
+        write_npz(folder / "inputs.npz", feed)
+        write_npz(folder / "expected.npz", {output: self._expected})
+        return path, feed
+
+    def _fails(self, part: list[SourceTensor]) -> bool:
+        settings = self._subject.settings
+        with tempfile.TemporaryDirectory(prefix="terrace-") as scratch:
+            try:
+                path, feed = self._write(part, Path(scratch))
+                request = Request(path, decompositions=settings.options.decompositions)
+                model = compiler.build(request, settings, use_cache=False, tune=0)
+            except TerraceError:  # This part does not stand alone.
+                return False
+        with model:
+            try:
+                (ours,) = model.run(feed).values()
+            except InputError:
+                return True
+        return bool(self._compare(ours, self._expected))
+
+    def _connected(self, part: list[SourceTensor]) -> list[SourceTensor]:
+        inside = set(part)
+        behind = reached_from([self._result], lambda x: x.operands, lambda x: x not in inside)
+        return [tensor for tensor in behind if tensor in inside]
+
+    def write(self, folder: Path) -> tuple[Path, int] | None:
+        """The model's path and its number of ops, or None if no part with fixed sizes fails."""
+        part = next(filter(self._fails, _growing_parts(self._result)), None)
+        if part is None:
+            return None
+        for tensor in part[:0:-1] if len(part) <= _MOST_TO_PRUNE else ():
+            if tensor in part and self._fails(
+                smaller := self._connected([x for x in part if x is not tensor])
+            ):
+                part = smaller
+        try:
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir(parents=True, exist_ok=True)
+            return self._write(part, folder)[0], len(part)
+        except OSError as error:
+            raise ResourceError(f"cannot write {folder}: {error.strerror}") from None

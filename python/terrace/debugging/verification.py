@@ -1,0 +1,257 @@
+"""Comparing Terrace with a reference, tensor by tensor, and then as the model is really built."""
+
+import bisect
+import math
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from terrace.debugging import comparison, reproducer
+from terrace.debugging.bisection import Bisection, Finding
+from terrace.debugging.comparison import Difference, has_nan
+from terrace.debugging.graph import SourceTensor, Values
+from terrace.debugging.subject import Subject
+from terrace.errors import InputError, UnsupportedError
+from terrace.loading import arrays
+from terrace.loading.model import as_path, time_kernels
+from terrace.report import Mismatch, Report
+
+
+@dataclass(frozen=True)
+class _Expected:
+    name: str
+    tensor: SourceTensor
+    array: np.ndarray
+
+
+@dataclass(frozen=True)
+class _Fault:
+    expected: _Expected
+    reason: str
+    ours: np.ndarray | None = None
+
+
+def _supplied(subject: Subject, reference: Any) -> list[_Expected]:
+    if not isinstance(reference, Mapping) or not reference:
+        raise InputError("reference must be a dict from tensor name to array, with at least one")
+    given = {}
+    for name, value in reference.items():
+        if name not in subject.by_name:
+            raise subject.no_such_tensor(name)
+        given[name] = (
+            arrays.from_torch(value) if arrays.is_torch_tensor(value) else np.asarray(value)
+        )
+        if given[name].dtype.kind not in "biu" and not comparison.is_float(given[name]):
+            raise InputError(f"reference[{name!r}] is not an array of numbers")
+    return [_Expected(n, tensor, given[n]) for n, tensor in subject.by_name.items() if n in given]
+
+
+def _from_the_framework(subject: Subject) -> list[_Expected]:
+    try:
+        values = subject.graph.compute(subject.tensors, subject.given)
+        outputs = subject.graph.untraced_outputs()
+    except Exception as error:
+        subject.compute(subject.outputs)  # If the inputs are at fault, this says so more plainly.
+        reason = str(error).strip().partition("\n")[0]
+        raise UnsupportedError(
+            f"{subject.graph.framework} cannot run the model: {reason}; give values in `reference`"
+        ) from error
+    values |= {subject.by_name[name]: array for name, array in outputs.items()}
+    return [_Expected(tensor.name, tensor, array) for tensor, array in values.items()]
+
+
+class _Verification:
+    def __init__(self, subject: Subject, reference: Any, tolerance: float | None) -> None:
+        self._subject, self._has_framework = subject, reference is None
+        self.compare = partial(comparison.compare, tolerance=tolerance)
+        self.expected = (
+            _from_the_framework(subject) if reference is None else _supplied(subject, reference)
+        )
+        self.ours, self._error = self._as_many_as_run()
+        self.ties: list[SourceTensor] = []
+        """Right for their operands, but changed altogether by how those were rounded."""
+        self._drifted: list[_Expected] = []
+
+    def _as_many_as_run(self) -> tuple[Values, InputError | None]:
+        """Each tensor, unfused. If Terrace stops at an error, those before the op that gives it."""
+        tensors, outcomes = self._subject.tensors, dict[int, Any]()
+
+        def stops(count: int) -> bool:
+            try:
+                outcomes[count] = self._subject.compute(tensors[:count])
+            except InputError as error:
+                outcomes[count] = error
+            return isinstance(outcomes[count], InputError)
+
+        if not stops(len(tensors)):
+            return outcomes[len(tensors)], None
+        if not self._has_framework:  # Then nothing shows that the inputs are good.
+            raise outcomes[len(tensors)]
+        count = bisect.bisect_left(range(len(tensors)), True, key=stops)
+        return outcomes[count - 1], outcomes[count]
+
+    def _unstable(self) -> set[SourceTensor]:
+        found = set(self.ties)
+        for tensor in self._subject.tensors:
+            if not found.isdisjoint(tensor.operands):
+                found.add(tensor)
+        return found
+
+    def _objection(self, tensor: SourceTensor, values: Values) -> np.ndarray | None:
+        """What the framework makes of Terrace's own operands, if Terrace's result is not that."""
+        graph, operands = self._subject.graph, {x: values[x] for x in tensor.operands}
+        try:
+            theirs = graph.compute([tensor], operands)[tensor]
+        except Exception:  # It rejects operands which it never met itself, so it cannot judge.
+            return None
+        ours = values[tensor]
+        is_allowed = tensor.is_arbitrary and ours.shape == theirs.shape
+        is_allowed = is_allowed or not self.compare(ours, theirs)
+        return None if is_allowed or graph.is_as_good(tensor, ours, operands) else theirs
+
+    def _first_wrong_op(self) -> _Fault | None:
+        unstable: set[SourceTensor] = set()
+        for expected in self.expected:
+            tensor = expected.tensor
+            if tensor not in self.ours:
+                return _Fault(expected, f"Terrace stops with an error: {self._error}")
+            if not unstable.isdisjoint(tensor.operands):
+                unstable.add(tensor)
+            ours = self.ours[tensor]
+            if not self.compare(ours, expected.array):
+                continue
+            if not self._has_framework:
+                return _Fault(expected, "it is the first of the given tensors to differ", ours)
+            if (theirs := self._objection(tensor, self.ours)) is not None:
+                reason = "the op gives another result than the reference, on the same operands"
+                return _Fault(_Expected(expected.name, tensor, theirs), reason, ours)
+            if tensor in unstable:
+                continue
+            if tensor.is_stepped or tensor.is_arbitrary or ours.shape != expected.array.shape:
+                self.ties.append(tensor)
+                unstable.add(tensor)
+            else:
+                self._drifted.append(expected)
+        return None
+
+    def _is_a_tie(self, finding: Finding) -> bool:
+        """Whether it still differs, and rightly so, once its operands can be seen."""
+        tensor = finding.tensor
+        if (
+            not self._has_framework
+            or not tensor.is_stepped
+            or isinstance(finding.outcome, InputError)
+        ):
+            return False
+        values = self._subject.compute(list(dict.fromkeys([*tensor.operands, *finding.alive])))
+        differs = self.compare(values[tensor], self.ours[tensor])
+        return bool(differs) and self._objection(tensor, values) is None
+
+    def _partners(self, finding: Finding) -> str:
+        with self._subject.build(finding.alive) as model:
+            launches = time_kernels(model, self._subject.feed)
+        own = finding.tensor.node
+        names = {op: None for launch in launches if own in launch.ops for op in launch.ops}
+        return ", ".join(repr(name) for name in names if name != own)
+
+    def _first_wrong_fusion(self) -> _Fault | None:
+        bisection = Bisection(self._subject, self.ours, self.compare)
+        while (finding := bisection.first_fault(self._unstable())) and self._is_a_tie(finding):
+            self.ties += [x for x in self._subject.tensors if x.op == finding.tensor.op]
+        if finding is None:
+            return None
+        expected = _Expected(finding.tensor.name, finding.tensor, self.ours[finding.tensor])
+        if isinstance(finding.outcome, InputError):
+            return _Fault(expected, f"only when optimized, Terrace stops: {finding.outcome}")
+        partners = self._partners(finding)
+        how = f"in one kernel with {partners}" if partners else "together with the ops before it"
+        reason = f"the op is right alone, but wrong when it is optimized {how}"
+        return _Fault(expected, reason, finding.outcome)
+
+    def first_fault(self) -> _Fault | None:
+        if fault := self._first_wrong_op():
+            return fault
+        outputs = self._subject.outputs
+        try:
+            real = self._subject.compute(outputs)
+        except InputError as error:
+            last = _Expected(outputs[-1].name, outputs[-1], self.ours[outputs[-1]])
+            return self._first_wrong_fusion() or _Fault(last, f"Terrace stops: {error}")
+        judged = [expected for expected in self.expected if expected.tensor in real]
+        wrong = [x for x in judged if self.compare(real[x.tensor], x.array)]
+        if not wrong and {expected.tensor for expected in judged} == set(outputs):
+            self.ties = []
+            return None
+        is_changed = any(self.compare(real[tensor], self.ours[tensor]) for tensor in outputs)
+        if is_changed and (fault := self._first_wrong_fusion()):
+            return fault
+        unstable = self._unstable()
+        if not (wrong := [expected for expected in wrong if expected.tensor not in unstable]):
+            return None
+        first = (self._drifted or wrong)[0]
+        reason = "each op is right on its own operands, so rounding has grown, or tracing erred"
+        return _Fault(first, reason, (self.ours if self._drifted else real)[first.tensor])
+
+
+def _describe(fault: _Fault, difference: Difference | None) -> Mismatch:
+    tensor = fault.expected.tensor
+    return Mismatch(fault.expected.name, tensor.op, tensor.place, fault.reason, **difference or {})
+
+
+def _note_nan(report: Report, run: _Verification, fault: _Fault | None) -> None:
+    ours = run.ours | (
+        {fault.expected.tensor: fault.ours} if fault and fault.ours is not None else {}
+    )
+    if first := next((tensor for tensor, array in ours.items() if has_nan(array)), None):
+        theirs = [has_nan(expected.array) for expected in run.expected if expected.tensor is first]
+        verdict = "" if not theirs else ", as in the reference" if theirs[0] else ", wrongly"
+        report.first_nan = first.name
+        report.notes.append(f"NaN first appears in {first.name!r}, from {first.op}{verdict}")
+
+
+def _write_reproducer(
+    report: Report, subject: Subject, run: _Verification, expected: _Expected, folder: Path
+) -> None:
+    maker = reproducer.Reproducer(subject, run.ours, expected.tensor, expected.array, run.compare)
+    if expected.tensor.is_input or (written := maker.write(folder)) is None:
+        report.notes.append("no part of the model fails alone with fixed sizes")
+        return
+    report.reproducer, count = str(written[0]), written[1]
+    words = ["terrace", "verify", report.reproducer, str(folder / "inputs.npz")]
+    words += ["--reference", str(folder / "expected.npz")]
+    words += ["--target", subject.settings.target] * (subject.settings.target != "cpu")
+    words += ["--emulate"] * subject.settings.emulate
+    report.notes.append(f"{count} op{'s' * (count > 1)} will show it: {shlex.join(words)}")
+
+
+def verify(subject: Subject, reference: Any, tolerance: Any, folder: Any) -> Report:
+    if tolerance is not None and not (
+        isinstance(tolerance, Real) and 0 <= float(tolerance) < math.inf
+    ):
+        raise InputError(f"tolerance must be a number that is not negative, not {tolerance!r}")
+    if folder is not None:
+        reproducer.check_folder(folder := as_path(folder, "reproducer"))
+    run = _Verification(subject, reference, None if tolerance is None else float(tolerance))
+    fault = run.first_fault()
+    against = subject.graph.framework if reference is None else "the given values"
+    report = Report(against, len(run.expected))
+    _note_nan(report, run, fault)
+    if fault:
+        difference = None if fault.ours is None else run.compare(fault.ours, fault.expected.array)
+        report.mismatch = _describe(fault, difference)
+        if folder is not None:
+            _write_reproducer(report, subject, run, fault.expected, folder)
+    elif run.ties:
+        first = run.ties[0]
+        cause = "is random" if first.is_arbitrary else "settles a near tie the other way"
+        report.notes.append(
+            f"the outputs differ, because {first.name!r} ({first.op}) {cause}; what depends on "
+            "that was checked op by op, and not as it is fused"
+        )
+    return report

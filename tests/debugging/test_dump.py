@@ -1,0 +1,80 @@
+import numpy as np
+import onnx
+import pytest
+import torch
+from torch import nn
+
+import terrace
+from support.arrays import assert_matches, random
+from support.onnx_models import parse
+from support.torch_models import Function, tensor
+
+X = random((2, 3))
+GRAPH = """(float[n,3] x) => (float[n] y) {
+    "a[0]" = Neg(x)  a1 = Abs("a[0]")  size = Shape(a1)  b = ReduceSum<keepdims = 0>(a1, axes)
+    last = Cast<to = 1>(size)  scale = ReduceMax<keepdims = 0>(last)  y = Mul(b, scale) }"""
+
+
+def test_every_onnx_tensor_in_graph_order():
+    values = terrace.dump(parse(GRAPH, axes=[1]), {"x": X})
+    assert list(values) == ["x", "a[0]", "a1", "size", "b", "last", "scale", "y"]
+    assert_matches(values["a[0]"], -X)
+    assert_matches(values["size"], np.array([2, 3]))
+    assert_matches(values["y"], abs(X).sum(1) * 3)
+
+
+def test_names_and_patterns(tmp_path):
+    onnx.save(parse(GRAPH, axes=[1]), path := tmp_path / "model.onnx")
+    assert list(terrace.dump(path, (X,), names=["y", "a*"])) == ["a[0]", "a1", "y"]
+    assert list(terrace.dump(path, names="a[0]")) == ["a[0]"]
+    with pytest.raises(terrace.InputError, match="named 'scal'; the nearest names are 'scale'"):
+        terrace.dump(path, (X,), names=["scal"])
+    with pytest.raises(terrace.InputError, match="'x' is missing"):
+        terrace.dump(path, {})
+
+
+def test_a_tensor_before_an_error_can_be_seen():
+    source = parse("(float[n] x, float[m] z) => (float[n] y) { a = Neg(x) y = Add(a, z) }")
+    feed = {"x": random((2,)), "z": random((3,))}
+    assert_matches(terrace.dump(source, feed, names=["a"])["a"], -feed["x"])
+    with pytest.raises(terrace.InputError):
+        terrace.dump(source, feed)
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv, self.norm = nn.Conv2d(4, 4, 3, padding=1), nn.BatchNorm2d(4)
+        self.relu = nn.ReLU(inplace=True)
+
+    def forward(self, x):
+        return self.relu(self.relu(self.norm(self.conv(x))) - x)
+
+
+def test_module_paths_give_what_hooks_see_in_the_sources_layout():
+    module = nn.Sequential(Block(), Block(), nn.Flatten(), nn.Tanh()).eval().requires_grad_(False)
+    x, seen = tensor(2, 4, 5, 7), {}
+    values = terrace.dump(module, (x,))
+    for name, layer in list(module.named_modules())[1:]:
+
+        def keep(layer, inputs, output, name=name):
+            seen[name + "@1" * (name in seen)] = output.numpy().copy()
+
+        layer.register_forward_hook(keep)
+    seen["output"] = module(x).numpy()
+    assert "1.relu@1" in seen
+    for name, expected in seen.items():
+        assert_matches(values[name], expected)
+    assert_matches(values["sub"], seen["0.relu"] - x.numpy())
+
+
+def test_nested_inputs_by_their_paths_and_sizes_from_data():
+    module = Function(lambda images, limit: images[0][images[1] > limit].sum())
+    feed = {"images.0": X, "images.1": -X, "limit": np.float32(0)[...]}
+    assert_matches(terrace.dump(module, feed, names=["index"])["index"], X[X < 0])
+
+
+def test_an_exported_program_with_a_constant_input():
+    program = torch.export.export(Function(lambda x, y: (x + y).exp()), (tensor(2, 3), tensor(3)))
+    values = terrace.dump(program, (X,), constants={"y": X[0]})
+    assert_matches(values["add"], X + X[0])

@@ -1,0 +1,85 @@
+"""`terrace inspect`."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import terrace
+from terrace.loading.folder import read_manifest
+from terrace.text import printable
+from terrace_tools import feeds
+from terrace_tools.common import (
+    AnyModel,
+    Json,
+    Shapes,
+    Target,
+    is_compiled,
+    progress,
+    report,
+    signature_lines,
+)
+
+
+def _facts_of_saved(path: Path) -> dict[str, Any]:
+    manifest = read_manifest(path)
+    facts = {key: getattr(manifest, key) for key in ("inputs", "outputs", "cpu", "weight_bytes")}
+    if manifest.gpu:
+        facts |= {"gpus": manifest.gpu.architectures, "host_steps": manifest.gpu.host_steps}
+    return facts | {"unsupported": []} | manifest.summary
+
+
+def _counted(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count} {name}" for name, count in counts.items())
+
+
+def _megabytes(size: int) -> str:
+    return f"{size / 1e6:.1f} MB" if size >= 10**5 else f"{size} bytes"
+
+
+def _lines(facts: dict[str, Any]) -> Iterator[str]:
+    yield from signature_lines(facts["inputs"], facts.get("outputs", []))
+    if facts["ops"]:
+        yield f"ops     {_counted(facts['ops'])}"
+    for refusal in facts["unsupported"]:
+        yield f"refused {refusal['op']}"
+        yield from (f"          at {place}" for place in refusal["places"] if place)
+    if facts["unsupported"]:
+        return
+    yield f"cpu     {facts['cpu']}"
+    if "gpus" in facts:
+        yield f"gpus    {', '.join(facts['gpus'])}"
+    kinds = Counter(name.rpartition("_")[0] for name in facts["kernels"])
+    yield f"kernels {kinds.total()}{': ' * bool(kinds)}{_counted(dict(kinds.most_common()))}"
+    yield f"weights {_megabytes(facts['weight_bytes'])}"
+    condition = "" if facts["arena_is_fixed"] else " at typical sizes"
+    yield f"arena   {_megabytes(facts['arena_bytes'])}{condition}"
+    for size in facts["dynamic"]:
+        yield f"dynamic {size['symbol']} is {size['cause']}{_for(size['source'], ', from ')}"
+    for step in facts.get("host_steps", []):
+        copies = f"{step['to_host']} copied to the host, {step['to_device']} back"
+        yield f"on host {step['does']}{_for(step['source'], ' for ')}: {copies}"
+
+
+def _for(source: str, words: str) -> str:
+    return words + source if source else ""
+
+
+def inspect(
+    path: AnyModel, shape: Shapes = None, target: Target = "cpu", as_json: Json = False
+) -> None:
+    """Show a model's tensors, ops, kernels and sizes, and why any size is not fixed."""
+    shapes = feeds.parse_shapes(shape or ())
+    if is_compiled(path, shapes, target):
+        facts = _facts_of_saved(path)
+    else:
+        from terrace import compiler
+        from terrace.frontends.request import Request
+
+        with progress("Importing"):
+            facts = compiler.summarize(Request(path, shapes=shapes), compiler.Settings(target))
+    try:
+        lines = list(map(printable, _lines(facts)))
+    except (AttributeError, KeyError, TypeError) as error:
+        raise terrace.InvalidModelError(f"the manifest of {path} is damaged: {error!r}") from None
+    report(facts, lines, as_json)
