@@ -34,7 +34,7 @@ test-slow: setup
 
 # For some of the models: make zoo MODELS='resnet or gpt2'
 zoo: setup
-	$(BIN)/pytest --verbose -m zoo tests/zoo $(if $(MODELS),-k '$(MODELS)')
+	$(BIN)/pytest --verbose -m zoo $(if $(MODELS),-k '$(MODELS)')
 
 # For some of the cases: make conformance CASES=resize JOBS=1
 conformance: setup
@@ -70,6 +70,8 @@ bench: setup
 	$(BIN)/python benchmarks/footprint.py
 	$(BIN)/python benchmarks/tuning.py
 	$(BIN)/python benchmarks/compile_time.py
+	$(BIN)/python benchmarks/long_chains.py
+	$(BIN)/python benchmarks/profiles.py
 
 clean:
 	rm -rf $(VENV) build dist
