@@ -3,8 +3,8 @@ project(terrace LANGUAGES C)
 
 find_package(Threads REQUIRED)
 
-function(terrace_library name)
-  add_library(${name} STATIC ${ARGN})
+function(terrace_library name kind)
+  add_library(${name} ${kind} ${ARGN})
   set_target_properties(${name} PROPERTIES
     C_STANDARD 11
     C_VISIBILITY_PRESET hidden
@@ -12,35 +12,28 @@ function(terrace_library name)
   )
   target_compile_definitions(${name} PRIVATE _GNU_SOURCE)
   target_compile_options(${name} PRIVATE -Wall -Wextra -Wconversion)
-  target_link_libraries(${name} PUBLIC Threads::Threads)
-  install(TARGETS ${name} ARCHIVE DESTINATION terrace/native)
+  target_link_libraries(${name} PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+  install(TARGETS ${name} DESTINATION terrace/native)
 endfunction()
 
-# One of these two is linked into every compiled model, which then depends on nothing of Terrace's.
-set(COMMON
-  runtime/errors.c
-  runtime/launch.c
-  runtime/memory.c
-  runtime/model.c
-  runtime/tensors.c
-  runtime/thread_pool.c
-)
-terrace_library(terrace_runtime ${COMMON} runtime/no_device.c)
-terrace_library(terrace_cuda_runtime ${COMMON}
-  runtime/cuda/launch.c
-  runtime/cuda/memory.c
-  runtime/cuda/open.c
-)
+foreach(part loader model cuda emulator)
+  file(GLOB ${part}_sources CONFIGURE_DEPENDS runtime/${part}/*.c)
+endforeach()
 
-terrace_library(terrace_emulator
-  runtime/emulator/access.c
-  runtime/emulator/driver.c
-  runtime/emulator/threads.c
-  runtime/emulator/warp.c
-)
+# The C interface, which Python uses too. Each saved model has a copy.
+terrace_library(terrace-${CMAKE_SYSTEM_PROCESSOR} SHARED ${loader_sources})
+
+# One of these two is linked into each model's library.
+terrace_library(terrace_runtime STATIC ${model_sources})
+list(FILTER model_sources EXCLUDE REGEX "/no_device.c$")
+terrace_library(terrace_cuda_runtime STATIC ${model_sources} ${cuda_sources})
+
+terrace_library(terrace_emulator STATIC ${emulator_sources})
 target_compile_options(terrace_emulator PRIVATE -Wno-unused-parameter)
 
-install(FILES runtime/terrace.h DESTINATION terrace/native)
+# A model for another architecture has its runtime compiled from these.
+install(DIRECTORY runtime/loader runtime/model DESTINATION terrace/native)
+install(FILES runtime/terrace.h runtime/library.h runtime/common.h DESTINATION terrace/native)
 
 find_program(LIT lit HINTS "${PROJECT_SOURCE_DIR}/.venv/bin")
 add_custom_target(check-terrace

@@ -1,4 +1,6 @@
-/* The C interface of a compiled Terrace model. Each model's shared library exports these. */
+/* Loads and runs saved Terrace models. Link with libterrace-<machine>.so, from any model's folder.
+ *
+ * A function that fails gives a status other than TERRACE_OK, and `terrace_last_error` says why. */
 #ifndef TERRACE_H
 #define TERRACE_H
 
@@ -18,6 +20,7 @@ typedef enum {
   TERRACE_BAD_MODEL = 3,
   TERRACE_NO_DEVICE = 4,    /* The GPU or its driver is missing, too old or not working. */
   TERRACE_KERNEL_FAULT = 5, /* A GPU kernel broke a rule, which is a fault in Terrace. */
+  TERRACE_WRONG_CPU = 6,    /* This processor can run none of the model's targets. */
 } terrace_status;
 
 typedef enum {
@@ -44,27 +47,46 @@ typedef struct {
   int64_t shape[TERRACE_MAX_RANK];
 } terrace_tensor;
 
+/* An input or output. It lasts as long as its model. */
+typedef struct {
+  const char *name;
+  int32_t dtype;
+  int32_t rank;
+  int64_t shape[TERRACE_MAX_RANK];       /* -1 for a size that is not fixed. */
+  const char *symbols[TERRACE_MAX_RANK]; /* For such a size its name or expression, else NULL. */
+} terrace_port;
+
 typedef struct terrace_model terrace_model;
 
-/* Map the model's weight file, and start `threads` - 1 worker threads. */
-TERRACE_API terrace_status terrace_open(const char *weights_path, int32_t threads,
-                                        terrace_model **model);
+/* Check a model's folder, and open the best of its targets that this processor can run. A call
+ * uses `threads` threads, or with 0 as many as the process has cores. */
+TERRACE_API terrace_status terrace_load(const char *folder, int32_t threads, terrace_model **model);
 
-/* For a GPU model: the same, on the GPU with this number, where `terrace_open` takes the first.
- * The kernels are read from beside the weight file. `driver` is NULL for NVIDIA's, or the path of
- * a model's emulator. */
-TERRACE_API terrace_status terrace_open_on(const char *weights_path, int32_t threads,
-                                           int32_t device, const char *driver,
+/* For a GPU model: the same, on the GPU with this number, where `terrace_load` takes the first. */
+TERRACE_API terrace_status terrace_load_on(const char *folder, int32_t threads, int32_t device,
                                            terrace_model **model);
+
+/* These give a count, and unless `ports` is NULL, the ports in the order that a call has them. */
+TERRACE_API int32_t terrace_inputs(const terrace_model *model, const terrace_port **ports);
+TERRACE_API int32_t terrace_outputs(const terrace_model *model, const terrace_port **ports);
+
+/* The target that loading chose, such as "cpu:x86-64-v3". */
+TERRACE_API const char *terrace_target(const terrace_model *model);
+
+/* The size of one element, or 0 for what is not a terrace_dtype. */
+TERRACE_API int64_t terrace_dtype_bytes(int32_t dtype);
 
 /* Run the model. Several threads may call this at once.
  *
  * An output whose `data` is set must have the right type and shape, must not overlap any other
- * tensor, and is written in place. One whose `data` is NULL is filled in, and the caller gives its
- * `data` to `free`. A call that fails leaves nothing to free, and the model stays usable. */
+ * tensor, and is written in place. One whose `data` is NULL is filled in, whatever its size turns
+ * out to be. A call that fails leaves nothing to free, and the model stays usable. */
 TERRACE_API terrace_status terrace_run(terrace_model *model, const terrace_tensor *inputs,
                                        int32_t input_count, terrace_tensor *outputs,
                                        int32_t output_count);
+
+/* Free an output that `terrace_run` filled in, and make its `data` NULL for the next call. */
+TERRACE_API void terrace_free(terrace_tensor *output);
 
 typedef struct {
   void *handle; /* A CUstream or cudaStream_t of the device's primary context. */

@@ -24,7 +24,7 @@ def entries(tmp_path, monkeypatch):
 def is_hit(monkeypatch):
     """Compiles a model and checks its answer. It is a hit if nothing had to be linked."""
     link, linked = linking.link, []
-    monkeypatch.setattr(linking, "link", lambda code: linked.append(code) or link(code))
+    monkeypatch.setattr(linking, "link", lambda *given: linked.append(given) or link(*given))
 
     def compile_and_check(seed=0, source=None, **arguments):
         linked.clear()
@@ -77,7 +77,7 @@ def test_asking_for_dumps_compiles_again(is_hit, tmp_path):
     assert (tmp_path / "ir" / "model.ll").exists()
 
 
-@pytest.mark.parametrize("pattern", ["manifest.json", "weights.bin", "*.so", "terrace.h"])
+@pytest.mark.parametrize("pattern", ["manifest.json", "weights.bin", "model-*.so", "terrace.h"])
 def test_a_damaged_entry_is_replaced(is_hit, entries, pattern):
     is_hit()
     (entry,) = entries()

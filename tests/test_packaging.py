@@ -2,6 +2,8 @@
 
 import json
 import os
+import pickle
+import platform
 import subprocess
 import sys
 import zipfile
@@ -11,6 +13,8 @@ import numpy as np
 import onnx
 import pytest
 
+import terrace
+from support import small_models
 from support.arrays import assert_matches, random
 from support.onnx_models import parse
 
@@ -67,13 +71,39 @@ def test_the_wheel_holds_the_packages_and_the_runtime_only(wheel):
     metadata = {name for name in names if ".dist-info/" in name}
     assert any(name.endswith("/LICENSE") for name in metadata)
     assert {name.partition("/")[0] for name in names - metadata} == PACKAGES
-    assert {name for name in names - metadata if not name.endswith(".py")} == {
+    sources = {name for name in names if name.endswith((".c", ".h"))}
+    assert {"terrace/native/terrace.h", "terrace/native/loader/api.c"} <= sources
+    assert {name for name in names - metadata - sources if not name.endswith(".py")} == {
         "terrace/native/libterrace_runtime.a",
         "terrace/native/libterrace_cuda_runtime.a",
         "terrace/native/libterrace_emulator.a",
-        "terrace/native/terrace.h",
+        f"terrace/native/libterrace-{platform.machine()}.so",
         *(f"{package}/py.typed" for package in PACKAGES),
     }
+
+
+def test_a_saved_model_needs_only_numpy_and_terrace(wheel, tmp_path):
+    source, inputs = small_models.convolutional()
+    model = terrace.compile(source)
+    model.save(tmp_path / "model")
+    (tmp_path / "model.pickle").write_bytes(pickle.dumps(model))
+    np.save(tmp_path / "x.npy", *inputs(3))
+    run(sys.executable, "-m", "venv", "env", cwd=tmp_path)
+    scripts = tmp_path / "env" / "bin"
+    run(scripts / "pip", "install", "--no-compile", "--no-deps", "numpy", wheel, cwd=tmp_path)
+    script = """
+import pickle, numpy as np, terrace
+models = terrace.load("model"), pickle.load(open("model.pickle", "rb"))
+np.save("y.npy", [model(np.load("x.npy")) for model in models])
+try:
+    terrace.compile("model.onnx")
+except terrace.ResourceError as error:
+    print(error)
+"""
+    assert "install Terrace with its dependencies" in run(
+        scripts / "python", "-c", script, cwd=tmp_path
+    )
+    assert_matches(np.load(tmp_path / "y.npy"), np.stack([model(*inputs(3))] * 2), tolerance=0)
 
 
 def test_installing_the_wheel(wheel, tmp_path):

@@ -43,7 +43,11 @@ def test_results_are_used_by_later_compiles_and_change_no_bit(results):
         tuned = terrace.compile(MODEL, shapes=SHAPES, tune=0.1)
     assert results() and tiled() != before
     later = terrace.compile(MODEL, shapes=SHAPES)
-    assert later._manifest.library == tuned._manifest.library != untuned._manifest.library
+    assert (
+        later._manifest.targets[0].library
+        == tuned._manifest.targets[0].library
+        != untuned._manifest.targets[0].library
+    )
     for x in (random((n, 8, 20, 20)) for n in (1, 3, 7)):
         np.testing.assert_array_equal(tuned(x), untuned(x))
 

@@ -16,7 +16,7 @@ from terrace.errors import (
     TerraceError,
     UnsupportedError,
 )
-from terrace.loading.folder import TensorSpec
+from terrace.loading.manifest import TensorSpec
 from terrace.loading.model import Model, load
 from terrace.loading.profile import KernelTime, Profile
 from terrace.options import Dim, Options

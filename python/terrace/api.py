@@ -3,13 +3,14 @@
 import math
 import os
 from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from terrace.errors import InputError
-from terrace.loading.model import Model, thread_count
+from terrace.errors import InputError, ResourceError
+from terrace.loading.model import Model, checked_threads
 from terrace.options import Dim, Options
 from terrace.report import Report
 
@@ -17,6 +18,14 @@ if TYPE_CHECKING:
     from terrace.debugging.subject import Subject
 
 Shapes = Mapping[str, Sequence[int | str | Dim]]
+_COMPILER_PACKAGES = ("torch_mlir", "llvmlite", "sympy", "safetensors", "ml_dtypes")
+
+
+def _require_the_compiler() -> None:
+    if missing := [name for name in _COMPILER_PACKAGES if not find_spec(name)]:
+        raise ResourceError(
+            f"compiling needs {', '.join(missing)}; install Terrace with its dependencies"
+        )
 
 
 def _options(given: object) -> Options:
@@ -33,7 +42,7 @@ def compile(
     shapes: Shapes | None = None,
     constants: Mapping[str, Any] | None = None,
     outputs: Sequence[str] | None = None,
-    target: str = "cpu",
+    target: str | Sequence[str] = "cpu",
     threads: int | None = None,
     cache: bool = True,
     tune: float = 0,
@@ -52,13 +61,16 @@ def compile(
         outputs: The names to compute, when they are not the model's own outputs.
         target: `"cpu"` for this machine, `"cpu:<name>"` such as `"cpu:x86-64-v3"`, `"cuda"`, or
             `"cuda:sm_80"`. A model for hardware that is not here can be saved, but not called.
+            With a list of CPU targets, the model runs the best one that the machine can.
         threads: How many threads a call uses. By default, the cores that this process may use.
         cache: Whether to reuse, and to keep, earlier compiles.
         tune: Seconds to search for faster schedules. Later compiles use what is found.
         emulate: Whether to run a CUDA target's kernels on the CPU, to check their numbers.
         options: The rarer switches.
     """
+    _require_the_compiler()
     from terrace import compiler
+    from terrace.codegen.targets import best_first
     from terrace.frontends.request import Request
 
     if isinstance(tune, bool) or not isinstance(tune, Real) or not 0 <= float(tune) < math.inf:
@@ -67,7 +79,8 @@ def compile(
     request = Request(
         source, example_inputs, example_kwargs, shapes, constants, outputs, options.decompositions
     )
-    settings = compiler.Settings(target, options, thread_count(threads), bool(emulate))
+    names = ",".join(best_first(target))
+    settings = compiler.Settings(names, options, checked_threads(threads), bool(emulate))
     return compiler.build(request, settings, cache, tune)
 
 
@@ -90,6 +103,7 @@ def lower(
     path in `weights`, the weights are written there, and `compile` accepts a file with the text.
     The other arguments are those of `compile`.
     """
+    _require_the_compiler()
     from terrace import compiler
     from terrace.frontends.request import Request
 
@@ -110,6 +124,7 @@ def _subject(
     emulate: bool,
     options: Options | None,
 ) -> "Subject":
+    _require_the_compiler()
     from terrace.compiler import Settings
     from terrace.debugging.subject import Subject, as_arguments
     from terrace.frontends.request import Request
@@ -117,7 +132,7 @@ def _subject(
     options = _options(options)
     args, kwargs = (None, None) if inputs is None else as_arguments(inputs, by_path=True)
     request = Request(source, args, kwargs, shapes, constants, None, options.decompositions)
-    subject = Subject(request, Settings(target, options, thread_count(threads), bool(emulate)))
+    subject = Subject(request, Settings(target, options, checked_threads(threads), bool(emulate)))
     if inputs is not None:
         subject.take_inputs(inputs)
     return subject
@@ -171,7 +186,7 @@ def verify(
 
     The other arguments are those of `compile`.
     """
+    subject = _subject(source, inputs, shapes, constants, target, threads, emulate, options)
     from terrace.debugging import verification
 
-    subject = _subject(source, inputs, shapes, constants, target, threads, emulate, options)
     return verification.verify(subject, reference, tolerance, reproducer)

@@ -17,9 +17,9 @@ from torch_mlir import ir
 
 import terrace_dialects
 import terrace_passes
-from terrace.codegen import linking
 from terrace.errors import InvalidModelError
-from terrace.loading import folder as model_folder
+from terrace.loading import native
+from terrace.loading.manifest import HEADER
 from terrace_dialects import program
 from terrace_dialects.workspace import Workspace
 
@@ -40,19 +40,24 @@ def _compiler_fingerprint() -> bytes:
     ]
     digest = hashlib.sha256()
     sources = sorted(path for root in roots for path in root.rglob("*.py"))
-    for path in [*sources, *map(linking.runtime_file, linking.ARCHIVES)]:
+    sources += sorted(native.runtime_file(HEADER).parent.rglob("*.[ach]"))
+    for path in sources:
         digest.update(path.read_bytes())
     digest.update(repr([metadata.version(name) for name in ("torch-mlir", "llvmlite")]).encode())
     return digest.digest()
 
 
-def key_of(module: ir.Module) -> str:
+def digest_of(module: ir.Module) -> str:
     """The imported IR states the model, its shapes and its target. Only the weights are missing."""
     digest = hashlib.sha256(_compiler_fingerprint() + program.to_text(module).encode())
     for key, array in Workspace.current().weights.items():
         digest.update(repr((key, array.shape, array.dtype.name)).encode())
         digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
     return digest.hexdigest()
+
+
+def key_of(digest: str, surroundings: str) -> str:
+    return hashlib.sha256(f"{digest}{surroundings}".encode()).hexdigest()
 
 
 def _link_or_copy(source: str, destination: str) -> None:
@@ -62,19 +67,19 @@ def _link_or_copy(source: str, destination: str) -> None:
         shutil.copyfile(source, destination)
 
 
-def fetch(key: str, destination: Path) -> model_folder.Manifest | None:
+def fetch(key: str, destination: Path) -> bool:
     """Give `destination` its own links to an entry, which another process may evict at any time."""
     entry = location() / "models" / key
     try:
         shutil.copytree(entry, destination, copy_function=_link_or_copy)
-        manifest = model_folder.read_manifest(destination)
+        native.check_folder(destination)
     except (OSError, InvalidModelError):
         shutil.rmtree(destination, ignore_errors=True)
         shutil.rmtree(entry, ignore_errors=True)
-        return None
+        return False
     with contextlib.suppress(OSError):  # A cache that is read-only still serves.
         os.utime(entry)
-    return manifest
+    return True
 
 
 def store(key: str, source: Path) -> None:

@@ -5,14 +5,14 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from torch_mlir import ir
 
 from terrace import cache
-from terrace.codegen import cuda_toolkit, package, targets
+from terrace.codegen import cuda_toolkit, linking, package, targets
 from terrace.errors import (
     CompileError,
     InputError,
@@ -24,7 +24,6 @@ from terrace.failures import lower_or_leave_reproducer
 from terrace.frontends.assembly import Refused
 from terrace.frontends.request import Imported, Request
 from terrace.frontends.sources import import_source
-from terrace.loading.folder import Manifest
 from terrace.loading.model import Model, as_path
 from terrace.options import Options
 from terrace.sample_inputs import typical_feed
@@ -46,8 +45,9 @@ from terrace_passes.tile.choose_block_tiles import TF32
 @dataclass(frozen=True)
 class Settings:
     target: str = "cpu"
+    """Or several, with commas between them."""
     options: Options = field(default_factory=Options)
-    threads: int = 1
+    threads: int | None = 1
     emulate: bool = False
 
     @property
@@ -72,23 +72,25 @@ def compiling(workspace: Workspace | None = None) -> Iterator[None]:
         raise ResourceError(str(error)) from error
 
 
-def import_model(request: Request, settings: Settings) -> Imported:
-    target_name, options = settings.target, settings.options
-    if not isinstance(target_name, str):
-        raise InputError(f"target must be a name such as 'cpu', not {target_name!r}")
-    target = targets.describe(target_name)
-    imported = import_source(request)
-    if not Target.is_attached(imported.module):
-        target.attach(imported.module)
-    elif target_name != "cpu" and Target.of(imported.module) != target:
-        own = Target.of(imported.module)
-        raise InputError(f"this IR was lowered for {own.gpus or own.cpu}, not {target_name}")
-    if settings.emulate and not Target.of(imported.module).gpus:
+def _attach(settings: Settings, module: ir.Module) -> None:
+    (name,) = targets.best_first(settings.target)
+    if not Target.is_attached(module):
+        targets.describe(name).attach(module)
+    elif name != "cpu" and (own := Target.of(module)) != targets.describe(name):
+        raise InputError(f"this IR was lowered for {own.gpus or own.cpu}, not {name}")
+    if settings.emulate and not Target.of(module).gpus:
         raise InputError("emulate=True runs a GPU's kernels on the CPU, so it needs target='cuda'")
-    if options.tf32:
-        bindings.set_attribute(imported.module.operation, TF32, True)
-    if not options.winograd:
-        bindings.set_attribute(imported.module.operation, use_winograd.SWITCH, False)
+    if settings.options.tf32:
+        bindings.set_attribute(module.operation, TF32, True)
+    if not settings.options.winograd:
+        bindings.set_attribute(module.operation, use_winograd.SWITCH, False)
+
+
+def import_model(request: Request, settings: Settings) -> Imported:
+    if len(targets.best_first(settings.target)) > 1:
+        raise InputError("only compiling takes several targets; give one")
+    imported = import_source(request)
+    _attach(settings, imported.module)
     return imported
 
 
@@ -125,9 +127,9 @@ def _lower(module: ir.Module, until: str, settings: Settings, observer: Observer
 
 def write_model(
     module: ir.Module, folder: Path, settings: Settings, observer: Observer | None = None
-) -> Manifest:
+) -> None:
     _lower(module, "llvm", settings, observer)
-    return package.write(module, folder, settings.dump_dir, settings.emulate)
+    package.write(module, folder, settings.dump_dir, settings.emulate)
 
 
 def _tune(
@@ -189,24 +191,58 @@ def summarize(request: Request, settings: Settings) -> dict[str, Any]:
 
 def _surroundings(module: ir.Module, settings: Settings) -> str:
     """What decides the result, apart from the module and the compiler itself."""
-    if Target.of(module).gpus:
-        return f"{cuda_toolkit.find().version}-{settings.emulate}"
-    return Store(Target.of(module)).digest()
+    target = Target.of(module)
+    linker = linking.cross_compiler(targets.machine_of(target))
+    if target.gpus:
+        return repr((linker, cuda_toolkit.find().version, settings.emulate))
+    return repr((linker, Store(target).digest()))
+
+
+def _write_target(
+    module: ir.Module,
+    folder: Path,
+    request: Request,
+    settings: Settings,
+    use_cache: bool,
+    tune: float,
+) -> None:
+    _attach(settings, module)
+    digest = cache.digest_of(module) if use_cache and settings.dump_dir is None else None
+    observer = _dumper(module, settings)
+    if tune:
+        _tune(module, request, settings, observer, tune)
+    key = digest and cache.key_of(digest, _surroundings(module, settings))
+    if not key or not cache.fetch(key, folder):
+        write_model(module, folder, settings, observer)
+        if key:
+            cache.store(key, folder)
+
+
+def _write_targets(
+    module: ir.Module, folder: Path, request: Request, settings: Settings, use_cache: bool
+) -> None:
+    workspace, text = Workspace.current(), program.to_text(module)
+    weights, parts = workspace.weights, list[Path]()
+    for name in targets.best_first(settings.target):
+        parts.append(part := folder.with_name(name.replace(":", "-")))
+        options = replace(
+            settings.options, dump_dir=settings.dump_dir and settings.dump_dir / part.name
+        )
+        own, workspace.weights = replace(settings, target=name, options=options), weights.copy()
+        _write_target(ir.Module.parse(text), part, request, own, use_cache, tune=0)
+    package.merge(parts, folder)
 
 
 def build(request: Request, settings: Settings, use_cache: bool, tune: float) -> Model:
+    has_several = len(targets.best_first(settings.target)) > 1
+    if has_several and tune:
+        raise InputError("tune one target at a time; a compile for several then uses the results")
     with compiling(), tempfile.TemporaryDirectory(prefix="terrace-") as scratch:
-        imported = import_model(request, settings)
+        imported, folder = import_source(request), Path(scratch) / "model"
         module, rebuild_result = imported.module, imported.rebuild_result
         del imported  # Its trace holds a whole copy of the source.
-        key = cache.key_of(module) if use_cache and settings.dump_dir is None else None
-        folder, observer = Path(scratch) / "model", _dumper(module, settings)
-        if tune:
-            _tune(module, request, settings, observer, tune)
-        key = key and f"{key}-{_surroundings(module, settings)}"
-        manifest = cache.fetch(key, folder) if key else None
-        if manifest is None:
-            manifest = write_model(module, folder, settings, observer)
-            if key:
-                cache.store(key, folder)
-        return Model(folder, manifest, settings.threads, rebuild_result)
+        if has_several:
+            _write_targets(module, folder, request, settings, use_cache)
+        else:
+            _write_target(module, folder, request, settings, use_cache, tune)
+        return Model(folder, settings.threads, rebuild_result)

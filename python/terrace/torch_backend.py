@@ -11,7 +11,7 @@ from torch._dynamo.backends.common import aot_autograd
 from terrace.dynamo import gradients
 from terrace.dynamo.graph import Graph
 from terrace.errors import InputError, UnsupportedError
-from terrace.loading.model import thread_count
+from terrace.loading.model import checked_threads
 from terrace.options import Options
 
 _ARGUMENTS = ("threads", "cache")
@@ -25,7 +25,7 @@ def _settings_from(options: Mapping[str, Any]) -> dict[str, Any]:
         if name not in known:
             raise InputError(f"{name!r} is not an option of Terrace, which has {', '.join(known)}")
     return {
-        "threads": thread_count(options.get("threads")),
+        "threads": checked_threads(options.get("threads")),
         "cache": options.get("cache", True),
         "options": Options(**{name: options[name] for name in switches if name in options}),
     }

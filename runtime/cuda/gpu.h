@@ -5,7 +5,7 @@
 #include <pthread.h>
 #include <stdbool.h>
 
-#include "../device.h"
+#include "../model/device.h"
 #include "driver.h"
 
 /* What the first thread to meet bad data leaves for the host. */

@@ -37,7 +37,7 @@ bool terrace_gpu_wait(terrace_call *call) {
 int32_t terrace_device_launch(terrace_call *call, const char *site, const char *label,
                               int64_t flops, const char *name, int64_t *arguments, int64_t count,
                               int64_t messages, int64_t blocks, int64_t threads) {
-  terrace_timing *timing = terrace_start_timing(label, flops);
+  terrace_timing *timing = terrace_start_timing(call, label, flops);
   terrace_device *gpu = call->device;
   int64_t first = 0;
   void *parameters[count + 3];
@@ -65,7 +65,7 @@ void terrace_device_run(terrace_device *gpu, terrace_call *call) {
   }
   pthread_mutex_lock(&gpu->lock);
   call->device = gpu;
-  gpu->stream = call->stream ? call->stream->handle : gpu->own_stream;
+  gpu->stream = call->request.stream ? call->request.stream->handle : gpu->own_stream;
   if (TERRACE_CU(call, cuCtxPushCurrent_v2, gpu->context)) {
     terrace_main(call);
     terrace_gpu_release_buffers(call);

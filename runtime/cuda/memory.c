@@ -84,8 +84,8 @@ static bool copy_out(terrace_call *call, void *to, const void *from, int64_t byt
 void *terrace_device_input(terrace_call *call, int64_t position, int64_t dtype, int64_t rank,
                            int64_t *shape, const char *name, const char *declared_shape) {
   void *given = terrace_call_input(call, position, dtype, rank, shape, name, declared_shape);
-  if (!given || call->stream) return given;
-  int64_t bytes = terrace_call_bytes(call, terrace_element_bytes(dtype), rank, shape);
+  if (!given || call->request.stream) return given;
+  int64_t bytes = terrace_call_bytes(call, terrace_facts_of(dtype).bytes, rank, shape);
   void *copy = borrow(call, bytes, NULL);
   return copy && copy_in(call, copy, given, bytes) ? copy : NULL;
 }
@@ -93,8 +93,8 @@ void *terrace_device_input(terrace_call *call, int64_t position, int64_t dtype, 
 void *terrace_device_output(terrace_call *call, int64_t position, int64_t dtype, int64_t rank,
                             const int64_t *shape, const char *name) {
   void *wanted = terrace_call_output(call, position, dtype, rank, shape, name);
-  if (!wanted || call->stream) return wanted;
-  return borrow(call, terrace_call_bytes(call, terrace_element_bytes(dtype), rank, shape), wanted);
+  if (!wanted || call->request.stream) return wanted;
+  return borrow(call, terrace_call_bytes(call, terrace_facts_of(dtype).bytes, rank, shape), wanted);
 }
 
 /* Both wait, since the host goes on to read its side or to use it again. */

@@ -1,7 +1,7 @@
 /* Finding the driver and the GPU, and giving that the model's kernels and weights. */
 #include <dlfcn.h>
 #include <errno.h>
-#include <limits.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -54,13 +54,10 @@ static bool ask(terrace_call *call, CUdevice_attribute question, int *answer) {
   return TERRACE_CU(call, cuDeviceGetAttribute, answer, question, call->device->handle);
 }
 
-/* The contents of a file beside the weights, and a zero after them, or NULL. */
-static char *read_beside(const char *weights_path, const char *name) {
-  const char *slash = strrchr(weights_path, '/');
-  char path[PATH_MAX];
-  snprintf(path, sizeof path, "%.*s%s", slash ? (int)(slash + 1 - weights_path) : 0, weights_path,
-           name);
-  FILE *file = fopen(path, "rbe");
+/* The contents of a file in the model's folder, and a zero after them, or NULL. */
+static char *read_file(int folder, const char *name) {
+  int descriptor = openat(folder, name, O_RDONLY | O_CLOEXEC);
+  FILE *file = descriptor < 0 ? NULL : fdopen(descriptor, "rb");
   if (!file) return NULL;
   long bytes = fseek(file, 0, SEEK_END) ? -1 : ftell(file);
   char *contents = bytes < 0 ? NULL : calloc((size_t)bytes + 1, 1);
@@ -74,7 +71,7 @@ static char *read_beside(const char *weights_path, const char *name) {
 }
 
 /* A cubin also suits later GPUs of its major version. For any other, the driver compiles PTX. */
-static bool load_kernels(terrace_call *call, const char *weights_path) {
+static bool load_kernels(terrace_call *call, int folder) {
   terrace_device *gpu = call->device;
   int major, minor;
   if (!ask(call, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, &major) ||
@@ -88,13 +85,13 @@ static bool load_kernels(terrace_call *call, const char *weights_path) {
   for (; minor >= 0; minor--) {
     char name[64];
     snprintf(name, sizeof name, "kernels.sm_%d%d.cubin", major, minor);
-    char *cubin = read_beside(weights_path, name);
+    char *cubin = read_file(folder, name);
     bool is_loaded = cubin && gpu->cuModuleLoadData(&gpu->module, cubin) == CUDA_SUCCESS;
     free(cubin);
     if (is_loaded) return true;
   }
   gpu->module = NULL;
-  char *ptx = read_beside(weights_path, "kernels.ptx");
+  char *ptx = read_file(folder, "kernels.ptx");
   if (!ptx)
     return terrace_call_fail(call, TERRACE_BAD_MODEL, "cannot read kernels.ptx: %s",
                              strerror(errno));
@@ -116,18 +113,17 @@ static bool create_pool(terrace_call *call) {
 
 static bool upload(terrace_call *call) {
   terrace_device *gpu = call->device;
-  size_t bytes = call->weight_bytes, record = sizeof(terrace_error_record);
+  size_t bytes = call->host->weight_bytes, record = sizeof(terrace_error_record);
   return (gpu->record = terrace_gpu_reserve(call, record, "its record of errors")) &&
          (gpu->weights = terrace_gpu_reserve(call, bytes, "its weights")) &&
          TERRACE_CU(call, cuMemsetD8Async, gpu->record, 0, record, gpu->own_stream) &&
-         (!bytes || TERRACE_CU(call, cuMemcpyHtoDAsync_v2, gpu->weights, call->weights, bytes,
-                               gpu->own_stream)) &&
+         (!bytes || TERRACE_CU(call, cuMemcpyHtoDAsync_v2, gpu->weights, call->host->weights,
+                               bytes, gpu->own_stream)) &&
          TERRACE_CU(call, cuStreamSynchronize, gpu->own_stream);
 }
 
-void terrace_device_open(terrace_call *call, const char *weights_path, int32_t number,
-                         const char *driver, terrace_device **device) {
-  terrace_device *gpu = call->device = *device = calloc(1, sizeof *gpu);
+void terrace_device_open(terrace_call *call, const terrace_place *place) {
+  terrace_device *gpu = call->device = calloc(1, sizeof *gpu);
   if (!gpu) {
     terrace_call_fail(call, TERRACE_OUT_OF_MEMORY, "cannot allocate the model");
     return;
@@ -135,12 +131,12 @@ void terrace_device_open(terrace_call *call, const char *weights_path, int32_t n
   gpu->owner = getpid();
   pthread_mutex_init(&gpu->lock, NULL);
   /* The primary context is the one that PyTorch uses, so its tensors and streams are valid here. */
-  if (!load_driver(call, driver) || !find_gpu(call, number) ||
+  if (!load_driver(call, place->driver) || !find_gpu(call, place->device) ||
       !TERRACE_CU(call, cuDevicePrimaryCtxRetain, &gpu->context, gpu->handle) ||
       !TERRACE_CU(call, cuCtxPushCurrent_v2, gpu->context))
     return;
   if (ask(call, CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X, &gpu->most_blocks) &&
-      load_kernels(call, weights_path) &&
+      load_kernels(call, place->folder) &&
       TERRACE_CU(call, cuStreamCreate, &gpu->own_stream, CU_STREAM_NON_BLOCKING) &&
       create_pool(call))
     upload(call);

@@ -1,17 +1,21 @@
 """Compiling for a named processor."""
 
 import platform
+import re
 
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
 
 import terrace
+from support import c_programs, small_models
 from support.arrays import assert_matches, random
+from support.c_programs import needs, needs_arm, qemu
 from support.onnx_models import parse
 from terrace.codegen import targets
 
-pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the targets are x86")
+pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="written for an x86 host")
 
 # Older levels have no instruction for FMA, rounding or f16, and call the C library instead.
 MODEL = parse(
@@ -37,10 +41,12 @@ FEED = {
 
 
 def runs_here(target):
-    with open("/proc/cpuinfo") as facts:
-        return set(targets.required_cpu_flags(targets.describe(target))) <= set(
-            facts.read().split()
-        )
+    return all(map(llvm.get_host_cpu_features().get, targets.features_of(targets.describe(target))))
+
+
+def assert_right(outputs, source=MODEL, feed=FEED):
+    for actual, wanted in zip(outputs, ReferenceEvaluator(source).run(None, feed), strict=True):
+        assert_matches(actual, wanted)
 
 
 @pytest.mark.parametrize(
@@ -53,13 +59,11 @@ def test_a_level_uses_its_widest_registers_and_gives_right_numbers(target, wides
     assembly = (tmp_path / "model.s").read_text()
     assert [name for name in ("xmm", "ymm", "zmm") if f"%{name}" in assembly][-1] == widest
     if runs_here(f"cpu:{target}"):
-        expected = ReferenceEvaluator(MODEL).run(None, FEED)
-        for actual, wanted in zip(model.run(FEED).values(), expected, strict=True):
-            assert_matches(actual, wanted)
+        assert_right(model.run(FEED).values())
 
 
 def test_a_model_for_a_newer_processor_can_be_saved_but_not_run(tmp_path, monkeypatch):
-    monkeypatch.setattr(targets, "required_cpu_flags", lambda target: ["avx9000"])
+    monkeypatch.setattr(targets, "features_of", lambda target: ["avx9000"])
     model = terrace.compile(parse("(float[1] x) => (float[1] y) { y = Neg(x) }"), cache=False)
     model.save(tmp_path)
     for use in (lambda: model([1.0]), lambda: terrace.load(tmp_path)):
@@ -69,8 +73,100 @@ def test_a_model_for_a_newer_processor_can_be_saved_but_not_run(tmp_path, monkey
 
 def test_a_level_requires_the_features_of_those_below_it_and_none_above():
     def required(cpu):
-        return set(targets.required_cpu_flags(targets.describe(f"cpu:{cpu}")))
+        return set(targets.features_of(targets.describe(f"cpu:{cpu}")))
 
     assert required("x86-64") == set()
-    assert {"sse4_2", "avx2", "fma", "bmi1", "abm"} <= required("haswell")
+    assert {"sse4.2", "avx2", "fma", "bmi", "lzcnt"} <= required("haswell")
     assert "avx512f" in required("x86-64-v4") - required("haswell")
+
+
+def test_the_loader_finds_the_features_that_llvm_does(tmp_path, monkeypatch):
+    monkeypatch.setattr(targets, "features_of", lambda target: [*targets.CHECKED_FEATURES, "end"])
+    model = terrace.compile(parse("(float[1] x) => (float[1] y) { y = Neg(x) }"), cache=False)
+    with pytest.raises(terrace.UnsupportedError) as refusal:
+        model([1.0])
+    lacking = re.search("lacks (.*), end;", str(refusal.value))[1].split(", ")
+    host = llvm.get_host_cpu_features()
+    assert lacking == [name for name in targets.CHECKED_FEATURES if not host.get(name)]
+
+
+LEVELS = ["cpu:x86-64-v2", "cpu:x86-64-v4", "cpu:x86-64-v3"]
+
+
+@pytest.fixture(scope="module")
+def several(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("several")
+    terrace.compile(MODEL, target=LEVELS).save(folder / "model")
+    return c_programs.build_example(folder / "model", folder / "build"), folder / "model"
+
+
+def test_a_model_of_several_targets_runs_the_best(several, tmp_path):
+    terrace.load(several[1]).save(tmp_path)
+    model = terrace.load(tmp_path)
+    assert model.target == max(filter(runs_here, LEVELS))
+    assert_right(model.run(FEED).values())
+    assert len(list(tmp_path.glob("model-*.so"))) == 3
+
+
+def test_targets_that_pack_weights_alike_share_them(tmp_path):
+    options = terrace.Options(dump_dir=tmp_path / "ir")
+    model = terrace.compile(MODEL, target="cpu:x86-64, cpu:x86-64-v2", options=options)
+    model.save(tmp_path / "model")
+    assert [path.name for path in (tmp_path / "model").glob("*.bin")] == ["weights.bin"]
+    assert {p.parent.name for p in tmp_path.rglob("model.s")} == {"cpu-x86-64", "cpu-x86-64-v2"}
+    assert_right(model.run(FEED).values())
+
+
+@needs("qemu-x86_64")
+@pytest.mark.parametrize(
+    ("cpu", "level"), [("Nehalem", "v2"), ("SandyBridge", "v2"), ("Haswell", "v3")]
+)
+def test_an_older_processor_gets_the_target_that_it_can_run(several, cpu, level):
+    outputs, lines = c_programs.run_example(*several, FEED.values(), qemu("x86_64", cpu))
+    assert lines[0] == f"target cpu:x86-64-{level}"
+    assert_right(outputs)
+
+
+@needs("qemu-x86_64")
+def test_a_processor_that_can_run_none_gets_a_message(several):
+    message = r"(?s)status 1: .*for cpu:x86-64-v2, this processor lacks sse4\.1, sse4\.2, popcnt;"
+    with pytest.raises(RuntimeError, match=message):
+        c_programs.run_example(*several, FEED.values(), qemu("x86_64", "Conroe"))
+
+
+@pytest.fixture(scope="module")
+def on_arm(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("arm")
+    terrace.compile(MODEL, target=["cpu:aarch64", "cpu", "cpu:neoverse-n1"]).save(folder / "model")
+    return c_programs.build_example(folder / "model", folder / "build", "aarch64"), folder / "model"
+
+
+@needs_arm
+@pytest.mark.parametrize(("cpu", "target"), [("cortex-a53", "aarch64"), ("max", "neoverse-n1")])
+def test_one_model_serves_both_architectures(on_arm, cpu, target):
+    outputs, lines = c_programs.run_example(*on_arm, FEED.values(), qemu("aarch64", cpu))
+    assert lines[0] == f"target cpu:{target}"
+    assert_right(outputs)
+    assert_right(terrace.load(on_arm[1]).run(FEED).values())
+
+
+@needs_arm
+@pytest.mark.parametrize("build", [small_models.convolutional, small_models.transformer])
+def test_networks_for_aarch64_use_neon_and_give_the_results_of_python(build, on_arm, tmp_path):
+    (source, inputs), options = build(), terrace.Options(dump_dir=tmp_path)
+    model = terrace.compile(source, target="cpu:aarch64", options=options)
+    assert re.search(r"fmla\s+v\d+\.4s", (tmp_path / "model.s").read_text())
+    with pytest.raises(terrace.UnsupportedError, match="is for aarch64, but this is x86_64"):
+        model(*inputs(1))
+    model.save(saved := tmp_path / "model")
+    native, launcher = terrace.compile(source), qemu("aarch64", "cortex-a53")
+    for size in (1, 19):
+        outputs, _ = c_programs.run_example(on_arm[0], saved, inputs(size), launcher)
+        assert_right(outputs, source, {native.inputs[0].name: inputs(size)[0]})
+        assert_matches(outputs[0], native(*inputs(size)))
+
+
+def test_without_a_cross_compiler_the_error_names_its_package(monkeypatch):
+    monkeypatch.setenv("CC_aarch64", "absent-gcc")
+    with pytest.raises(terrace.ResourceError, match=r"'absent-gcc'.*gcc-aarch64-linux-gnu"):
+        terrace.compile(MODEL, target="cpu:aarch64")

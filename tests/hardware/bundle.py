@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import platform
 import shutil
 import warnings
 from pathlib import Path
@@ -12,6 +13,7 @@ from torch.utils import _pytree as pytree
 
 import terrace
 from support.gpu_models import CASES, Case
+from terrace.loading.native import loader_name, runtime_file
 
 LIMIT_BYTES = 50_000_000
 TOO_LARGE = {"resnet18"}
@@ -42,6 +44,8 @@ def build(folder: Path, names: list[str], emulate: bool) -> int:
     shutil.copytree(package / "loading", folder / "terrace/loading", ignore=litter)
     for name in LOADER:
         shutil.copy(package / name, folder / "terrace")
+    (folder / "terrace/native").mkdir()
+    shutil.copy(runtime_file(loader_name(platform.machine())), folder / "terrace/native")
     shutil.copy(Path(__file__).with_name("check.py"), folder)
     for name in names:
         write_case(CASES[name](), folder / "cases" / name, emulate)

@@ -1,18 +1,26 @@
 """Saving a model, and loading it again."""
 
 import json
-import platform
+import os
+import pickle
 import shutil
+import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
 import terrace
 from support.arrays import assert_matches, random
+from support.damaged_manifests import damaged_copies
 from support.onnx_models import parse
-from terrace import InputError, InvalidModelError, UnsupportedError
+from terrace import InputError, InvalidModelError
+from terrace.loading import folder as folders
+from terrace.loading.manifest import sealed
+from terrace_tools import cli
 
 W, X = random((40, 40)), random((2, 40))  # Small constants would be part of the code.
 
@@ -34,7 +42,7 @@ def contents(folder):
 
 def edit_manifest(folder, **changes):
     path = folder / "manifest.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+    path.write_text(sealed(json.loads(path.read_text()) | changes))
 
 
 @pytest.mark.parametrize("name", ["m", "new/folders/m", "two words", "модель 模型", "a'b\"%s$(c)"])
@@ -51,7 +59,7 @@ def test_saving_over_an_earlier_model_disturbs_none_that_is_loaded(saved):
     terrace.compile(parse("(float[n,40] x) => (float[n,40] y) { y = Neg(x) }")).save(saved)
     assert_matches(terrace.load(saved)(X), -X)
     assert_matches(earlier(X), X @ W)
-    assert len(list(saved.glob("*.so"))) == 1
+    assert len(list(saved.glob("model-*.so"))) == 1
     assert list(saved.parent.iterdir()) == [saved]
 
 
@@ -101,7 +109,10 @@ def test_loading_what_is_not_a_model(tmp_path):
             terrace.load(tmp_path / name)
 
 
-@pytest.mark.parametrize("pattern", ["manifest.json", "weights.bin", "*.so", "terrace.h"])
+FILES = ["manifest.json", "weights.bin", "model-*.so", "libterrace-*.so", "terrace.h"]
+
+
+@pytest.mark.parametrize("pattern", FILES)
 def test_a_missing_file_is_named(saved, pattern):
     (path,) = saved.glob(pattern)
     path.unlink()
@@ -109,7 +120,7 @@ def test_a_missing_file_is_named(saved, pattern):
         terrace.load(saved)
 
 
-@pytest.mark.parametrize("pattern", ["manifest.json", "weights.bin", "*.so"])
+@pytest.mark.parametrize("pattern", FILES)
 @pytest.mark.parametrize(
     "damage",
     [lambda data: data[: len(data) // 2], lambda data: bytes([data[0] ^ 1]) + data[1:]],
@@ -130,7 +141,9 @@ def test_a_damaged_file_is_named(saved, pattern, damage):
         {"outputs": [{"name": "y", "dtype": "float33", "shape": []}]},
         {"structure": {}},
         {"structure": {"positional": 1, "parameters": [["x", {"tensor": 0}]], "result": 0}},
-        {"cpu_flags": None},
+        {"targets": []},
+        {"files": {"../other": {"bytes": 0, "crc32": 0}}},
+        {"outputs": [{"name": "y", "dtype": "float64", "shape": [-3]}]},
     ],
 )
 def test_a_manifest_that_makes_no_sense(saved, changes):
@@ -145,17 +158,108 @@ def test_a_newer_format(saved):
         terrace.load(saved)
 
 
-def test_another_architecture(saved):
-    edit_manifest(saved, machine="vax")
-    with pytest.raises(UnsupportedError, match="the model is for vax"):
+def test_a_manifest_may_be_spaced_anew_but_not_changed(saved):
+    path = saved / "manifest.json"
+    text = json.dumps(json.loads(path.read_text()), indent="\t").replace("\n", "\r\n")
+    path.write_text(text)
+    assert_matches(terrace.load(saved)(X), X @ W)
+    path.write_text(text.replace("float32", "float64"))
+    with pytest.raises(InvalidModelError, match=r"manifest\.json is damaged: its checksum"):
         terrace.load(saved)
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86 has optional features")
-def test_a_feature_that_the_processor_lacks(saved):
-    edit_manifest(saved, cpu_flags=["sse2", "avx9000"])
-    with pytest.raises(UnsupportedError, match="this processor lacks avx9000;"):
+def test_a_thousand_damaged_manifests(model, saved, tmp_path):
+    refused = 0
+    for copy in damaged_copies(saved, tmp_path / "damaged", 1000):
+        shown = CliRunner().invoke(cli.app, ["inspect", str(copy)])
+        assert isinstance(shown.exception, terrace.TerraceError | None)
+        try:
+            loaded = terrace.load(copy, threads=1)
+            if (loaded.inputs, loaded.outputs) == (model.inputs, model.outputs):
+                assert_matches(loaded.run({"x": X})["y"], X @ W)
+                loaded(X)
+        except terrace.TerraceError:
+            refused += 1
+    assert 500 < refused < 1000
+
+
+def test_a_pipe_in_place_of_a_file_does_not_block(saved):
+    (saved / "weights.bin").unlink()
+    os.mkfifo(saved / "weights.bin")
+    with pytest.raises(InvalidModelError, match=r"weights\.bin is damaged: it has 0 bytes"):
         terrace.load(saved)
+
+
+KILLED_SAVE = """
+import itertools, os, signal, sys
+import terrace
+model, steps = terrace.load(sys.argv[1]), itertools.count()
+
+def die_in_time(event, arguments):
+    if event in ("open", "os.rename", "os.remove", "os.rmdir") and next(steps) == int(sys.argv[3]):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+sys.addaudithook(die_in_time)
+model.save(sys.argv[2])
+"""
+
+
+@pytest.fixture(scope="module")
+def negation(tmp_path_factory):
+    path = tmp_path_factory.mktemp("negation")
+    terrace.compile(parse("(float[n,40] x) => (float[n,40] y) { y = Neg(x) }")).save(path)
+    return path
+
+
+def which_model(path):
+    y = terrace.load(path)(X)
+    assert_matches(y, -X if (is_negation := np.array_equal(y, -X)) else X @ W)
+    return "negation" if is_negation else "product"
+
+
+def test_a_save_that_is_killed_at_any_step_leaves_one_model_whole(model, saved, negation):
+    found = set()
+    for step in range(200):
+        command = [sys.executable, "-c", KILLED_SAVE, negation, saved, str(step)]
+        if (status := subprocess.run(command).returncode) == 0:
+            break
+        assert status == -signal.SIGKILL
+        found.add(which_model(saved))
+        model.save(saved)
+        assert not list(saved.parent.glob(".*/new"))
+    assert (found, which_model(saved)) == ({"product", "negation"}, "negation")
+
+
+def test_loads_during_saves_get_one_model_or_the_other(model, saved, negation):
+    both = [terrace.load(negation), model]
+    with ThreadPoolExecutor(2) as pool:
+        saves = [pool.submit(both[number % 2].save, saved) for number in range(100)]
+        while not saves[-1].done():
+            which_model(saved)
+    assert [save.result() for save in saves] == [None] * 100
+    assert list(saved.parent.iterdir()) == [saved]
+
+
+def test_a_file_system_that_cannot_exchange_folders(saved, negation, monkeypatch):
+    monkeypatch.setattr(folders, "_exchange", lambda a, b: False)
+    terrace.load(negation).save(saved)
+    assert which_model(saved) == "negation"
+    assert list(saved.parent.iterdir()) == [saved]
+
+
+def test_a_pickle_holds_the_whole_model_and_no_path(saved, tmp_path):
+    data = pickle.dumps(terrace.load(saved, threads=3))
+    shutil.rmtree(saved)
+    assert os.fsencode(tmp_path) not in data
+    script = """
+import pickle, sys
+model, x = pickle.load(sys.stdin.buffer), pickle.load(sys.stdin.buffer)
+pickle.dump((model, model(x)), sys.stdout.buffer)
+"""
+    answer = subprocess.check_output([sys.executable, "-c", script], input=data + pickle.dumps(X))
+    again, y = pickle.loads(answer)
+    assert_matches((y, again(X)), (X @ W, X @ W))
+    assert again.threads == 3
 
 
 def test_loading_and_running_import_only_numpy(saved):

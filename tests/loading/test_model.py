@@ -86,6 +86,25 @@ def test_any_layout_of_an_input(model, x):
     np.testing.assert_array_equal(x, before)
 
 
+class Exporter:
+    """A tensor of some other library, which speaks only DLPack."""
+
+    def __init__(self, array):
+        self._array = array
+
+    def __dlpack__(self, **versions):
+        return self._array.__dlpack__(**versions)
+
+
+def test_dlpack_tensors_and_capsules(model):
+    assert_right(model(Exporter(np.asfortranarray(X)), Y.__dlpack__()))
+    assert_right(model(Exporter(read_only(X)), Y))
+    with pytest.raises(InputError, match="'x' has dtype int32"):
+        model(Exporter(X.view(np.int32)), Y)
+    with pytest.raises(InputError, match="cannot be read from a Exporter"):
+        model(Exporter(X.astype(X.dtype.newbyteorder())), Y)
+
+
 def test_scalars_and_narrow_types():
     model = terrace.compile(
         parse(

@@ -6,6 +6,7 @@ import torchvision
 
 import terrace
 from support.arrays import assert_matches
+from support.c_programs import results_from_c
 
 BATCH = {"x": ("batch", 3, 224, 224)}
 
@@ -53,10 +54,12 @@ def exported(module, path, axes, **options):
     [lambda m: m, pytest.param(torch.fx.symbolic_trace, marks=pytest.mark.slow)],
     ids=["module", "fx"],
 )
-def test_one_compile_serves_every_batch(resnet18, form):
+def test_one_compile_serves_every_batch_from_python_and_from_c(resnet18, form, tmp_path):
     model = terrace.compile(form(resnet18), (EXAMPLE,), shapes=BATCH)
     assert model.outputs[0].shape == ("batch", 1000)
     assert_matches_eager(model, resnet18, *batches(1, 3, 8))
+    x = images(2, 3, 224, 224)
+    assert_matches(results_from_c(model, [x], tmp_path)[0], model(x.numpy()), tolerance=0)
 
 
 def test_onnx_with_a_fixed_batch(resnet18, tmp_path):

@@ -8,7 +8,7 @@ from torch.utils import _pytree as pytree
 import terrace
 from support.arrays import assert_matches, random
 from terrace.loading import arrays
-from terrace.loading.folder import dtype_named
+from terrace.loading.manifest import dtype_named
 
 
 class Function(torch.nn.Module):

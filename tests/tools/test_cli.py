@@ -62,6 +62,25 @@ def spec(name, *shape):
     return {"name": name, "dtype": "float32", "shape": list(shape)}
 
 
+def test_run_reads_onnx_tensors_by_their_names_or_in_order(output_of, command):
+    for path, array, name in (("a b.pb", X, "x"), ("вход.pb", Y, "y"), ("plain.pb", Y, "other")):
+        onnx.save_tensor(onnx.numpy_helper.from_array(array, name), path)
+    for files in ("вход.pb 'a b.pb'", "'a b.pb' plain.pb", "y=plain.pb x.npy"):
+        output_of(f"run saved {files} -o out.npz")
+        assert_matches(np.load("out.npz")["z"], X / Y + W)
+    for content in (b"", b"<html>", Path("plain.pb").read_bytes()[:-4]):
+        Path("bad.pb").write_bytes(content)
+        assert command("run saved x.npy bad.pb")[2].endswith("bad.pb is not an ONNX tensor")
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the targets are x86")
+def test_compile_takes_several_targets(output_of):
+    output_of("compile net.onnx --target cpu:x86-64 --target cpu:x86-64-v4,cpu:x86-64-v2")
+    assert "targets cpu:x86-64-v4, cpu:x86-64-v2, cpu:x86-64\n" in output_of("inspect net.terrace")
+    output_of("run net.terrace both.npz -o out.npz")
+    assert_matches(np.load("out.npz")["z"], X / Y + W)
+
+
 def test_compile_names_the_folder_after_the_source(output_of):
     assert "net.terrace" in output_of("compile net.onnx")
     assert_matches(terrace.load("net.terrace")(X, Y), X / Y + W)

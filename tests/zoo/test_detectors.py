@@ -8,6 +8,8 @@ import torch
 from torchvision.models import detection
 
 import terrace
+from support.arrays import assert_matches
+from support.c_programs import results_from_c
 from support.detectors import assert_same_detections, calibrate, picture
 from support.gpu import EMULATED
 
@@ -58,11 +60,15 @@ SMALL = {"num_classes": 4, "min_size": 160, "max_size": 256}
         pytest.param("ssd300_vgg16", {"num_classes": 3}, marks=pytest.mark.slow),
     ],
 )
-def test_from_pytorch(name, options):
+def test_from_pytorch(name, options, tmp_path):
     model, cases = detector(name, **options)
     state = copy.deepcopy(model.state_dict())
     compiled = terrace.compile(model, ([EXAMPLE],), shapes={"images.0": (3, "h", "w")})
     check(lambda image: compiled([image])[0], cases)
+    for image, _ in cases:
+        expected = compiled.run({"images.0": image}).values()
+        for ours, theirs in zip(results_from_c(compiled, [image], tmp_path), expected, strict=True):
+            assert_matches(ours, theirs, tolerance=0)
     torch.testing.assert_close(model.state_dict(), state, rtol=0, atol=0)
     with torch.no_grad():
         check(lambda image: model([image])[0], cases[2:3])

@@ -46,7 +46,10 @@ def compile_model(
         Path | None, typer.Option("--output", "-o", help="By default, MODEL.terrace here.")
     ] = None,
     shape: Shapes = None,
-    target: Target = "cpu",
+    target: Annotated[
+        list[str] | None,
+        typer.Option(help="cpu, cpu:NAME, cuda or cuda:sm_80. Repeat it for several CPUs."),
+    ] = None,
     threads: Threads = None,
     cache: Annotated[bool, typer.Option(help="Reuse earlier compiles.")] = True,
     typical: Typical = None,
@@ -66,7 +69,7 @@ def compile_model(
         model = terrace.compile(
             source,
             shapes=shapes,
-            target=target,
+            target=target or "cpu",
             threads=threads,
             cache=cache,
             emulate=emulate,

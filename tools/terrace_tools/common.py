@@ -26,7 +26,7 @@ Shapes = Annotated[
 ]
 Inputs = Annotated[
     list[str] | None,
-    typer.Option("--input", "-i", help="NAME=FILE.npy, an .npz file, or the next input's .npy."),
+    typer.Option("--input", "-i", help="[NAME=]FILE, for an .npy, .npz or ONNX .pb file."),
 ]
 Target = Annotated[
     str, typer.Option(help="cpu, cpu:NAME such as cpu:x86-64-v3, cuda or cuda:sm_80.")

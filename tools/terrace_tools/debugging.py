@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import terrace
-from terrace.loading.model import thread_count
+from terrace.loading.model import checked_threads
 from terrace_tools import feeds
 from terrace_tools.common import (
     AnyModel,
@@ -74,7 +74,7 @@ def _subject(
     if os.path.isdir(source):
         raise terrace.InputError(f"{source} is a folder; this command needs the source model")
     request = Request(source, shapes=feeds.parse_shapes(shape or ()))
-    subject = Subject(request, Settings(target, options, thread_count(threads), emulate))
+    subject = Subject(request, Settings(target, options, checked_threads(threads), emulate))
     if flags:
         subject.take_inputs(feeds.read_feed(flags, subject.inputs))
     return subject

@@ -4,7 +4,7 @@ import os
 import re
 import zipfile
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -46,8 +46,25 @@ def with_typical_sizes(
     return {name: tuple(typical.get(n, n) for n in shape) for name, shape in shapes.items()}
 
 
-def _load(path: Path) -> np.ndarray | dict[str, np.ndarray]:
+def _load_proto(path: Path, names: Collection[str]) -> np.ndarray | dict[str, np.ndarray]:
+    """An ONNX tensor, under its own name if that is one of `names`."""
+    import onnx
+    from google.protobuf.message import DecodeError
+
     try:
+        tensor = onnx.TensorProto.FromString(path.read_bytes())
+        if tensor.data_location == tensor.EXTERNAL:
+            raise InputError(f"{path} keeps its data in another file; save it with its data")
+        array = onnx.numpy_helper.to_array(tensor)
+    except (DecodeError, KeyError, TypeError, ValueError):
+        raise InputError(f"{path} is not an ONNX tensor") from None
+    return {tensor.name: array} if tensor.name in names else array
+
+
+def _load(path: Path, names: Collection[str] = ()) -> np.ndarray | dict[str, np.ndarray]:
+    try:
+        if path.suffix.lower() == ".pb":
+            return _load_proto(path, names)
         loaded = np.load(path, allow_pickle=False)
         if isinstance(loaded, np.ndarray):
             return loaded
@@ -56,7 +73,7 @@ def _load(path: Path) -> np.ndarray | dict[str, np.ndarray]:
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from None
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
-        raise InputError(f"{path} is not a .npy or .npz file of numbers") from None
+        raise InputError(f"{path} is not a .npy or .npz file of numbers, or a .pb tensor") from None
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
@@ -66,13 +83,16 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
 
 
 def read_feed(flags: Sequence[str], specs: Sequence[TensorSpec]) -> dict[str, np.ndarray]:
-    """Each flag is `name=file.npy`, an `.npz` file, or an `.npy` file for the next input."""
+    """Each flag is `name=file`, or a file. One that names no input is for the next."""
     feed: dict[str, np.ndarray] = {}
     for flag in flags:
         name = next((spec.name for spec in specs if flag.startswith(f"{spec.name}=")), None)
         if name is None and "=" in flag and not os.path.exists(flag):
             name = flag.partition("=")[0]
-        loaded = _load(Path(flag if name is None else flag[len(name) + 1 :]))
+        if name is None:
+            loaded = _load(Path(flag), [spec.name for spec in specs])
+        else:
+            loaded = _load(Path(flag[len(name) + 1 :]))
         if isinstance(loaded, np.ndarray):
             name = name or next((spec.name for spec in specs if spec.name not in feed), None)
             if name is None:

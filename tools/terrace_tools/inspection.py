@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import terrace
-from terrace.loading.folder import read_manifest
+from terrace.loading.manifest import read_manifest
+from terrace.loading.native import check_folder
 from terrace.text import printable
 from terrace_tools import feeds
 from terrace_tools.common import (
@@ -22,11 +23,21 @@ from terrace_tools.common import (
 
 
 def _facts_of_saved(path: Path) -> dict[str, Any]:
+    """The kernels and sizes are those of its best target."""
+    check_folder(path)
     manifest = read_manifest(path)
-    facts = {key: getattr(manifest, key) for key in ("inputs", "outputs", "cpu", "weight_bytes")}
-    if manifest.gpu:
-        facts |= {"gpus": manifest.gpu.architectures, "host_steps": manifest.gpu.host_steps}
-    return facts | {"unsupported": []} | manifest.summary
+    best = manifest.targets[0]
+    facts = {
+        "inputs": manifest.inputs,
+        "outputs": manifest.outputs,
+        "targets": [build.name for build in manifest.targets],
+        "cpu": best.cpu,
+        "weight_bytes": manifest.files[best.weights].bytes,
+        "unsupported": [],
+    }
+    if best.gpu:
+        facts |= {"gpus": best.gpu.architectures, "host_steps": best.gpu.host_steps}
+    return facts | best.summary
 
 
 def _counted(counts: dict[str, int]) -> str:
@@ -46,6 +57,8 @@ def _lines(facts: dict[str, Any]) -> Iterator[str]:
         yield from (f"          at {place}" for place in refusal["places"] if place)
     if facts["unsupported"]:
         return
+    if len(facts.get("targets", ())) > 1:
+        yield f"targets {', '.join(facts['targets'])}"
     yield f"cpu     {facts['cpu']}"
     if "gpus" in facts:
         yield f"gpus    {', '.join(facts['gpus'])}"

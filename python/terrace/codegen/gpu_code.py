@@ -33,8 +33,8 @@ def _to_ptx(kernels: ir.OpView, toolkit: Toolkit, dump_dir: Path | None) -> str:
     return ptx
 
 
-def _assemble(toolkit: Toolkit, folder: Path, architecture: str) -> tuple[str, str]:
-    """The cubin's name, and what ptxas says of each kernel's registers and memory."""
+def _assemble(toolkit: Toolkit, folder: Path, architecture: str) -> str:
+    """Gives what ptxas says of each kernel's registers and memory."""
     name = f"kernels.{architecture}.cubin"
     command = [str(toolkit.ptxas), "--verbose", f"--gpu-name={architecture}", PTX, "-o", name]
     done = subprocess.run(command, capture_output=True, errors="replace", cwd=folder)
@@ -45,17 +45,15 @@ def _assemble(toolkit: Toolkit, folder: Path, architecture: str) -> tuple[str, s
         )
     if done.returncode:
         raise CompileError(f"ptxas rejected the kernels:\n{done.stderr.strip()}")
-    return name, done.stderr
+    return done.stderr
 
 
-def write(kernels: ir.OpView, gpus: list[str], folder: Path, dump_dir: Path | None) -> list[str]:
-    """Gives the names of the files."""
+def write(kernels: ir.OpView, gpus: list[str], folder: Path, dump_dir: Path | None) -> None:
     toolkit = cuda_toolkit.find()
     ptx = _to_ptx(kernels, toolkit, dump_dir)
     (folder / PTX).write_text(ptx, "utf-8")
     with ThreadPoolExecutor() as pool:
-        reports = dict(pool.map(partial(_assemble, toolkit, folder), gpus))
+        reports = list(pool.map(partial(_assemble, toolkit, folder), gpus))
     if dump_dir is not None:
         (dump_dir / PTX).write_text(ptx, "utf-8")
-        (dump_dir / "ptxas.txt").write_text("".join(reports.values()), "utf-8")
-    return [PTX, *reports]
+        (dump_dir / "ptxas.txt").write_text("".join(reports), "utf-8")

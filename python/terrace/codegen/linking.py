@@ -1,54 +1,69 @@
-"""Linking a model's object code with the runtime, by the system's C compiler."""
+"""Linking a model's object code with the runtime, by a C compiler for its architecture."""
 
 import os
+import platform
 import shlex
 import subprocess
 import tempfile
+from functools import cache
 from pathlib import Path
 
-import terrace
 from terrace.errors import CompileError, ResourceError
+from terrace.loading.native import loader_name, runtime_file
 
-CPU_RUNTIME, CUDA_RUNTIME, EMULATOR = ARCHIVES = [
+CPU_RUNTIME, CUDA_RUNTIME, EMULATOR = [
     f"libterrace_{name}.a" for name in ("runtime", "cuda_runtime", "emulator")
 ]
+_C_FLAGS = ["-std=gnu11", "-O2", "-fPIC", "-fvisibility=hidden", "-D_GNU_SOURCE"]
 
 
-def runtime_file(name: str) -> Path:
-    # An editable install keeps what CMake built apart from the sources, so there may be two roots.
-    for root in terrace.__path__:
-        if (path := Path(root) / "native" / name).exists():
-            return path
-    raise ResourceError(f"Terrace's {name} is missing; install Terrace with pip to build it")
+def cross_compiler(machine: str) -> str | None:
+    """What compiles the runtime for `machine`, or None if the one that CMake built will do."""
+    default = None if machine == platform.machine() else f"{machine}-linux-gnu-gcc"
+    return os.environ.get(f"CC_{machine}") or default
 
 
-def link(objects: list[bytes], archive: str) -> bytes:
-    compiler = shlex.split(os.environ.get("CC") or "cc")
-    runtime = runtime_file(archive)
+def _sources(part: str) -> list[str]:
+    return [*_C_FLAGS, *map(str, sorted(runtime_file(part).glob("*.c")))]
+
+
+def _shared_library(machine: str, compiler: str | None, arguments: list[str]) -> bytes:
+    words = shlex.split(compiler or os.environ.get("CC") or "cc")
     with tempfile.TemporaryDirectory(prefix="terrace-") as scratch:
-        library = Path(scratch) / "model.so"
-        sources = [Path(scratch) / f"{number}.o" for number in range(len(objects))]
-        for source, code in zip(sources, objects, strict=True):
-            source.write_bytes(code)
-        command = [*compiler, "-shared", "-o", str(library), *map(str, sources)]
-        command += [
-            "-Wl,--whole-archive",
-            str(runtime),
-            "-Wl,--no-whole-archive",
-            "-pthread",
-            "-lm",
-            "-ldl",
-        ]
+        library = Path(scratch) / "library.so"
+        command = [*words, "-shared", "-o", str(library), *arguments, "-pthread", "-lm", "-ldl"]
         # Models share symbol names, so each binds to its own. An intrinsic that our LLVM does not
         # know passes for an ordinary function, so nothing may be left undefined.
         command += ["-Wl,-Bsymbolic", "-Wl,--no-undefined"]
         try:
             done = subprocess.run(command, capture_output=True, text=True, errors="replace")
         except OSError as error:
+            package = f"gcc-{machine.replace('_', '-')}-linux-gnu" if compiler else "gcc"
             raise ResourceError(
-                f"cannot run the C compiler {compiler[0]!r}, which links models: {error.strerror}; "
-                "install one, or name it in CC"
+                f"cannot run the C compiler {words[0]!r}, which links models for {machine}: "
+                f"{error.strerror}; install one, such as Debian's {package}, or name it in "
+                f"{f'CC_{machine}' if compiler else 'CC'}"
             ) from None
         if done.returncode:
             raise CompileError(f"linking failed:\n{done.stderr.strip()}")
         return library.read_bytes()
+
+
+def link(objects: list[bytes], archive: str, machine: str) -> bytes:
+    compiler = cross_compiler(machine) if archive == CPU_RUNTIME else None
+    prebuilt = ["-Wl,--whole-archive", str(runtime_file(archive)), "-Wl,--no-whole-archive"]
+    with tempfile.TemporaryDirectory(prefix="terrace-") as scratch:
+        paths = [Path(scratch) / f"{number}.o" for number in range(len(objects))]
+        for path, code in zip(paths, objects, strict=True):
+            path.write_bytes(code)
+        runtime = _sources("model") if compiler else prebuilt
+        return _shared_library(machine, compiler, [*map(str, paths), *runtime])
+
+
+@cache
+def loader(machine: str, compiler: str | None) -> bytes:
+    """The library that a C program links with."""
+    name = loader_name(machine)
+    if compiler is None:
+        return runtime_file(name).read_bytes()
+    return _shared_library(machine, compiler, [*_sources("loader"), f"-Wl,-soname,{name}"])

@@ -10,9 +10,10 @@ from pathlib import Path
 from torch_mlir import ir
 from torch_mlir.dialects.llvm import translate_module_to_llvmir
 
-from terrace.codegen import llvm_worker
+from terrace.codegen import llvm_worker, targets
 from terrace.codegen.llvm_text import respell_floats
 from terrace.errors import CompileError
+from terrace.loading.native import usable_cores
 from terrace_passes.target import Target
 
 _LEAST_SHARE = 150_000
@@ -58,12 +59,12 @@ def to_llvm_ir(holder: ir.Operation) -> str:
 
 
 def emit_objects(holder: ir.Operation, target: Target, dump_dir: Path | None) -> list[bytes]:
-    machine = target.triple, target.cpu, target.features
+    machine = targets.for_llvm(target)
     try:
         text = to_llvm_ir(holder)
         if dump_dir is not None:
             _dump(text, machine, dump_dir)
-        count = min(len(os.sched_getaffinity(0)), len(text) // _LEAST_SHARE)
+        count = min(usable_cores(), len(text) // _LEAST_SHARE)
         own, *others = split(text, count) if count > 1 else [text]
         with ThreadPoolExecutor(max(count, 1)) as pool:
             pending = [pool.submit(_compile_apart, share, machine) for share in others]

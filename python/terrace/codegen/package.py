@@ -1,8 +1,9 @@
 """Writing a lowered module out as a model folder."""
 
+import filecmp
 import hashlib
 import shutil
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,17 +12,19 @@ from torch_mlir import ir
 import terrace
 from terrace.codegen import emulation, gpu_code, linking, machine_code, targets
 from terrace.errors import InvalidModelError
-from terrace.loading.folder import (
+from terrace.loading.manifest import (
     CHUNK_BYTES,
     HEADER,
     WEIGHTS,
+    Build,
+    FileFacts,
     GpuFacts,
     Manifest,
     TensorSpec,
-    crc32_of,
-    sha256_of,
+    read_manifest,
     write_manifest,
 )
+from terrace.loading.native import loader_name, runtime_file
 from terrace.loading.structure import flat_structure
 from terrace.summary import summary_of
 from terrace_dialects.program import Port, Signature
@@ -32,7 +35,7 @@ from terrace_passes.bufferize.place_weights import weight_layout
 from terrace_passes.target import Target
 
 
-def _write_weights(module: ir.Module, path: Path) -> int:
+def _write_weights(module: ir.Module, path: Path) -> None:
     """In whole, aligned chunks, which lets the page cache hold the file in huge pages."""
     weights = Workspace.current().weights
     with path.open("wb") as file:
@@ -51,11 +54,16 @@ def _write_weights(module: ir.Module, path: Path) -> int:
                 block, rest = bytearray(), rest[room:]
             block += rest
         file.write(block)
-        return file.tell()
 
 
 def spec_of(port: Port) -> TensorSpec:
     return TensorSpec(port.name, port.type.dtype, tuple(port.display_shape))
+
+
+def _write_library(kind: str, code: bytes, folder: Path) -> str:
+    name = f"{kind}-{hashlib.sha256(code).hexdigest()[:16]}.so"
+    (folder / name).write_bytes(code)
+    return name
 
 
 def _write_gpu_files(
@@ -65,46 +73,58 @@ def _write_gpu_files(
     if kernels is None:
         raise InvalidModelError("the IR is for a GPU, but has no gpu.module")
     architectures, emulator = target.gpus.split(","), None
-    names = gpu_code.write(kernels, architectures, folder, dump_dir)
+    gpu_code.write(kernels, architectures, folder, dump_dir)
     if emulate:
         emulated = emulation.for_this_processor(kernels)
         objects = machine_code.emit_objects(emulated.operation, target, None)
-        library = linking.link(objects, linking.EMULATOR)
-        names.append(emulator := f"emulator-{hashlib.sha256(library).hexdigest()[:16]}.so")
-        (folder / emulator).write_bytes(library)
-    files = {name: sha256_of(folder / name) for name in names}
-    return GpuFacts(architectures, files, emulator, list(map(asdict, host_steps(module))))
+        code = linking.link(objects, linking.EMULATOR, targets.machine_of(target))
+        emulator = _write_library("emulator", code, folder)
+    return GpuFacts(architectures, emulator, list(map(asdict, host_steps(module))))
 
 
-def write(
-    module: ir.Module, folder: Path, dump_dir: Path | None, emulate: bool = False
-) -> Manifest:
+def write(module: ir.Module, folder: Path, dump_dir: Path | None, emulate: bool = False) -> None:
     target, signature = Target.of(module), Signature.of(module)
     if signature is None:
         raise InvalidModelError("the IR has no terrace.inputs and terrace.outputs attributes")
+    machine = targets.machine_of(target)
     folder.mkdir()
-    weight_bytes = _write_weights(module, folder / WEIGHTS)
+    loader = linking.loader(machine, linking.cross_compiler(machine))
+    (folder / loader_name(machine)).write_bytes(loader)
+    shutil.copyfile(runtime_file(HEADER), folder / HEADER)
+    _write_weights(module, folder / WEIGHTS)
     gpu = _write_gpu_files(module, folder, dump_dir, emulate) if target.gpus else None
     objects = machine_code.emit_objects(module.operation, target, dump_dir)
-    library = linking.link(objects, linking.CUDA_RUNTIME if gpu else linking.CPU_RUNTIME)
-
-    inputs, outputs = (list(map(spec_of, ports)) for ports in (signature.inputs, signature.outputs))
-    manifest = Manifest(
-        compiler=terrace.__version__,
-        library_sha256=hashlib.sha256(library).hexdigest(),
-        weight_bytes=weight_bytes,
-        weight_crc32=crc32_of(folder / WEIGHTS),
-        machine=target.triple.partition("-")[0],
+    code = linking.link(objects, linking.CUDA_RUNTIME if gpu else linking.CPU_RUNTIME, machine)
+    build = Build(
+        name="cuda" if gpu else f"cpu:{target.cpu}",
+        machine=machine,
         cpu=target.cpu,
-        cpu_flags=targets.required_cpu_flags(target),
-        inputs=inputs,
-        outputs=outputs,
-        structure=signature.structure
-        or flat_structure([spec.name for spec in inputs], len(outputs)),
+        features=targets.features_of(target),
+        library=_write_library("model", code, folder),
+        weights=WEIGHTS,
         summary=summary_of(module),
         gpu=gpu,
     )
-    (folder / manifest.library).write_bytes(library)
-    shutil.copyfile(linking.runtime_file(HEADER), folder / HEADER)
-    write_manifest(manifest, folder)
-    return manifest
+    inputs, outputs = (list(map(spec_of, ports)) for ports in (signature.inputs, signature.outputs))
+    structure = signature.structure or flat_structure([x.name for x in inputs], len(outputs))
+    files = {path.name: FileFacts.of(path) for path in sorted(folder.iterdir())}
+    write_manifest(
+        Manifest(terrace.__version__, inputs, outputs, structure, [build], files), folder
+    )
+
+
+def merge(parts: list[Path], folder: Path) -> None:
+    """Move models of one target each into one folder. Those that pack weights alike share them."""
+    folder.mkdir()
+    builds, files = list[Build](), dict[str, FileFacts]()
+    for number, part in enumerate(parts, start=1):
+        manifest = read_manifest(part)
+        earlier = (x.weights for x in builds)
+        same = (name for name in earlier if filecmp.cmp(folder / name, part / WEIGHTS, False))
+        weights = next(same, f"weights-{number}.bin" if builds else WEIGHTS)
+        builds.append(replace(manifest.targets[0], weights=weights))
+        for name, facts in manifest.files.items():
+            if (new_name := weights if name == WEIGHTS else name) not in files:
+                (part / name).rename(folder / new_name)
+                files[new_name] = facts
+    write_manifest(replace(manifest, targets=builds, files=files), folder)

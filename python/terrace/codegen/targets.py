@@ -1,38 +1,37 @@
 """From a target's name to its description."""
 
 import platform
+import re
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import chain
 from pathlib import Path
 
 import llvmlite.binding as llvm
 
-from terrace.errors import UnsupportedError
+from terrace.errors import InputError, UnsupportedError
 from terrace_passes.target import Target
 
-# A feature's name in LLVM, and in /proc/cpuinfo. These are the ones that generated code can use.
-_X86_LEVELS: dict[str, dict[str, str]] = {
-    "x86-64": {},
-    "x86-64-v2": {"ssse3": "ssse3", "sse4.1": "sse4_1", "sse4.2": "sse4_2", "popcnt": "popcnt"},
-    "x86-64-v3": {
-        **{name: name for name in ("avx", "avx2", "fma", "f16c", "bmi2", "movbe")},
-        "bmi": "bmi1",
-        "lzcnt": "abm",
-    },
-    "x86-64-v4": {f"avx512{part}": f"avx512{part}" for part in ("f", "bw", "cd", "dq", "vl")},
+# Loading checks for these features, so `runtime/loader/features.c` knows each of them.
+_X86_LEVELS = {
+    "x86-64": [],
+    "x86-64-v2": "sse3 ssse3 sse4.1 sse4.2 popcnt".split(),
+    "x86-64-v3": "avx avx2 fma f16c bmi bmi2 movbe lzcnt".split(),
+    "x86-64-v4": "avx512f avx512bw avx512cd avx512dq avx512vl".split(),
 }
-_X86_EXTRAS = {
-    "sse4a": "sse4a",
-    "gfni": "gfni",
-    "avxvnni": "avx_vnni",
-    "avx512vbmi": "avx512vbmi",
-    "avx512ifma": "avx512ifma",
-    **{
-        f"avx512{part}": f"avx512_{part}"
-        for part in ("vbmi2", "vnni", "bf16", "fp16", "bitalg", "vpopcntdq")
-    },
-}
-_X86_FLAGS = {k: v for level in (*_X86_LEVELS.values(), _X86_EXTRAS) for k, v in level.items()}
+_X86_EXTRAS = [
+    *("gfni", "avxvnni"),
+    *(f"avx512{part}" for part in "vbmi vbmi2 ifma vnni bf16 fp16 bitalg vpopcntdq".split()),
+]
+_ARMV8_2 = "neon fullfp16 dotprod rdm lse".split()
+CHECKED_FEATURES = [*chain(*_X86_LEVELS.values()), *_X86_EXTRAS, *_ARMV8_2]
+
+_X86_UNCHECKED = re.compile(
+    r"sse4a|xop|fma4|tbm|avxneconvert|avxifma|avxvnniint.*|avx10.*|amx.*|movrs"
+    r"|egpr|push2pop2|ppx|ndd|ccmp|nf|cf|zu"
+)
+"""Features that LLVM might use unasked. They gain little, and so are turned off."""
 
 _X86_CPUS = {
     **{level: level for level in _X86_LEVELS},
@@ -41,41 +40,66 @@ _X86_CPUS = {
     **dict.fromkeys(["skylake-avx512", "cascadelake", "icelake-server"], "x86-64-v4"),
     **dict.fromkeys(["sapphirerapids", "znver4", "znver5"], "x86-64-v4"),
 }
-_ARM_CPUS = ("generic", "cortex-a53", "cortex-a72", "cortex-a76", "neoverse-n1", "neoverse-v1")
+_ARM_CPUS = {
+    **{cpu: ["neon"] for cpu in ("aarch64", "generic", "cortex-a53", "cortex-a72")},
+    **dict.fromkeys(["cortex-a55", "cortex-a76", "cortex-a78"], _ARMV8_2),
+    **dict.fromkeys(["neoverse-n1", "neoverse-n2", "neoverse-v1", "neoverse-v2"], _ARMV8_2),
+}
 _GPUS = tuple(f"sm_{number}" for number in (80, 86, 87, 89, 90, 100, 103, 120, 121))
 
 
 @cache
 def describe(name: str) -> Target:
-    if name == "cpu":
-        features = [f"{'+' if on else '-'}{f}" for f, on in llvm.get_host_cpu_features().items()]
-        return _target(llvm.get_host_cpu_name(), sorted(features), _host_l2_bytes())
     kind, _, cpu = name.partition(":")
+    if name == "cpu":
+        return replace(_host(), l2_bytes=_host_l2_bytes())
     if name == "cuda" or (kind == "cuda" and cpu in _GPUS):
-        host = describe("cpu:x86-64-v3" if platform.machine() == "x86_64" else "cpu:generic")
+        host = describe("cpu:x86-64-v3" if platform.machine() == "x86_64" else "cpu:aarch64")
         return replace(host, gpus=cpu or "sm_80,sm_90")
-    known = _X86_CPUS if platform.machine() == "x86_64" else _ARM_CPUS
-    if kind != "cpu" or cpu not in known:
-        names = ", ".join([*(f"cpu:{cpu}" for cpu in known), "cuda", *(f"cuda:{x}" for x in _GPUS)])
-        raise UnsupportedError(f"the target {name!r} is not supported here; use cpu, {names}")
-    # A named CPU is held to its level's features, so that loading can check for all of them.
-    levels = (
-        list(_X86_LEVELS)[: list(_X86_LEVELS).index(_X86_CPUS[cpu]) + 1] if cpu in _X86_CPUS else []
-    )
-    features = [f"+{feature}" for level in levels for feature in _X86_LEVELS[level]]
-    features += [f"-{feature}" for feature in _X86_EXTRAS if levels]
-    return _target(cpu, features, Target.l2_bytes)
+    if kind == "cpu" and cpu in _ARM_CPUS:
+        return _arm(cpu, _ARM_CPUS[cpu])
+    if kind == "cpu" and cpu in _X86_CPUS:
+        # A named CPU is held to its level's features, so that loading can check for all of them.
+        levels = list(_X86_LEVELS)[: list(_X86_LEVELS).index(_X86_CPUS[cpu]) + 1]
+        features = {feature: True for level in levels for feature in _X86_LEVELS[level]}
+        return _x86(cpu, features | dict.fromkeys([*_X86_EXTRAS, "sse4a"], False))
+    names = [*(f"cpu:{x}" for x in (*_X86_CPUS, *_ARM_CPUS)), "cuda", *(f"cuda:{x}" for x in _GPUS)]
+    raise UnsupportedError(f"the target {name!r} is not supported; use cpu, {', '.join(names)}")
 
 
-def _target(cpu: str, features: list[str], l2_bytes: int) -> Target:
-    triple = f"{platform.machine()}-unknown-linux-gnu"
-    if "+avx512f" in features:
+def best_first(given: str | Sequence[str]) -> list[str]:
+    """The targets of one model, from a list or from names with commas between them."""
+    listed = [given] if isinstance(given, str) else given
+    is_names = isinstance(listed, list | tuple) and all(isinstance(x, str) for x in listed)
+    if not is_names or not listed:
+        raise InputError(f"target must be a name such as 'cpu', or a list of them, not {given!r}")
+    names = (name.strip() for entry in listed for name in entry.split(","))
+    found = {describe(name): name for name in names}
+    if len(found) > 1 and any(target.gpus for target in found):
+        raise InputError("only CPU targets can share a model; compile it apart for the GPU")
+    ranked = sorted(found, key=lambda target: (-target.vector_bytes, -len(features_of(target))))
+    return [found[target] for target in ranked]
+
+
+def _host() -> Target:
+    cpu, features = llvm.get_host_cpu_name(), dict(llvm.get_host_cpu_features())
+    if platform.machine() == "x86_64":
+        return _x86(cpu, {x: on and not _X86_UNCHECKED.fullmatch(x) for x, on in features.items()})
+    return _arm(cpu, [feature for feature in _ARMV8_2 if features.get(feature)])
+
+
+def _x86(cpu: str, features: dict[str, bool]) -> Target:
+    words = sorted(f"{'+' if on else '-'}{feature}" for feature, on in features.items())
+    triple = "x86_64-unknown-linux-gnu"
+    if features.get("avx512f"):
         # LLVM would otherwise keep to 256 bits on the processors that slow down for 512.
-        return Target(triple, cpu, ",".join([*features, "-prefer-256-bit"]), 64, 32, l2_bytes)
-    registers = 16 if platform.machine() == "x86_64" else 32
-    return Target(
-        triple, cpu, ",".join(features), 32 if "+avx" in features else 16, registers, l2_bytes
-    )
+        return Target(triple, cpu, ",".join([*words, "-prefer-256-bit"]), 64, 32)
+    return Target(triple, cpu, ",".join(words), 32 if features.get("avx") else 16, 16)
+
+
+def _arm(cpu: str, features: list[str]) -> Target:
+    words = ",".join(f"+{feature}" for feature in features)
+    return Target("aarch64-unknown-linux-gnu", cpu, words, 16, 32)
 
 
 def _host_l2_bytes() -> int:
@@ -86,9 +110,22 @@ def _host_l2_bytes() -> int:
         return Target.l2_bytes
 
 
-def required_cpu_flags(target: Target) -> list[str]:
-    """What /proc/cpuinfo must list on a machine that runs the target's code."""
+def machine_of(target: Target) -> str:
+    machine = target.triple.partition("-")[0]
+    if machine not in ("x86_64", "aarch64"):
+        raise UnsupportedError(f"the IR is for {machine!r}, not for x86_64 or aarch64")
+    return machine
+
+
+def for_llvm(target: Target) -> tuple[str, str, str]:
+    """An Arm core's name would bring SVE and more with it, so there only the features count."""
+    cpu = "generic" if machine_of(target) == "aarch64" else target.cpu
+    return target.triple, cpu, target.features
+
+
+def features_of(target: Target) -> list[str]:
+    """What a processor must have to run the target's code."""
     features = target.features or (
         describe(f"cpu:{target.cpu}").features if target.cpu in _X86_CPUS else ""
     )
-    return [flag for name, flag in _X86_FLAGS.items() if f"+{name}" in features.split(",")]
+    return [name for name in CHECKED_FEATURES if f"+{name}" in features.split(",")]

@@ -114,8 +114,8 @@ class Subject:
             module, folder = ir.Module.parse(program.to_text(self._module)), Path(scratch) / "model"
             if list(wanted) != self.outputs:
                 _drop_later_ops(program.entry_function(module))
-            manifest = compiler.write_model(module, folder, self.settings)
-            return Model(folder, manifest, self.settings.threads)
+            compiler.write_model(module, folder, self.settings)
+            return Model(folder, self.settings.threads)
 
     def _return(self, wanted: Sequence[SourceTensor]) -> None:
         function = program.entry_function(self._module)

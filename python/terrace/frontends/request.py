@@ -10,7 +10,7 @@ from torch_mlir import ir
 
 from terrace.errors import InputError
 from terrace.loading import arrays
-from terrace.loading.folder import TensorSpec
+from terrace.loading.manifest import TensorSpec
 from terrace.options import Dim, is_size
 from terrace_dialects import dims
 from terrace_dialects.dims import Shape

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from terrace.errors import InputError, ResourceError
-from terrace.loading.folder import TensorSpec, dtype_named
+from terrace.loading.manifest import TensorSpec, dtype_named
 
 
 def is_torch_tensor(value: object) -> bool:
@@ -38,6 +38,28 @@ def _from_python(value: Any, dtype: np.dtype[Any]) -> np.ndarray:
     return np.array(value, dtype) if array.dtype.kind in kinds or array.size == 0 else array
 
 
+class _Capsule:
+    """A bare DLPack capsule, in the form that NumPy takes."""
+
+    def __init__(self, capsule: Any) -> None:
+        self._capsule = capsule
+
+    def __dlpack__(self, /, **versions: Any) -> Any:
+        return self._capsule
+
+
+def _from_another_library(value: Any) -> np.ndarray:
+    if type(value).__name__ == "PyCapsule":
+        return np.from_dlpack(_Capsule(value))
+    if hasattr(value, "__dlpack__"):
+        try:
+            return np.from_dlpack(value)
+        except (BufferError, RuntimeError):  # NumPy takes no bf16 or byte-swapped data that way.
+            if not hasattr(value, "__array__"):
+                raise
+    return np.asarray(value)
+
+
 def as_input(value: Any, spec: TensorSpec) -> np.ndarray:
     try:
         if type(value) is np.ndarray:
@@ -47,8 +69,8 @@ def as_input(value: Any, spec: TensorSpec) -> np.ndarray:
         elif type(value) in (bool, int, float, list, tuple):
             array = _from_python(value, spec.dtype)
         else:
-            array = np.asarray(value)
-    except (TypeError, ValueError, OverflowError, RuntimeError) as error:
+            array = _from_another_library(value)
+    except (BufferError, TypeError, ValueError, OverflowError, RuntimeError) as error:
         raise InputError(
             f"input {spec} cannot be read from a {type(value).__name__}: {error}"
         ) from None

@@ -6,7 +6,7 @@ from typing import Any
 
 from terrace.errors import InputError, ResourceError
 from terrace.loading import arrays
-from terrace.loading.folder import Manifest, TensorSpec
+from terrace.loading.manifest import Manifest, TensorSpec
 from terrace.loading.native import DeviceTensor, Library
 
 

@@ -1,239 +1,145 @@
-"""The saved form of a model: a folder with its library, weights, C header and manifest."""
+"""A model's files, and saving them so that no interruption loses an earlier model."""
 
-import dataclasses
-import hashlib
+import ctypes
+import errno
+import fcntl
 import json
 import os
-import platform
-import re
 import shutil
 import tempfile
-import zlib
-from collections.abc import Mapping
-from dataclasses import dataclass
+import weakref
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
-
-import numpy as np
+from typing import BinaryIO
 
 from terrace.errors import InputError, InvalidModelError, ResourceError
-from terrace.loading.structure import check_structure
+from terrace.loading.manifest import CHUNK_BYTES, FORMAT, MANIFEST
 
-FORMAT, FORMAT_VERSION = "terrace-model", 1
-MANIFEST, WEIGHTS, HEADER = "manifest.json", "weights.bin", "terrace.h"
-CHUNK_BYTES = 2**22
-_CODE_FILES = re.compile(r"(model|emulator)-\w+\.so|kernels\.(ptx|\w+\.cubin)")
-
-
-@dataclass(frozen=True)
-class TensorSpec:
-    """An input or output. A size is an integer, a symbol's name, or an expression of symbols."""
-
-    name: str
-    dtype: np.dtype[Any]
-    shape: tuple[int | str, ...]
-
-    def __str__(self) -> str:
-        return f"{self.name!r}: {self.dtype}[{', '.join(map(str, self.shape))}]"
-
-    def to_json(self) -> dict[str, Any]:
-        return {"name": self.name, "dtype": self.dtype.name, "shape": list(self.shape)}
+_STAGING = ".terrace-saving-"
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+_libc = ctypes.CDLL(None, use_errno=True)
 
 
-@dataclass(frozen=True)
-class GpuFacts:
-    architectures: list[str]
-    files: dict[str, str]
-    """The PTX, the cubins and any emulator, each with its SHA-256."""
-    emulator: str | None
-    host_steps: list[dict[str, Any]]
+def _close_all(files: dict[str, BinaryIO]) -> None:
+    for file in files.values():
+        file.close()
 
 
-@dataclass(frozen=True)
-class Manifest:
-    compiler: str
-    library_sha256: str
-    weight_bytes: int
-    weight_crc32: int
-    machine: str
-    cpu: str
-    cpu_flags: list[str]
-    inputs: list[TensorSpec]
-    outputs: list[TensorSpec]
-    structure: dict[str, Any]
-    summary: dict[str, Any]
-    gpu: GpuFacts | None = None
-
-    @property
-    def library(self) -> str:
-        """Named by its contents, because `dlopen` answers a path it has seen with the old code."""
-        return f"model-{self.library_sha256[:16]}.so"
-
-    @property
-    def files(self) -> list[str]:
-        return [self.library, WEIGHTS, HEADER, MANIFEST, *(self.gpu.files if self.gpu else ())]
+def _chunks(file: BinaryIO) -> Iterator[bytes]:
+    """Without the file's position, which threads and forked processes share."""
+    offset = 0
+    while chunk := os.pread(file.fileno(), CHUNK_BYTES, offset):
+        offset += len(chunk)
+        yield chunk
 
 
-def dtype_named(name: str) -> np.dtype[Any]:
-    if name == "bfloat16":
-        import ml_dtypes
+class Files:
+    """Open files outlive their folder, so a model can be saved whatever becomes of that."""
 
-        return np.dtype(ml_dtypes.bfloat16)
-    return np.dtype(name)
-
-
-def crc32_of(path: Path) -> int:
-    """Enough to notice damage, and much faster than a hash on gigabytes of weights."""
-    crc = 0
-    with path.open("rb") as file:
-        while chunk := file.read(CHUNK_BYTES):
-            crc = zlib.crc32(chunk, crc)
-    return crc
-
-
-def sha256_of(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
-
-
-def write_manifest(manifest: Manifest, folder: Path) -> None:
-    fields = {"format": FORMAT, "version": FORMAT_VERSION, **vars(manifest)}
-    fields["gpu"] = manifest.gpu and vars(manifest.gpu)
-    (folder / MANIFEST).write_text(
-        json.dumps(fields, indent=1, default=TensorSpec.to_json), "utf-8"
-    )
-
-
-def _read_fields(folder: Path) -> dict[str, Any]:
-    try:
-        fields = json.loads((folder / MANIFEST).read_text("utf-8"))
-    except OSError as error:
-        reason = f"cannot read {MANIFEST}: {error.strerror}"
-        if os.path.isfile(folder):
-            reason = "it is a file, not a folder; a source model is given to terrace.compile"
-        elif isinstance(error, FileNotFoundError) and not os.path.isdir(folder):
-            reason = "no such folder"
-        raise InvalidModelError(f"{folder} is not a saved Terrace model: {reason}") from None
-    except (ValueError, RecursionError) as error:
-        raise InvalidModelError(f"{folder / MANIFEST} is not valid JSON: {error}") from None
-    if not isinstance(fields, dict) or fields.get("format") != FORMAT:
-        raise InvalidModelError(f"{folder / MANIFEST} is not the manifest of a Terrace model")
-    return fields
-
-
-def _read_gpu_facts(fields: Any) -> GpuFacts | None:
-    if fields is None:
-        return None
-    facts = GpuFacts(**fields)
-    if not all(map(_CODE_FILES.fullmatch, facts.files)) or facts.emulator not in (
-        None,
-        *facts.files,
-    ):
-        raise ValueError("it lists files that a model does not have")
-    return facts
-
-
-def read_manifest(folder: Path) -> Manifest:
-    """Read the manifest, and check that the files beside it are the ones that it describes."""
-    fields = _read_fields(folder)
-    if fields.get("version") != FORMAT_VERSION:
-        raise InvalidModelError(
-            f"{folder} has format version {fields.get('version')!r}, but this Terrace reads "
-            f"version {FORMAT_VERSION}; upgrade Terrace"
-        )
-    try:
-        for key in ("inputs", "outputs"):
-            fields[key] = [
-                TensorSpec(spec["name"], dtype_named(spec["dtype"]), tuple(spec["shape"]))
-                for spec in fields[key]
-            ]
-        fields["gpu"] = _read_gpu_facts(fields.get("gpu"))
-        manifest = Manifest(
-            **{field.name: fields[field.name] for field in dataclasses.fields(Manifest)}
-        )
-        check_structure(manifest.structure, len(manifest.inputs), len(manifest.outputs))
-        if not isinstance(manifest.cpu_flags, list):
-            raise TypeError("cpu_flags is not a list")
-        code = {
-            manifest.library: manifest.library_sha256,
-            **(manifest.gpu.files if manifest.gpu else {}),
-        }
-        damaged = [name for name, digest in code.items() if sha256_of(folder / name) != digest]
-        weight_bytes = (folder / WEIGHTS).stat().st_size
-        weight_crc32 = crc32_of(folder / WEIGHTS)
-        (folder / HEADER).stat()
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise InvalidModelError(f"{folder / MANIFEST} is damaged: {error!r}") from None
-    except OSError as error:
-        raise InvalidModelError(f"cannot read {error.filename}: {error.strerror}") from None
-    if damaged:
-        raise InvalidModelError(f"{folder / damaged[0]} is damaged: its checksum differs")
-    if weight_bytes != manifest.weight_bytes:
-        raise InvalidModelError(
-            f"{folder / WEIGHTS} has {weight_bytes} bytes, but should have {manifest.weight_bytes}"
-        )
-    if weight_crc32 != manifest.weight_crc32:
-        raise InvalidModelError(f"{folder / WEIGHTS} is damaged: its checksum differs")
-    return manifest
-
-
-def cpu_mismatch(manifest: Manifest) -> str | None:
-    """Why this processor would stop at an illegal instruction in the model, if it would."""
-    if manifest.machine != platform.machine():
-        return f"the model is for {manifest.machine}, but this is {platform.machine()}"
-    try:
-        with open("/proc/cpuinfo") as facts:
-            flags = next((line.split() for line in facts if line.startswith("flags")), None)
-    except OSError:
-        return None
-    missing = [flag for flag in manifest.cpu_flags if flags is not None and flag not in flags]
-    if not missing:
-        return None
-    return (
-        f"the model was compiled for {manifest.cpu}, but this processor lacks "
-        f"{', '.join(missing)}; compile it again here, or for an older target"
-    )
-
-
-def save(files: Mapping[str, BinaryIO], destination: Path) -> None:
-    """Write a folder beside `destination` and rename it, so that a failure loses nothing."""
-    destination = destination.resolve()
-    try:
-        _check_replaceable(destination)
-        destination.parent.mkdir(parents=True, exist_ok=True)
-        staging = Path(tempfile.mkdtemp(dir=destination.parent, prefix=".terrace-"))
-        new, old = staging / "new", staging / "old"
+    def __init__(self, folder: Path, names: Iterable[str]) -> None:
+        self._files: dict[str, BinaryIO] = {}
+        self.close = weakref.finalize(self, _close_all, self._files)
+        self.close.atexit = False
         try:
-            new.mkdir()
-            for name, source in files.items():
-                _copy(source, new / name)
-            if destination.exists():
-                destination.rename(old)
-            new.rename(destination)
-        finally:
-            if old.exists() and not destination.exists():
-                old.rename(destination)
-            shutil.rmtree(staging, ignore_errors=True)
+            for name in names:
+                self._files[name] = (folder / name).open("rb")
+        except OSError as error:
+            is_limit = error.errno in (errno.EMFILE, errno.ENFILE)
+            kind = ResourceError if is_limit else InvalidModelError
+            raise kind(f"cannot read {error.filename}: {error.strerror}") from None
+
+    def contents(self) -> dict[str, bytes]:
+        return {name: b"".join(_chunks(file)) for name, file in self._files.items()}
+
+    def save(self, destination: Path) -> None:
+        """Write a folder beside `destination`, and then swap the two in one step."""
+        destination = Path(os.path.realpath(destination))
+        try:
+            _check_replaceable(destination)
+            destination.parent.mkdir(parents=True, exist_ok=True)
+            with _staging(destination.parent) as staging:
+                (new := staging / "new").mkdir()
+                for name, source in self._files.items():
+                    with (new / name).open("wb") as copy:
+                        copy.writelines(_chunks(source))
+                    _flush(new / name)
+                _flush(new)
+                _replace(destination, new)
+                _flush(destination.parent)
+        except OSError as error:
+            reason = error.strerror
+            raise ResourceError(f"cannot save the model to {destination}: {reason}") from None
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[int]:
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def _flush(path: Path) -> None:
+    try:
+        with opened(path) as descriptor:
+            os.fsync(descriptor)
     except OSError as error:
-        raise ResourceError(f"cannot save the model to {destination}: {error.strerror}") from None
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.EACCES):
+            raise
+
+
+@contextmanager
+def _staging(parent: Path) -> Iterator[Path]:
+    """Its owner locks it before filling it, so one that is unlocked was left by a killed save."""
+    for stale in parent.glob(f"{_STAGING}*/new"):
+        with suppress(OSError), opened(stale.parent) as descriptor:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if not stale.with_name("old").exists():
+                shutil.rmtree(stale.parent)
+    scratch = tempfile.TemporaryDirectory(dir=parent, prefix=_STAGING, ignore_cleanup_errors=True)
+    with opened(Path(scratch.name)) as descriptor, scratch:
+        with suppress(OSError):  # Where there are no locks, nobody clears it away either.
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield Path(scratch.name)
+
+
+def _exchange(a: Path, b: Path) -> bool:
+    rename = getattr(_libc, "renameat2", None)
+    names = _AT_FDCWD, os.fsencode(a), _AT_FDCWD, os.fsencode(b)
+    return rename is not None and rename(*names, _RENAME_EXCHANGE) == 0
+
+
+def _replace(destination: Path, new: Path) -> None:
+    try:
+        new.rename(destination)
+        return
+    except OSError as error:
+        if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+            raise
+    if _exchange(new, destination):
+        return
+    old = new.with_name("old")  # Some file systems, such as NFS, cannot exchange.
+    try:
+        destination.rename(old)
+        new.rename(destination)
+    finally:
+        if old.exists() and not destination.exists():
+            old.rename(destination)
 
 
 def _check_replaceable(destination: Path) -> None:
     if not destination.exists() or (destination.is_dir() and not any(destination.iterdir())):
         return
     try:
-        _read_fields(destination)
-    except InvalidModelError:
+        fields = json.loads((destination / MANIFEST).read_bytes())
+        own = {MANIFEST, *fields["files"]} if fields["format"] == FORMAT else None
+    except (OSError, LookupError, RecursionError, TypeError, ValueError):
+        own = None
+    if own is None:
+        raise InputError(f"{destination} exists and is not a Terrace model, so it is left alone")
+    if others := sorted(set(os.listdir(destination)) - own):
         raise InputError(
-            f"{destination} exists and is not a Terrace model, so it is left alone"
-        ) from None
-    for path in destination.iterdir():
-        if path.name not in (MANIFEST, WEIGHTS, HEADER) and not _CODE_FILES.fullmatch(path.name):
-            raise InputError(
-                f"saving to {destination} would delete {path.name!r}, which is not the model's"
-            )
-
-
-def _copy(source: BinaryIO, path: Path) -> None:
-    with path.open("wb") as copy:
-        while chunk := os.pread(source.fileno(), CHUNK_BYTES, copy.tell()):
-            copy.write(chunk)
+            f"saving to {destination} would delete {others[0]!r}, which is not the model's"
+        )

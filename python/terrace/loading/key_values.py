@@ -12,7 +12,7 @@ import numpy as np
 
 from terrace.errors import InputError
 from terrace.loading import arrays, structure
-from terrace.loading.folder import TensorSpec
+from terrace.loading.manifest import TensorSpec
 from terrace.loading.structure import Tree
 
 PARTS = ("keys", "values")

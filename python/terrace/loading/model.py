@@ -3,10 +3,11 @@
 import math
 import os
 import reprlib
-import weakref
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any, BinaryIO, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -18,17 +19,17 @@ from terrace.errors import (
     UnsupportedError,
 )
 from terrace.loading import arrays, cuda_tensors, folder, key_values, structure
-from terrace.loading.folder import Manifest, TensorSpec
-from terrace.loading.native import Library, Timing
+from terrace.loading.manifest import MANIFEST, TensorSpec, read_manifest
+from terrace.loading.native import Library, Timing, usable_cores
 from terrace.loading.profile import Profile
 
 _MAX_THREADS = 4096
 _SMALL_OUTPUT = 2**14
 
 
-def thread_count(threads: int | None) -> int:
+def checked_threads(threads: int | None) -> int | None:
     if threads is None:
-        return len(os.sched_getaffinity(0))
+        return None
     is_integer = isinstance(threads, int | np.integer) and not isinstance(threads, bool)
     if not is_integer or not 1 <= threads <= _MAX_THREADS:
         raise InputError(f"threads must be an integer from 1 to {_MAX_THREADS}, not {threads!r}")
@@ -40,11 +41,6 @@ def as_path(path: Any, role: str) -> Path:
     if not name or "\0" in name:
         raise InputError(f"{role} must be a path, not {reprlib.repr(path)}")
     return Path(name)
-
-
-def _close_files(files: Mapping[str, BinaryIO]) -> None:
-    for file in files.values():
-        file.close()
 
 
 def _small_shape(spec: TensorSpec) -> tuple[int, ...] | None:
@@ -62,38 +58,27 @@ class Model:
     def __init__(
         self,
         path: Path,
-        manifest: Manifest,
-        threads: int,
+        threads: int | None,
         rebuild_result: Callable[[list[Any]], Any] | None = None,
         device: int = 0,
     ) -> None:
-        self._device, self._is_on_a_gpu = device, bool(manifest.gpu and not manifest.gpu.emulator)
-        self._manifest, self._is_closed = manifest, False
-        self._threads, self._rebuild_result = threads, rebuild_result
+        self._wanted_threads, self._threads = threads, threads or usable_cores()
+        self._library: Library | None = None
+        self._obstacle: tuple[type[TerraceError], str]
+        try:
+            self._library = Library(path, self._threads, device)
+        except (ResourceError, UnsupportedError) as error:
+            self._obstacle = type(error), str(error)
+        self._manifest = manifest = read_manifest(path)
+        self._files, self._is_closed = folder.Files(path, [*manifest.files, MANIFEST]), False
+        self._target = self._library.target if self._library else None
+        gpu = manifest.targets[0].gpu
+        self._device, self._is_on_a_gpu = device, bool(gpu and not gpu.emulator)
+        self._rebuild_result = rebuild_result
         self._output_types = [spec.dtype for spec in manifest.outputs]
         self._small_shapes = list(map(_small_shape, manifest.outputs))
         self._input_names = {spec.name for spec in manifest.inputs}
         self._is_flat = structure.takes_only_tensors(manifest.structure)
-        # Open files outlive their folder, so the model can be saved whatever becomes of that.
-        self._files: dict[str, BinaryIO] = {}
-        self._close_files = weakref.finalize(self, _close_files, self._files)
-        try:
-            for name in manifest.files:
-                self._files[name] = (path / name).open("rb")
-        except OSError as error:
-            raise InvalidModelError(f"cannot read {error.filename}: {error.strerror}") from None
-        self._library: Library | None = None
-        self._obstacle: tuple[type[TerraceError], str]
-        if mismatch := folder.cpu_mismatch(manifest):
-            self._obstacle = UnsupportedError, mismatch
-            return
-        emulator = path / manifest.gpu.emulator if manifest.gpu and manifest.gpu.emulator else None
-        try:
-            self._library = Library(
-                path / manifest.library, path / folder.WEIGHTS, threads, device, emulator
-            )
-        except ResourceError as error:
-            self._obstacle = ResourceError, str(error)
 
     @property
     def inputs(self) -> list[TensorSpec]:
@@ -106,6 +91,11 @@ class Model:
     @property
     def threads(self) -> int:
         return self._threads
+
+    @property
+    def target(self) -> str | None:
+        """Which of the model's targets runs here, if any does."""
+        return self._target
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Call the model like its source. NumPy in gives NumPy out; torch in, torch out."""
@@ -141,7 +131,10 @@ class Model:
 
     def _run(self, values: Sequence[Any], out: Mapping[str, np.ndarray]) -> list[np.ndarray]:
         library, specs = self._open_library(), self._manifest.outputs
-        inputs = list(map(arrays.as_input, values, self._manifest.inputs))
+        try:
+            inputs = list(map(arrays.as_input, values, self._manifest.inputs))
+        except MemoryError as error:
+            raise ResourceError(f"there is no memory for a copy of an input: {error}") from None
         outputs: list[np.ndarray | None] = []
         for spec, shape in zip(specs, self._small_shapes, strict=True):
             if spec.name in out:
@@ -162,13 +155,13 @@ class Model:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as a folder. An earlier model there is replaced; anything else is not."""
         self._check_open()
-        folder.save(self._files, as_path(path, "the place to save a model"))
+        self._files.save(as_path(path, "the place to save a model"))
 
     def close(self) -> None:
         """Release the library, its threads and its memory, once calls in progress have ended."""
         self._is_closed = True
         self._library = None
-        self._close_files()
+        self._files.close()
 
     def _check_open(self) -> None:
         if self._is_closed:
@@ -181,6 +174,10 @@ class Model:
             kind, message = self._obstacle
             raise kind(message)
         return library
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self._check_open()
+        return _unpickle, (self._files.contents(), self._wanted_threads, self._device)
 
     def __enter__(self) -> Self:
         return self
@@ -216,7 +213,34 @@ def load(path: str | os.PathLike[str], *, threads: int | None = None, device: in
         or not 0 <= device < 2**31
     ):
         raise InputError(f"device must be the number of a GPU, or 0 for the CPU, not {device!r}")
-    place, threads = as_path(path, "the model to load"), thread_count(threads)
-    model = Model(place, folder.read_manifest(place), threads, device=int(device))
-    model._open_library()
-    return model
+    place, threads = as_path(path, "the model to load"), checked_threads(threads)
+    while True:
+        with ExitStack() as stack:
+            # Held open, the folder keeps its identity, and so shows if a save has replaced it.
+            first = None
+            with suppress(OSError):
+                first = os.fstat(stack.enter_context(folder.opened(place)))
+            try:
+                model = Model(place, threads, device=int(device))
+            except InvalidModelError:
+                if not _was_replaced(place, first):
+                    raise
+            else:
+                if not _was_replaced(place, first):
+                    model._open_library()
+                    return model
+
+
+def _was_replaced(place: Path, first: os.stat_result | None) -> bool:
+    return first is not None and place.exists() and not os.path.samestat(first, place.stat())
+
+
+def _unpickle(files: dict[str, bytes], threads: int | None, device: int) -> Model:
+    """Stored pickles name this function, so it keeps its module, its name and its arguments."""
+    try:
+        with tempfile.TemporaryDirectory(prefix="terrace-", ignore_cleanup_errors=True) as scratch:
+            for name, content in files.items():
+                Path(scratch, Path(name).name).write_bytes(content)
+            return Model(Path(scratch), threads, device=device)
+    except OSError as error:
+        raise ResourceError(f"cannot unpack the model into a temporary folder: {error}") from None

@@ -1,33 +1,47 @@
-"""A model's shared library, called through ctypes. `runtime/terrace.h` is the other side."""
+"""The C interface, called through ctypes. `runtime/terrace.h` is the other side."""
 
 import ctypes
 import json
 import math
 import os
+import platform
 import struct
 import time
 import weakref
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from terrace.errors import CompileError, InputError, InvalidModelError, ResourceError, TerraceError
+import terrace
+from terrace.errors import (
+    CompileError,
+    InputError,
+    InvalidModelError,
+    ResourceError,
+    TerraceError,
+    UnsupportedError,
+)
 
 MAX_RANK = 16
 _USUAL_LAUNCHES = 2**12
-_ERRORS: dict[int, type[TerraceError]] = dict(
-    enumerate([InputError, ResourceError, InvalidModelError, ResourceError, CompileError], start=1)
-)
+_ERRORS: dict[int, type[TerraceError]] = {
+    1: InputError,
+    2: ResourceError,
+    3: InvalidModelError,
+    4: ResourceError,
+    5: CompileError,
+    6: UnsupportedError,
+}
 _DTYPE_NAMES = (
     "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloat16 float32 float64"
 )
 DTYPE_CODES = {name: code for code, name in enumerate(_DTYPE_NAMES.split(), start=1)}
 
 _libc = ctypes.CDLL(None)
-_libc.free.argtypes = _libc.dlclose.argtypes = [ctypes.c_void_p]
+_libc.free.argtypes = [ctypes.c_void_p]
 _libc.free.restype = None
 
 
@@ -95,31 +109,50 @@ def _adopt(tensors: Any, position: int, dtype: np.dtype[Any]) -> np.ndarray:
     return np.frombuffer(memoryview(memory), dtype).reshape(shape[:rank])
 
 
-def _unload(library: ctypes.CDLL, handle: ctypes.c_void_p) -> None:
-    library.terrace_close(handle)
-    _libc.dlclose(library._handle)
+def runtime_file(name: str) -> Path:
+    # An editable install keeps what CMake built apart from the sources, so there may be two roots.
+    for root in terrace.__path__:
+        if (path := Path(root) / "native" / name).exists():
+            return path
+    raise ResourceError(f"Terrace's {name} is missing; install Terrace with pip to build it")
+
+
+def loader_name(machine: str) -> str:
+    return f"libterrace-{machine}.so"
+
+
+@cache
+def _loader() -> ctypes.CDLL:
+    loader = ctypes.CDLL(str(runtime_file(loader_name(platform.machine()))))
+    loader.terrace_last_error.restype = loader.terrace_target.restype = ctypes.c_char_p
+    loader.terrace_time_kernels.restype = ctypes.c_int64
+    return loader
+
+
+def _check(status: int) -> None:
+    if status:
+        raise _ERRORS[status](_loader().terrace_last_error().decode(errors="replace"))
+
+
+def usable_cores(root: str = "") -> int:
+    """Within the process's affinity and its container's quota."""
+    return _loader().terrace_usable_cores(os.fsencode(root))
+
+
+def check_folder(path: Path) -> None:
+    """Check a saved model's version and files, without running any of its code."""
+    _check(_loader().terrace_check(os.fsencode(path)))
 
 
 class Library:
     """Unloads when the last reference goes, so a call in progress always keeps it alive."""
 
-    def __init__(
-        self, path: Path, weights: Path, threads: int, device: int = 0, driver: Path | None = None
-    ) -> None:
-        try:
-            self._library = ctypes.CDLL(str(path.resolve()))
-        except OSError as error:
-            raise InvalidModelError(f"cannot load the model's library: {error}") from None
-        self._library.terrace_last_error.restype = ctypes.c_char_p
-        self._handle = ctypes.c_void_p()
-        weakref.finalize(self, _unload, self._library, self._handle).atexit = False
-        place = ctypes.c_int32(device), driver and os.fsencode(driver.resolve())
+    def __init__(self, folder: Path, threads: int, device: int) -> None:
+        self._loader, self._handle = _loader(), ctypes.c_void_p()
+        weakref.finalize(self, self._loader.terrace_close, self._handle).atexit = False
         handle = ctypes.byref(self._handle)
-        self._check(self._library.terrace_open_on(os.fsencode(weights), threads, *place, handle))
-
-    def _check(self, status: int) -> None:
-        if status:
-            raise _ERRORS[status](self._library.terrace_last_error().decode(errors="replace"))
+        _check(self._loader.terrace_load_on(os.fsencode(folder), threads, device, handle))
+        self.target: str = self._loader.terrace_target(self._handle).decode(errors="replace")
 
     def run(
         self,
@@ -131,9 +164,7 @@ class Library:
         given = b"".join(map(_describe, inputs))
         results = bytearray().join(map(_describe, outputs))
         first = ctypes.byref(ctypes.c_char.from_buffer(results)) if outputs else None
-        self._check(
-            self._library.terrace_run(self._handle, given, len(inputs), first, len(outputs))
-        )
+        _check(self._loader.terrace_run(self._handle, given, len(inputs), first, len(outputs)))
         return [
             _adopt(results, position, dtypes[position]) if array is None else array
             for position, array in enumerate(outputs)
@@ -164,18 +195,18 @@ class Library:
             _POINTER.pack(x.address) + _after_the_data(x.dtype, x.shape) for x in inputs
         )
         place = _Stream(stream, _Allocator(on_request))
-        status = self._library.terrace_run_on(
+        status = self._loader.terrace_run_on(
             self._handle, ctypes.byref(place), given, len(inputs), results, output_count
         )
         if failures:
             raise failures[0]
-        self._check(status)
+        _check(status)
         return list(map(shape_of, range(output_count)))
 
     def time_kernels(self, call: Callable[[], object]) -> tuple[list[Timing], float]:
         """The launches that `call` makes, and its own seconds. It is repeated if they are many."""
-        record, count = self._library.terrace_time_kernels, _USUAL_LAUNCHES
-        record.restype, entries = ctypes.c_int64, (_Timing * 0)()
+        record, count = self._loader.terrace_time_kernels, _USUAL_LAUNCHES
+        entries = (_Timing * 0)()
         while count > len(entries):
             entries = (_Timing * count)()
             record(entries, ctypes.c_int64(count))

@@ -19,7 +19,7 @@ from torch_mlir import ir
 
 from terrace.codegen import package
 from terrace.errors import InputError
-from terrace.loading.folder import WEIGHTS
+from terrace.loading.manifest import WEIGHTS
 from terrace.loading.model import Model, time_kernels
 from terrace.tuning.kernels import families_of, stored_schedules
 from terrace.tuning.store import Store
@@ -38,7 +38,9 @@ Choices = dict[str, Schedules]
 
 
 class Search:
-    def __init__(self, module: ir.Module, feed: Mapping[str, np.ndarray], threads: int) -> None:
+    def __init__(
+        self, module: ir.Module, feed: Mapping[str, np.ndarray], threads: int | None
+    ) -> None:
         """`module` has been through `fuse`, and is left as it is."""
         self._text, self._feed, self._threads = program.to_text(module), feed, threads
         self._target, self._families = Target.of(module), families_of(module)
@@ -155,14 +157,14 @@ class Search:
         pipeline.lower(module)
         with tempfile.TemporaryDirectory(prefix="terrace-") as scratch:
             folder = Path(scratch) / "model"
-            manifest = package.write(module, folder, None)
+            package.write(module, folder, None)
             # Where in memory a copy of the weights lies changes the time by more than most tiles.
             if self._weights.exists():
                 (folder / WEIGHTS).unlink()
             else:
                 (folder / WEIGHTS).rename(self._weights)
             (folder / WEIGHTS).symlink_to(self._weights)
-            with Model(folder, manifest, self._threads) as model:
+            with Model(folder, self._threads) as model:
                 yield model
 
 

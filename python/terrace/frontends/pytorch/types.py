@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from terrace.loading.folder import dtype_named
+from terrace.loading.manifest import dtype_named
 from terrace_dialects import dims, dtypes
 from terrace_dialects.dtypes import DType
 from terrace_dialects.errors import NotSupported

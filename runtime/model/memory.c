@@ -41,7 +41,7 @@ void *terrace_call_arena(terrace_call *call, int64_t bytes) {
 
 void *terrace_call_scratch(terrace_call *call, int64_t bytes) {
   int64_t total;
-  if (__builtin_mul_overflow(bytes, terrace_pool_threads(call->pool), &total))
+  if (__builtin_mul_overflow(bytes, call->host->threads, &total))
     return out_of_memory(call, bytes);
   return grow(call, &call->arena->scratch, total);
 }
@@ -91,8 +91,8 @@ void terrace_call_free_all(terrace_call *call) {
 }
 
 const void *terrace_call_weights(terrace_call *call, int64_t bytes) {
-  if (call->weight_bytes == (size_t)bytes) return call->weights;
+  if (call->host->weight_bytes == (size_t)bytes) return call->host->weights;
   return terrace_call_fail(call, TERRACE_BAD_MODEL,
                            "the weight file has %zu bytes, but the model needs %" PRId64,
-                           call->weight_bytes, bytes);
+                           call->host->weight_bytes, bytes);
 }

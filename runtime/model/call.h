@@ -3,13 +3,11 @@
 #define TERRACE_CALL_H
 
 #include <stdatomic.h>
-#include <stddef.h>
 
+#include "../common.h"
 #include "kernel_abi.h"
-#include "terrace.h"
-#include "thread_pool.h"
 
-enum { TERRACE_ALIGNMENT = 64, TERRACE_MESSAGE_BYTES = 2048 };
+enum { TERRACE_ALIGNMENT = 64 };
 
 typedef struct {
   void *data;
@@ -19,6 +17,7 @@ typedef struct {
 /* Intermediate tensors' memory, which outlives a call so that the next one finds it mapped. */
 typedef struct terrace_arena {
   struct terrace_arena *next;
+  atomic_bool taken;
   terrace_mapping tensors, scratch;
 } terrace_arena;
 
@@ -28,14 +27,9 @@ typedef struct terrace_block {
 } terrace_block;
 
 struct terrace_call {
-  const terrace_tensor *inputs;
-  terrace_tensor *outputs;
-  int32_t input_count, output_count;
-  const void *weights;
-  size_t weight_bytes;
-  terrace_pool *pool;
+  terrace_request request;
+  const terrace_host *host;
   struct terrace_device *device;
-  const terrace_stream *stream; /* If the tensors are on the device. */
   terrace_arena *arena;
   terrace_block *blocks;
   const char *site;
@@ -47,8 +41,6 @@ struct terrace_call {
 __attribute__((format(printf, 3, 4))) void *
 terrace_call_fail(terrace_call *call, terrace_status status, const char *format, ...);
 
-int64_t terrace_element_bytes(int64_t dtype);
-
 /* A tensor's size, or -1 and an error. */
 int64_t terrace_call_bytes(terrace_call *call, int64_t element_bytes, int64_t rank,
                            const int64_t *shape);
@@ -57,13 +49,8 @@ int64_t terrace_call_bytes(terrace_call *call, int64_t element_bytes, int64_t ra
 void *terrace_call_reserve(terrace_call *call, size_t header, int64_t element_bytes, int64_t rank,
                            const int64_t *shape);
 
-typedef struct {
-  const char *label;
-  int64_t flops, start, end;
-} terrace_timing;
-
-/* The entry for a launch, whose `end` is left to set, or NULL if this thread is not timing. */
-terrace_timing *terrace_start_timing(const char *label, int64_t flops);
+/* The entry for a launch, whose `end` is left to set, or NULL if the call is not profiled. */
+terrace_timing *terrace_start_timing(terrace_call *call, const char *label, int64_t flops);
 
 /* Free what a call that ended early still holds. */
 void terrace_call_free_all(terrace_call *call);

@@ -4,14 +4,7 @@
 #ifndef TERRACE_KERNEL_ABI_H
 #define TERRACE_KERNEL_ABI_H
 
-#include <stdint.h>
-
-typedef struct terrace_call terrace_call;
-
-/* Runs the tasks from `begin` up to `end`. `arguments` holds each buffer's address followed by its
- * dynamic sizes, and each scalar. A kernel neither allocates nor launches. */
-typedef void terrace_kernel(terrace_call *call, const int64_t *arguments, int64_t begin,
-                            int64_t end, int64_t thread);
+#include "../library.h"
 
 /* The generated host function. It returns a terrace_status. */
 int32_t terrace_main(terrace_call *call);

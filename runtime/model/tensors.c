@@ -6,21 +6,6 @@
 
 #include "call.h"
 
-static const struct {
-  const char *name;
-  int64_t bytes;
-} DTYPES[] = {
-    [0] = {"an unsupported type", 1},    [TERRACE_BOOL] = {"bool", 1},
-    [TERRACE_INT8] = {"int8", 1},        [TERRACE_INT16] = {"int16", 2},
-    [TERRACE_INT32] = {"int32", 4},      [TERRACE_INT64] = {"int64", 8},
-    [TERRACE_UINT8] = {"uint8", 1},      [TERRACE_UINT16] = {"uint16", 2},
-    [TERRACE_UINT32] = {"uint32", 4},    [TERRACE_UINT64] = {"uint64", 8},
-    [TERRACE_FLOAT16] = {"float16", 2},  [TERRACE_BFLOAT16] = {"bfloat16", 2},
-    [TERRACE_FLOAT32] = {"float32", 4},  [TERRACE_FLOAT64] = {"float64", 8},
-};
-
-int64_t terrace_element_bytes(int64_t dtype) { return DTYPES[dtype].bytes; }
-
 typedef struct {
   char text[TERRACE_MAX_RANK * 22 + 3];
 } shape_text;
@@ -38,12 +23,10 @@ static shape_text spell(int64_t rank, const int64_t *shape) {
 static bool conforms(terrace_call *call, const char *role, const char *name,
                      const terrace_tensor *tensor, int64_t dtype, int64_t rank,
                      const int64_t *shape, const char *declared) {
-  if (tensor->dtype != dtype) {
-    bool is_known = tensor->dtype >= TERRACE_BOOL && tensor->dtype <= TERRACE_FLOAT64;
+  if (tensor->dtype != dtype)
     return terrace_call_fail(call, TERRACE_BAD_INPUT, "%s %s has dtype %s, but %s is expected",
-                             role, name, DTYPES[is_known ? tensor->dtype : 0].name,
-                             DTYPES[dtype].name);
-  }
+                             role, name, terrace_facts_of(tensor->dtype).name,
+                             terrace_facts_of(dtype).name);
   bool fits = tensor->rank == rank;
   for (int64_t axis = 0; fits && axis < rank; axis++)
     fits = tensor->shape[axis] >= 0 && (shape[axis] < 0 || shape[axis] == tensor->shape[axis]);
@@ -52,7 +35,8 @@ static bool conforms(terrace_call *call, const char *role, const char *name,
   declared = declared ? declared : needed.text;
   if (tensor->rank != rank)
     return terrace_call_fail(call, TERRACE_BAD_INPUT,
-                             "%s %s has rank %d and shape %s, but rank %d and shape %s are expected",
+                             "%s %s has rank %d and shape %s, but rank %d and shape %s are "
+                             "expected",
                              role, name, tensor->rank, given.text, (int)rank, declared);
   return terrace_call_fail(call, TERRACE_BAD_INPUT, "%s %s has shape %s, but %s is expected", role,
                            name, given.text, declared);
@@ -60,9 +44,7 @@ static bool conforms(terrace_call *call, const char *role, const char *name,
 
 void *terrace_call_input(terrace_call *call, int64_t position, int64_t dtype, int64_t rank,
                          int64_t *shape, const char *name, const char *declared_shape) {
-  if (position >= call->input_count)
-    return terrace_call_fail(call, TERRACE_BAD_INPUT, "input %s is missing", name);
-  const terrace_tensor *input = &call->inputs[position];
+  const terrace_tensor *input = &call->request.inputs[position];
   if (!conforms(call, "input", name, input, dtype, rank, shape, declared_shape)) return NULL;
   bool is_empty = false;
   for (int64_t axis = 0; axis < rank; axis++) is_empty |= !(shape[axis] = input->shape[axis]);
@@ -72,25 +54,25 @@ void *terrace_call_input(terrace_call *call, int64_t position, int64_t dtype, in
 }
 
 static void *ask_the_caller(terrace_call *call, int32_t position, const char *name) {
-  const terrace_stream *stream = call->stream;
-  terrace_tensor *output = &call->outputs[position];
-  int64_t bytes = terrace_call_bytes(call, DTYPES[output->dtype].bytes, output->rank, output->shape);
+  const terrace_stream *stream = call->request.stream;
+  terrace_tensor *output = &call->request.outputs[position];
+  int64_t element_bytes = terrace_facts_of(output->dtype).bytes;
+  int64_t bytes = terrace_call_bytes(call, element_bytes, output->rank, output->shape);
   if (bytes <= 0) return bytes ? NULL : call;
   if (stream->allocate) output->data = stream->allocate(stream->context, position, output);
   if (output->data) return output->data;
-  return terrace_call_fail(call, TERRACE_OUT_OF_MEMORY, "the caller has no room for output %s", name);
+  return terrace_call_fail(call, TERRACE_OUT_OF_MEMORY, "the caller has no room for output %s",
+                           name);
 }
 
 void *terrace_call_output(terrace_call *call, int64_t position, int64_t dtype, int64_t rank,
                           const int64_t *shape, const char *name) {
-  if (position >= call->output_count)
-    return terrace_call_fail(call, TERRACE_BAD_INPUT, "there is no place for output %s", name);
-  terrace_tensor *output = &call->outputs[position];
+  terrace_tensor *output = &call->request.outputs[position];
   if (output->data)
     return conforms(call, "output", name, output, dtype, rank, shape, NULL) ? output->data : NULL;
   output->dtype = (int32_t)dtype;
   output->rank = (int32_t)rank;
   memcpy(output->shape, shape, (size_t)rank * sizeof *shape);
-  if (call->stream) return ask_the_caller(call, (int32_t)position, name);
-  return output->data = terrace_call_reserve(call, 0, DTYPES[dtype].bytes, rank, shape);
+  if (call->request.stream) return ask_the_caller(call, (int32_t)position, name);
+  return output->data = terrace_call_reserve(call, 0, terrace_facts_of(dtype).bytes, rank, shape);
 }

@@ -1,0 +1,174 @@
+/* The public interface. */
+#include <dlfcn.h>
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "../common.h"
+#include "folder.h"
+#include "last_error.h"
+#include "machine.h"
+#include "thread_pool.h"
+
+enum { MOST_THREADS = 4096 };
+
+struct terrace_model {
+  json *manifest;
+  const json *target;
+  terrace_port *inputs, *outputs;
+  int32_t input_count, output_count;
+  terrace_host host;
+  void *code;
+  const terrace_library *library;
+  terrace_instance *instance;
+};
+
+/* Absolute, since that is how `dlopen` knows a library that it has seen. */
+static bool path_in(const terrace_folder *folder, const json *name, char path[PATH_MAX]) {
+  if (!realpath(folder->path, path)) return false;
+  size_t length = strlen(path), room = PATH_MAX - length;
+  errno = ENAMETOOLONG;
+  return (size_t)snprintf(path + length, room, "/%s", name->text) < room;
+}
+
+static terrace_status open_library(terrace_model *model, const terrace_folder *folder,
+                                   int32_t device) {
+  const json *emulator = json_get(json_get(model->target, "gpu"), "emulator");
+  char code[PATH_MAX], driver[PATH_MAX];
+  if (!path_in(folder, json_get(model->target, "library"), code) ||
+      !path_in(folder, emulator, driver))
+    return terrace_fail(TERRACE_BAD_MODEL, "cannot open %s: %s", folder->path, strerror(errno));
+  if (!(model->code = dlopen(code, RTLD_NOW)) ||
+      !(model->library = dlsym(model->code, "terrace_library_1")))
+    return terrace_fail(TERRACE_BAD_MODEL, "cannot load the model's library: %s", dlerror());
+  terrace_place place = {folder->descriptor, device, emulator->kind == JSON_STRING ? driver : NULL};
+  return model->library->open(&model->host, &place, &model->instance, terrace_message);
+}
+
+static terrace_status open_model(terrace_model *model, terrace_folder *folder, int32_t device) {
+  terrace_status status = terrace_read_manifest(folder);
+  model->manifest = folder->manifest;
+  if (status ||
+      (status = terrace_read_ports(folder, "inputs", &model->inputs, &model->input_count)) ||
+      (status = terrace_read_ports(folder, "outputs", &model->outputs, &model->output_count)))
+    return status;
+  terrace_status choice = terrace_choose_target(folder, &model->target);
+  if ((status = terrace_check_files(folder, model->target)) || (status = choice)) return status;
+  terrace_host *host = &model->host;
+  const char *weights = json_get(model->target, "weights")->text;
+  if ((status = terrace_map_file(folder, weights, &host->weights, &host->weight_bytes)))
+    return status;
+  if (!(host->pool = terrace_pool_acquire(host->threads))) return TERRACE_NO_MEMORY();
+  return open_library(model, folder, device);
+}
+
+static bool was_replaced(const terrace_folder *folder) {
+  struct stat then, now;
+  return !fstat(folder->descriptor, &then) && !stat(folder->path, &now) &&
+         then.st_ino != now.st_ino;
+}
+
+terrace_status terrace_load(const char *folder, int32_t threads, terrace_model **model) {
+  return terrace_load_on(folder, threads, 0, model);
+}
+
+terrace_status terrace_load_on(const char *path, int32_t threads, int32_t device,
+                               terrace_model **loaded) {
+  if (!path || !loaded) return terrace_fail(TERRACE_BAD_INPUT, "the folder or the model is NULL");
+  *loaded = NULL;
+  if (threads < 0 || threads > MOST_THREADS)
+    return terrace_fail(TERRACE_BAD_INPUT, "threads must be from 0 to %d", MOST_THREADS);
+  for (;;) {
+    terrace_model *model = calloc(1, sizeof *model);
+    if (!model) return TERRACE_NO_MEMORY();
+    model->host.threads = threads ? threads : terrace_usable_cores("");
+    model->host.run_tasks = terrace_pool_run;
+    terrace_folder folder = {.path = path};
+    terrace_status status = open_model(model, &folder, device);
+    bool lost_to_a_save = status && was_replaced(&folder);
+    if (folder.descriptor >= 0) close(folder.descriptor);
+    if (status)
+      terrace_close(model);
+    else
+      *loaded = model;
+    if (!lost_to_a_save) return status;
+  }
+}
+
+void terrace_close(terrace_model *model) {
+  if (!model) return;
+  if (model->instance) model->library->close(model->instance);
+  if (model->code) dlclose(model->code);
+  if (model->host.pool) terrace_pool_release(model->host.pool);
+  if (model->host.weights) munmap((void *)model->host.weights, model->host.weight_bytes);
+  free(model->inputs);
+  free(model->outputs);
+  free(model->manifest);
+  free(model);
+}
+
+int32_t terrace_inputs(const terrace_model *model, const terrace_port **ports) {
+  if (ports) *ports = model->inputs;
+  return model->input_count;
+}
+
+int32_t terrace_outputs(const terrace_model *model, const terrace_port **ports) {
+  if (ports) *ports = model->outputs;
+  return model->output_count;
+}
+
+const char *terrace_target(const terrace_model *model) {
+  return json_get(model->target, "name")->text;
+}
+
+int64_t terrace_dtype_bytes(int32_t dtype) { return terrace_facts_of(dtype).bytes; }
+
+static _Thread_local terrace_timings timings;
+
+terrace_status terrace_run(terrace_model *model, const terrace_tensor *inputs, int32_t input_count,
+                           terrace_tensor *outputs, int32_t output_count) {
+  return terrace_run_on(model, NULL, inputs, input_count, outputs, output_count);
+}
+
+terrace_status terrace_run_on(terrace_model *model, const terrace_stream *stream,
+                              const terrace_tensor *inputs, int32_t input_count,
+                              terrace_tensor *outputs, int32_t output_count) {
+  if (!model || (input_count && !inputs) || (output_count && !outputs))
+    return terrace_fail(TERRACE_BAD_INPUT, "the model, the inputs or the outputs are NULL");
+  if (input_count != model->input_count || output_count != model->output_count)
+    return terrace_fail(TERRACE_BAD_INPUT,
+                        "the call has %d inputs and %d outputs, but the model has %d and %d",
+                        input_count, output_count, model->input_count, model->output_count);
+  terrace_request request = {
+      inputs, outputs, input_count, output_count, stream, timings.entries ? &timings : NULL};
+  return model->library->run(model->instance, &request, terrace_message);
+}
+
+void terrace_free(terrace_tensor *output) {
+  free(output->data);
+  output->data = NULL;
+}
+
+/* What follows is exported for Terrace's Python package, and is not public. */
+
+/* Time this thread's next launches, up to `capacity`, and give the number since the last call. */
+TERRACE_API int64_t terrace_time_kernels(terrace_timing *entries, int64_t capacity) {
+  int64_t count = timings.count;
+  timings = (terrace_timings){entries, capacity, 0};
+  return count;
+}
+
+/* Check all of a model's files, without running any of its code. */
+TERRACE_API terrace_status terrace_check(const char *path) {
+  terrace_folder folder = {.path = path};
+  terrace_status status = terrace_read_manifest(&folder);
+  if (!status) status = terrace_check_files(&folder, NULL);
+  if (folder.descriptor >= 0) close(folder.descriptor);
+  free(folder.manifest);
+  return status;
+}

@@ -1,0 +1,24 @@
+/* What this process may ask of the processor. */
+#ifndef TERRACE_MACHINE_H
+#define TERRACE_MACHINE_H
+
+#include <stdbool.h>
+
+#include "../terrace.h"
+
+#if defined(__x86_64__)
+#define TERRACE_MACHINE "x86_64"
+#elif defined(__aarch64__)
+#define TERRACE_MACHINE "aarch64"
+#else
+#error "Terrace runs on x86-64 and AArch64"
+#endif
+
+/* By LLVM's name. `codegen/targets.py` lists those that code may use, and any other is absent. */
+bool terrace_cpu_has(const char *feature);
+
+/* The cores of the affinity mask, or fewer if a control group's quota pays for fewer. `root` goes
+ * before /proc and /sys. It is exported for Terrace's Python package, and is not public. */
+TERRACE_API int32_t terrace_usable_cores(const char *root);
+
+#endif

@@ -1,0 +1,17 @@
+/* What a model's kernels run on. A library links either `no_device.c` or the files in `../cuda`. */
+#ifndef TERRACE_DEVICE_H
+#define TERRACE_DEVICE_H
+
+#include "call.h"
+
+typedef struct terrace_device terrace_device;
+
+/* Whatever this leaves in `call->device` must be closed, even after an error. */
+void terrace_device_open(terrace_call *call, const terrace_place *place);
+
+/* Run the host function, and return when all that it started has ended. */
+void terrace_device_run(terrace_device *device, terrace_call *call);
+
+void terrace_device_close(terrace_device *device);
+
+#endif

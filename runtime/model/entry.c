@@ -1,0 +1,71 @@
+/* What a model's library gives to the loader. */
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "device.h"
+
+struct terrace_instance {
+  const terrace_host *host;
+  terrace_device *device;
+  /* One for each call that has been in progress at once. With no lock, a fork cannot catch one. */
+  _Atomic(terrace_arena *) arenas;
+};
+
+static terrace_status out_of_memory(char *message) {
+  snprintf(message, TERRACE_MESSAGE_BYTES, "there is no memory left");
+  return TERRACE_OUT_OF_MEMORY;
+}
+
+static terrace_status open_instance(const terrace_host *host, const terrace_place *place,
+                                    terrace_instance **instance, char *message) {
+  if (!(*instance = calloc(1, sizeof **instance))) return out_of_memory(message);
+  terrace_call call = {.host = host, .message = message};
+  terrace_device_open(&call, place);
+  (*instance)->host = host;
+  (*instance)->device = call.device;
+  return (terrace_status)terrace_call_status(&call);
+}
+
+static terrace_arena *take_arena(terrace_instance *instance) {
+  terrace_arena *arena = atomic_load(&instance->arenas);
+  while (arena && atomic_exchange(&arena->taken, true)) arena = arena->next;
+  if (arena || !(arena = calloc(1, sizeof *arena))) return arena;
+  atomic_store(&arena->taken, true);
+  while (!atomic_compare_exchange_weak(&instance->arenas, &arena->next, arena)) {}
+  return arena;
+}
+
+static terrace_status run(terrace_instance *instance, const terrace_request *request,
+                          char *message) {
+  terrace_call call = {.request = *request, .host = instance->host, .message = message};
+  if (!(call.arena = take_arena(instance))) return out_of_memory(message);
+  terrace_tensor *outputs = request->outputs;
+  bool is_callers[request->output_count + 1];
+  for (int32_t i = 0; i < request->output_count; i++) is_callers[i] = outputs[i].data != NULL;
+
+  terrace_device_run(instance->device, &call);
+  terrace_status status = (terrace_status)terrace_call_status(&call);
+
+  terrace_call_free_all(&call);
+  if (status == TERRACE_OUT_OF_MEMORY) terrace_arena_release(call.arena);
+  atomic_store(&call.arena->taken, false);
+  for (int32_t i = 0; status != TERRACE_OK && i < request->output_count; i++) {
+    if (is_callers[i]) continue;
+    if (!request->stream) free(outputs[i].data);
+    outputs[i].data = NULL;
+  }
+  return status;
+}
+
+static void close_instance(terrace_instance *instance) {
+  terrace_device_close(instance->device);
+  for (terrace_arena *next, *arena = atomic_load(&instance->arenas); arena; arena = next) {
+    next = arena->next;
+    terrace_arena_release(arena);
+    free(arena);
+  }
+  free(instance);
+}
+
+TERRACE_API const terrace_library terrace_library_1 = {open_instance, run, close_instance};
