@@ -36,14 +36,16 @@ def _by_place(timings: Sequence[Timing]) -> dict[tuple[str, tuple[str, ...]], li
 
 
 class Profile:
-    """Medians over several calls. `kernels` is in the order of their first launches."""
+    """Means over the middle half of several calls. `kernels` is in order of first launch."""
 
     def __init__(self, calls: Sequence[tuple[list[Timing], float]]) -> None:
-        self.runs, self.latency = len(calls), statistics.median(time for _, time in calls)
-        self._typical = min(calls, key=lambda call: abs(call[1] - self.latency))[0]
-        runs, places = [_by_place(timings) for timings, _ in calls], _by_place(self._typical)
+        ranked, extremes = sorted(calls, key=lambda call: call[1]), (len(calls) + 1) // 4
+        middle = ranked[extremes : len(calls) - extremes]
+        self.runs, self.latency = len(calls), statistics.fmean(time for _, time in middle)
+        self._typical = ranked[len(calls) // 2][0]
+        runs, places = [_by_place(timings) for timings, _ in middle], _by_place(self._typical)
         seconds = {
-            place: statistics.median(sum(x.seconds for x in run[place]) for run in runs)
+            place: statistics.fmean(sum(x.seconds for x in run[place]) for run in runs)
             for place in places
         }
         self.kernel_seconds = sum(seconds.values())
