@@ -6,7 +6,7 @@ export PATH := $(abspath $(BIN)):$(PATH)
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: setup demo test test-slow zoo conformance conformance-gpu gpu-check docs lint format bench clean
+.PHONY: setup demo test test-slow test-guarded zoo conformance conformance-gpu gpu-check docs lint format bench clean
 
 setup: $(VENV)/.terrace
 
@@ -31,6 +31,11 @@ test: setup
 
 test-slow: setup
 	$(BIN)/pytest --quiet -m slow --numprocesses 2
+
+# The tests of ops and kernels, with a page that faults before and after every buffer.
+test-guarded: setup
+	$(BIN)/pytest --quiet --numprocesses 2 --guard-pages tests/lowering tests/frontends tests/models \
+		tests/test_random_graphs.py tests/test_calling_convention.py
 
 # For some of the models: make zoo MODELS='resnet or gpt2'
 zoo: setup

@@ -13,3 +13,18 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TERRACE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+def pytest_addoption(parser):
+    parser.addoption("--guard-pages", action="store_true", help="put one around every buffer")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def optional_guard_pages(request):
+    if not request.config.getoption("--guard-pages"):
+        yield
+        return
+    from support.guard_pages import guard_pages
+
+    with guard_pages():
+        yield
