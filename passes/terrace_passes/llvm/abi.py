@@ -1,4 +1,4 @@
-"""Calling the C runtime. `runtime/kernel_abi.h` declares the other side of every call here."""
+"""Calling the C runtime. `runtime/model/kernel_abi.h` declares the other side of every call."""
 
 from collections.abc import Callable, Sequence
 
