@@ -114,3 +114,10 @@ def test_arithmetic_rounds_as_on_the_cpu(tmp_path):
     assert set(re.findall(r"\b(?:mul|add|sqrt|div|fma)\S*\.f32", ptx)) == {
         f"{name}.rn.f32" for name in ("mul", "add", "sqrt", "div")
     }
+
+
+def test_the_reductions_of_a_chain_take_turns_with_shared_memory():
+    rounds = " ".join(f"p{i} = Mul(e, s{i}) s{i + 1} = ReduceMean(p{i}, first)" for i in range(6))
+    graph = f"""(double[1100,4] x) => (double[1,4] s6) {{
+        t = Sin(x) e = Exp(t) s0 = ReduceMean(e, first) {rounds} }}"""
+    check(graph, {"x": random((1100, 4), "float64")}, first=[0])

@@ -39,10 +39,12 @@ def build_thread_tiles(module: ir.Module) -> None:
         block, body = Block(kernel), bindings.body_of(kernel)
         for step in scheduled_steps(body)[:-1]:
             _keep_in_shared_memory(step, block)
+        spare = block.top
         for number, step in enumerate(scheduled_steps(body)):
             with before(step.last.op):
                 if number:
                     barrier()
+                    block.top = spare
                 _emit(step, block)
             for op in step.ops:
                 op.erase()
