@@ -172,3 +172,20 @@ def test_a_folder_that_is_not_a_reproducer_is_left_alone(tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     with pytest.raises(terrace.InputError, match="left alone"):
         terrace.verify(SOURCE, FEED, reproducer=tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
+@pytest.mark.parametrize(
+    ("layer", "options"),
+    [
+        (nn.LSTM, {"proj_size": 2, "bidirectional": True}),
+        (nn.GRU, {}),
+        (nn.RNN, {"bias": False}),
+        (nn.RNN, {"nonlinearity": "relu"}),
+    ],
+)
+def test_recurrent_layers(layer, options):
+    module, x = layer(3, 4, **options).eval(), tensor(5, 2, 3)
+    assert terrace.verify(module, (x,)).ok
+    with faults.pytorch_rule("terrace.sweep.default", lambda x: x | {"weight": -x["weight"]}):
+        assert "sweep" in terrace.verify(module, (x,)).mismatch.op

@@ -13,6 +13,7 @@ from torch.export.graph_signature import ConstantArgument, InputKind
 from torch.fx import Graph, GraphModule, Node, map_arg
 from torch.utils import _pytree as pytree
 
+from terrace.debugging import recurrent
 from terrace.debugging.graph import SourceGraph, SourceTensor, Values, reached_from
 from terrace.frontends.pytorch.export import export
 from terrace.frontends.pytorch.importer import TorchTrace
@@ -24,6 +25,8 @@ from terrace_dialects import locations, ops
 from terrace_dialects.tensor import Tensor
 
 _UNSTABLE_ORDERS = ("aten.topk", "aten.sort")
+
+torch.library.register_kernel("terrace::sweep", "cpu", recurrent.sweep)
 
 
 def _sources(node: Node) -> list[Node]:
