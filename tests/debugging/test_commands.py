@@ -4,6 +4,7 @@ import shlex
 import numpy as np
 import onnx
 import pytest
+import torch
 from typer.testing import CliRunner
 
 from support import faults
@@ -83,3 +84,10 @@ def test_inspect_lists_unsupported_ops_beside_what_it_can_show():
         "refused Mystery: opset 21 has no such op",
         "          at 'odd'",
     ]
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_torchscript_itself_is_run_on_the_given_inputs():
+    torch.jit.trace(torch.nn.Tanh(), torch.zeros(X.shape)).save("net.pt")
+    np.save("x.npy", X)
+    assert run("verify net.pt x.npy").startswith("ok")

@@ -189,3 +189,10 @@ def test_recurrent_layers(layer, options):
     assert terrace.verify(module, (x,)).ok
     with faults.pytorch_rule("terrace.sweep.default", lambda x: x | {"weight": -x["weight"]}):
         assert "sweep" in terrace.verify(module, (x,)).mismatch.op
+
+
+def test_a_module_with_a_constant_input():
+    module, x, y = Function(lambda y, x: (x + y).exp()), tensor(3), tensor(3, seed=1)
+    assert terrace.verify(module, (y * 0, x), constants={"y": y}).ok
+    values = terrace.dump(module, {"x": x, "y": y * 0}, constants={"y": y})
+    np.testing.assert_array_equal(values["add"], x + y)

@@ -63,7 +63,11 @@ class SourceGraph:
         """By the framework, from the nearest tensors that are given."""
         raise NotImplementedError
 
-    def untraced_outputs(self) -> dict[str, np.ndarray]:
+    def examples(self) -> dict[str, Any]:
+        """The inputs that the source was traced with, if it was, by name."""
+        return {}
+
+    def untraced_outputs(self, given: Values) -> dict[str, np.ndarray]:
         """The source's own results, where the graph is only a trace of it."""
         return {}
 

@@ -1,6 +1,5 @@
 """A PyTorch model, judged by running its traced ops eagerly, and the module itself."""
 
-import copy
 import operator
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -150,14 +149,30 @@ class PyTorchGraph(SourceGraph):
                     known[node] = _call(node, args, kwargs)
         return {tensor: _as_array(known[self._nodes[tensor]]) for tensor in wanted}
 
-    def untraced_outputs(self) -> dict[str, np.ndarray]:
-        request, names = self._request, self._trace.result_names
-        if self._trace.eager is None or request.constants:
+    def _arguments(self) -> tuple[dict[Node, Any], pytree.TreeSpec] | None:
+        """The example for each placeholder, and their nesting. A key-value cache has neither."""
+        request, program = self._request, self._trace.program
+        leaves, layout = pytree.tree_flatten((request.example_inputs or (), request.example_kwargs))
+        placeholders = program.graph.find_nodes(op="placeholder")
+        specs = zip(placeholders, program.graph_signature.input_specs, strict=True)
+        nodes = [node for node, spec in specs if spec.kind == InputKind.USER_INPUT]
+        if self._trace.eager is None or len(nodes) != len(leaves):
+            return None
+        return dict(zip(nodes, leaves, strict=True)), layout
+
+    def examples(self) -> dict[str, Any]:
+        found = self._arguments()
+        return {name: found[0][node] for name, node in self._trace.inputs.items()} if found else {}
+
+    def untraced_outputs(self, given: Values) -> dict[str, np.ndarray]:
+        eager, names = self._trace.eager, self._trace.result_names
+        if eager is None or (found := self._arguments()) is None:
             return {}
-        given = copy.deepcopy((request.example_inputs or (), request.example_kwargs))
-        args, kwargs = pytree.tree_map(_as_torch, given)
+        examples, layout = found
+        values = [self._held[n] if n in self._held else self._given(n, given) for n in examples]
+        args, kwargs = pytree.tree_unflatten(values, layout)
         with torch.no_grad(), quietly():
-            leaves = pytree.tree_leaves(self._trace.eager(*args, **kwargs))
+            leaves = pytree.tree_leaves(eager(*args, **kwargs))
         if len(leaves) != len(names):  # It has a key-value cache, which only tracing takes apart.
             return {}
         return {name: _as_array(leaf) for name, leaf in zip(names, leaves, strict=True) if name}

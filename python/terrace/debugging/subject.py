@@ -52,6 +52,8 @@ class Subject:
             self._signature, self.graph = signature, graph
             self.inputs = list(map(spec_of, signature.inputs))
             self._sample = partial(typical_feed, self._module, request, integers_below=2)
+        self._examples = graph.examples() if request.constants else {}
+        """These may give the constants too, which the compiled model does not take."""
         self.tensors, self._feed = graph.tensors, dict[str, np.ndarray]()
         self.by_name = {name: tensor for tensor in self.tensors for name in tensor.names}
         self.outputs = list(dict.fromkeys(self.by_name[port.name] for port in signature.outputs))
@@ -62,7 +64,9 @@ class Subject:
     def take_inputs(self, inputs: Any) -> None:
         names = [spec.name for spec in self.inputs]
         nesting = self._signature.structure or structure.flat_structure(names, 1)
-        if isinstance(inputs, Mapping) and inputs.keys() == set(names):
+        if self._examples:
+            values = [self._examples[name] for name in names]
+        elif isinstance(inputs, Mapping) and inputs.keys() == set(names):
             values = [inputs[name] for name in names]
         else:
             given = structure.name_arguments(nesting, *as_arguments(inputs))

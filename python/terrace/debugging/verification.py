@@ -55,7 +55,7 @@ def _supplied(subject: Subject, reference: Any) -> list[_Expected]:
 def _from_the_framework(subject: Subject) -> list[_Expected]:
     try:
         values = subject.graph.compute(subject.tensors, subject.given)
-        outputs = subject.graph.untraced_outputs()
+        outputs = subject.graph.untraced_outputs(subject.given)
     except Exception as error:
         subject.compute(subject.outputs)  # If the inputs are at fault, this says so more plainly.
         reason = str(error).strip().partition("\n")[0]
