@@ -1,3 +1,5 @@
+from collections import OrderedDict
+
 import numpy as np
 import onnx
 import pytest
@@ -78,3 +80,26 @@ def test_an_exported_program_with_a_constant_input():
     program = torch.export.export(Function(lambda x, y: (x + y).exp()), (tensor(2, 3), tensor(3)))
     values = terrace.dump(program, (X,), constants={"y": X[0]})
     assert_matches(values["add"], X + X[0])
+
+
+def test_an_input_and_an_output_of_one_name():
+    module, y = Function(lambda x, y: {"x": x + y, "y": y}), X * 2
+    values = terrace.dump(module, (X, y))
+    for name, expected in {"x:in": X, "x": X + y, "y": y}.items():
+        assert_matches(values[name], expected)
+    assert terrace.verify(module, (X, y)).ok
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_module_paths_of_torchscript():
+    module = nn.Sequential(nn.Sequential(nn.Tanh(), nn.ReLU()), nn.Sigmoid())
+    values = terrace.dump(torch.jit.script(module), (X,))
+    assert_matches(values["0.0"], np.tanh(X))
+    assert_matches(values["0"], np.tanh(X).clip(0))
+
+
+def test_only_the_users_modules_give_names():
+    module = nn.Sequential(OrderedDict({"a@b": nn.Tanh()}))
+    assert list(terrace.dump(module, (X,))) == ["input", "a@b", "output", "tanh"]
+    values = terrace.dump(Function(lambda x: x.shape[0]), (X,), shapes={"x": ("n", 3)})
+    assert not any(name.startswith("_") for name in values)

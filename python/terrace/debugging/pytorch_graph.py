@@ -1,6 +1,7 @@
 """A PyTorch model, judged by running its traced ops eagerly, and the module itself."""
 
 import operator
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -17,13 +18,14 @@ from terrace.debugging.graph import SourceGraph, SourceTensor, Values, reached_f
 from terrace.frontends.pytorch.export import export
 from terrace.frontends.pytorch.importer import TorchTrace
 from terrace.frontends.pytorch.torch_dialect import location_of, op_of
-from terrace.frontends.pytorch.tracing import quietly
+from terrace.frontends.pytorch.tracing import PLACE, quietly
 from terrace.frontends.request import Request
 from terrace.loading import arrays
 from terrace_dialects import locations, ops
 from terrace_dialects.tensor import Tensor
 
 _UNSTABLE_ORDERS = ("aten.topk", "aten.sort")
+_NO_MODULE = "_empty_nn_module_stack_from_metadata_hook"
 
 torch.library.register_kernel("terrace::sweep", "cpu", recurrent.sweep)
 
@@ -46,9 +48,14 @@ def _as_array(value: Any) -> np.ndarray:
 
 def _calls_around(node: Node) -> Iterator[str]:
     """The paths of the modules that it is in, innermost first. A second call ends in `@1`."""
+    if place := node.meta.get("custom", {}).get(PLACE):  # TorchScript's calls are not counted.
+        path = place[0]
+        while path:
+            yield path
+            path = path.rpartition(".")[0]
     for key, (path, _) in reversed((node.meta.get("nn_module_stack") or {}).items()):
-        if path:
-            yield path + "".join(key.rpartition("@")[1:]) * ("@" in key)
+        if path and path != _NO_MODULE:
+            yield path + "".join(re.findall(r"@\d+$", key))
 
 
 def _module_results(nodes: Sequence[Node]) -> dict[Node, list[str]]:
@@ -74,9 +81,11 @@ class PyTorchGraph(SourceGraph):
         self._held = self._held_values()
         self._tensors: dict[Node, SourceTensor] = {}
         ports = defaultdict(list)
-        for name, node in [*trace.inputs.items(), *trace.outputs.items()]:
+        for name, node in trace.inputs.items():
             if name not in request.constants:
-                ports[node].append(name)
+                ports[node].append(name if trace.outputs.get(name, node) is node else f"{name}:in")
+        for name, node in trace.outputs.items():
+            ports[node] += [name] * (name not in ports[node])
         behind = set(reached_from(trace.outputs.values(), _sources, lambda _: False))
         nodes = [
             node

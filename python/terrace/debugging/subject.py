@@ -82,7 +82,8 @@ class Subject:
 
     @property
     def given(self) -> Values:
-        return {self.by_name[name]: array for name, array in self.feed.items()}
+        inputs = [tensor for tensor in self.tensors if tensor.is_input]
+        return dict(zip(inputs, self.feed.values(), strict=True))
 
     def dump(self, patterns: str | Sequence[str] | None) -> dict[str, np.ndarray]:
         patterns = [patterns] if isinstance(patterns, str) else patterns
