@@ -196,3 +196,18 @@ def test_a_module_with_a_constant_input():
     assert terrace.verify(module, (y * 0, x), constants={"y": y}).ok
     values = terrace.dump(module, {"x": x, "y": y * 0}, constants={"y": y})
     np.testing.assert_array_equal(values["add"], x + y)
+
+
+def test_rounding_to_half_precision_is_no_mismatch_in_wider_tensors_after_it():
+    source = parse("""(float16[9,300] x) => (float[9,300] y) {
+        p = Mul(x, x)  s = Add(p, x)  wide = Cast<to = 1>(s)  y = Tanh(wide) }""")
+    assert terrace.verify(source).ok
+    with faults.onnx_rule("Tanh", lambda node, x: ops.elementwise("tanh", x * 1.002)):
+        assert terrace.verify(source).first_mismatch == "y"
+
+
+def test_rounding_to_tf32_is_no_mismatch_where_it_was_asked_for():
+    feed, options = {"x": random((20, 8))}, terrace.Options(tf32=True)
+    assert terrace.verify(SOURCE, feed, options=options, **EMULATED).ok
+    strict = terrace.verify(SOURCE, feed, tolerance=1e-5, options=options, **EMULATED)
+    assert strict.first_mismatch == "p"

@@ -15,7 +15,7 @@ from terrace.debugging.graph import SourceTensor, Values
 from terrace.debugging.subject import Subject
 from terrace.errors import InputError
 
-Compare = Callable[[np.ndarray, np.ndarray], Difference | None]
+Differs = Callable[[SourceTensor, np.ndarray, np.ndarray], Difference | None]
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,8 @@ class Finding:
 
 
 class Bisection:
-    def __init__(self, subject: Subject, unfused: Values, compare: Compare) -> None:
-        self._subject, self._unfused, self._compare = subject, unfused, compare
+    def __init__(self, subject: Subject, unfused: Values, differs: Differs) -> None:
+        self._subject, self._unfused, self._differs = subject, unfused, differs
 
     def _alive(self, count: int, unstable: set[SourceTensor]) -> list[SourceTensor]:
         """After that many tensors. What depends on a near tie counts as coming later."""
@@ -47,7 +47,7 @@ class Bisection:
             values = self._subject.compute(alive)
         except InputError as error:
             return Finding(alive[-1], alive, error)
-        wrong = (tensor for tensor in alive if self._compare(values[tensor], self._unfused[tensor]))
+        wrong = (x for x in alive if self._differs(x, values[x], self._unfused[x]))
         return next((Finding(tensor, alive, values[tensor]) for tensor in wrong), None)
 
     def first_fault(self, unstable: set[SourceTensor]) -> Finding | None:

@@ -23,8 +23,14 @@ def has_nan(array: np.ndarray) -> bool:
     return is_float(array) and bool((array != array).any())
 
 
-def compare(ours: np.ndarray, expected: np.ndarray, tolerance: float | None) -> Difference | None:
-    """Integers must be equal. Floats of any width are held to the tolerance of the narrower."""
+def default_tolerance(dtype: str) -> float:
+    return _DEFAULTS.get(dtype, 0)
+
+
+def compare(
+    ours: np.ndarray, expected: np.ndarray, tolerance: float | None, least: float = 0
+) -> Difference | None:
+    """Integers must be equal. By default, floats have the narrower one's tolerance, or `least`."""
     types = ours.dtype.name, expected.dtype.name
     found: Difference = {"shape": ours.shape, "expected_shape": expected.shape}
     found |= {"dtype": types[0], "expected_dtype": types[1]}
@@ -37,7 +43,7 @@ def compare(ours: np.ndarray, expected: np.ndarray, tolerance: float | None) -> 
         size, error = np.abs(b), np.abs(np.subtract(a, b))
         scale = np.maximum(size, size.max(initial=0, where=size < _SENTINEL))
         if is_float(ours):
-            allowed = max(_DEFAULTS[name] for name in types) if tolerance is None else tolerance
+            allowed = max(least, *map(default_tolerance, types)) if tolerance is None else tolerance
             is_close = np.isfinite(error) & (error <= allowed * (scale + _FLOOR))
             differs = ~(is_close | (a == b) | (np.isnan(a) & np.isnan(b)))
         else:

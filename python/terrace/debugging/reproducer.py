@@ -2,13 +2,13 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 
 from terrace import compiler
-from terrace.debugging.bisection import Compare
+from terrace.debugging.comparison import Difference
 from terrace.debugging.graph import SourceTensor, Values, reached_from
 from terrace.debugging.subject import Subject
 from terrace.errors import InputError, ResourceError, TerraceError
@@ -47,7 +47,7 @@ class Reproducer:
         values: Values,
         result: SourceTensor,
         expected: np.ndarray,
-        compare: Compare,
+        compare: Callable[[np.ndarray, np.ndarray], Difference | None],
     ) -> None:
         self._subject, self._values, self._compare = subject, values, compare
         self._result, self._expected = result, expected

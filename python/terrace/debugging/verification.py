@@ -66,10 +66,24 @@ def _from_the_framework(subject: Subject) -> list[_Expected]:
     return [_Expected(tensor.name, tensor, array) for tensor, array in values.items()]
 
 
+def _inherited_tolerances(subject: Subject, least: float) -> dict[SourceTensor, float]:
+    """What is computed from a narrow float is no more exact than that, however wide it is."""
+    found: dict[SourceTensor, float] = {}
+    for tensor in subject.tensors:
+        is_exact = tensor.is_input or tensor.is_constant
+        own = least if is_exact else comparison.default_tolerance(tensor.type.dtype.name)
+        found[tensor] = max(least, own, *map(found.__getitem__, tensor.operands))
+    return found
+
+
 class _Verification:
     def __init__(self, subject: Subject, reference: Any, tolerance: float | None) -> None:
         self._subject, self._has_framework = subject, reference is None
-        self.compare = partial(comparison.compare, tolerance=tolerance)
+        has_tf32 = subject.settings.options.tf32 and subject.settings.target.startswith("cuda")
+        least = comparison.default_tolerance("float16") if has_tf32 else 0
+        self.compare = partial(comparison.compare, tolerance=tolerance, least=least)
+        """For the results of one op on the same operands."""
+        self._inherited = _inherited_tolerances(subject, least)
         self.expected = (
             _from_the_framework(subject) if reference is None else _supplied(subject, reference)
         )
@@ -77,6 +91,12 @@ class _Verification:
         self.ties: list[SourceTensor] = []
         """Right for their operands, but changed altogether by how those were rounded."""
         self._drifted: list[_Expected] = []
+
+    def _differs(
+        self, tensor: SourceTensor, ours: np.ndarray, theirs: np.ndarray
+    ) -> Difference | None:
+        """For two values that were each computed from the model's inputs."""
+        return self.compare(ours, theirs, least=self._inherited[tensor])
 
     def _as_many_as_run(self) -> tuple[Values, InputError | None]:
         """Each tensor, unfused. If Terrace stops at an error, those before the op that gives it."""
@@ -126,7 +146,10 @@ class _Verification:
             ours = self.ours[tensor]
             if not self.compare(ours, expected.array):
                 continue
+            has_drifted = self._differs(tensor, ours, expected.array)
             if not self._has_framework:
+                if not has_drifted:
+                    continue
                 return _Fault(expected, "it is the first of the given tensors to differ", ours)
             if (theirs := self._objection(tensor, self.ours)) is not None:
                 reason = "the op gives another result than the reference, on the same operands"
@@ -136,7 +159,7 @@ class _Verification:
             if tensor.is_stepped or tensor.is_arbitrary or ours.shape != expected.array.shape:
                 self.ties.append(tensor)
                 unstable.add(tensor)
-            else:
+            elif has_drifted:
                 self._drifted.append(expected)
         return None
 
@@ -161,7 +184,7 @@ class _Verification:
         return ", ".join(repr(name) for name in names if name != own)
 
     def _first_wrong_fusion(self) -> _Fault | None:
-        bisection = Bisection(self._subject, self.ours, self.compare)
+        bisection = Bisection(self._subject, self.ours, self._differs)
         while (finding := bisection.first_fault(self._unstable())) and self._is_a_tie(finding):
             self.ties += [x for x in self._subject.tensors if x.op == finding.tensor.op]
         if finding is None:
@@ -184,11 +207,11 @@ class _Verification:
             last = _Expected(outputs[-1].name, outputs[-1], self.ours[outputs[-1]])
             return self._first_wrong_fusion() or _Fault(last, f"Terrace stops: {error}")
         judged = [expected for expected in self.expected if expected.tensor in real]
-        wrong = [x for x in judged if self.compare(real[x.tensor], x.array)]
+        wrong = [x for x in judged if self._differs(x.tensor, real[x.tensor], x.array)]
         if not wrong and {expected.tensor for expected in judged} == set(outputs):
             self.ties = []
             return None
-        is_changed = any(self.compare(real[tensor], self.ours[tensor]) for tensor in outputs)
+        is_changed = any(self._differs(x, real[x], self.ours[x]) for x in outputs)
         if is_changed and (fault := self._first_wrong_fusion()):
             return fault
         unstable = self._unstable()
