@@ -211,3 +211,15 @@ def test_rounding_to_tf32_is_no_mismatch_where_it_was_asked_for():
     assert terrace.verify(SOURCE, feed, options=options, **EMULATED).ok
     strict = terrace.verify(SOURCE, feed, tolerance=1e-5, options=options, **EMULATED)
     assert strict.first_mismatch == "p"
+
+
+def test_any_answer_that_a_selection_allows():
+    def function(x):
+        rounded, rows = x.round(), x.view(4, -1)
+        return rounded.kthvalue(3), x.log().topk(50), rows.topk(90, sorted=False)
+
+    assert terrace.verify(Function(function), (tensor(500),)).ok
+    with faults.pytorch_rule("aten.kthvalue.default", lambda given: given | {"k": 250}):
+        assert terrace.verify(Function(function), (tensor(500),)).mismatch.op == "aten.kthvalue"
+    graph = "(float[90] x) => (float[9] y, int64[9] i) { y, i = TopK<sorted = 0>(x, k) }"
+    assert terrace.verify(parse(graph, k=[9])).ok

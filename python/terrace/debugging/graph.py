@@ -53,6 +53,29 @@ class SourceTensor:
 Values = dict[SourceTensor, np.ndarray]
 
 
+@dataclass(frozen=True)
+class Selection:
+    """A result of an op such as `topk`, which may take any of some equal elements."""
+
+    axis: int
+    is_indices: bool
+    is_ordered: bool
+
+    def allows(self, source: np.ndarray, ours: np.ndarray, theirs: np.ndarray) -> bool:
+        if ours.shape != theirs.shape:
+            return False
+        if ours.ndim < source.ndim:
+            ours, theirs = np.expand_dims(ours, self.axis), np.expand_dims(theirs, self.axis)
+        if self.is_indices:
+            are_distinct = np.diff(np.sort(ours, self.axis), axis=self.axis).all()
+            if not are_distinct or not ((ours >= 0) & (ours < source.shape[self.axis])).all():
+                return False
+            ours, theirs = (np.take_along_axis(source, x, self.axis) for x in (ours, theirs))
+        if not self.is_ordered:
+            ours, theirs = np.sort(ours, self.axis), np.sort(theirs, self.axis)
+        return bool(((ours == theirs) | (ours != ours) & (theirs != theirs)).all())
+
+
 class SourceGraph:
     """The tensors of the main graph that the outputs depend on, in order."""
 
@@ -71,9 +94,9 @@ class SourceGraph:
         """The source's own results, where the graph is only a trace of it."""
         return {}
 
-    def is_as_good(self, tensor: SourceTensor, ours: np.ndarray, operands: Values) -> bool:
-        """Whether a value that is not the framework's is one that the op allows too."""
-        return False
+    def selection_of(self, tensor: SourceTensor) -> Selection | None:
+        """If its op picks elements of its first operand, and may choose among several answers."""
+        return None
 
     def write_part(
         self, result: SourceTensor, given: Values, folder: Path

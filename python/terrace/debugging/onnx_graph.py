@@ -11,7 +11,7 @@ import onnx
 from onnx import external_data_helper, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-from terrace.debugging.graph import SourceGraph, SourceTensor, Values, reached_from
+from terrace.debugging.graph import Selection, SourceGraph, SourceTensor, Values, reached_from
 from terrace.frontends.onnx import protos
 from terrace.frontends.onnx.importer import OnnxTrace
 from terrace.frontends.onnx.node_order import needed_nodes
@@ -119,6 +119,16 @@ class OnnxGraph(SourceGraph):
                 results = ReferenceEvaluator(self._with_its_data(model)).run(None, feed)
         found = given | dict(zip(missing, map(np.asarray, results), strict=True))
         return {tensor: found[tensor] for tensor in wanted}
+
+    def selection_of(self, tensor: SourceTensor) -> Selection | None:
+        if tensor.op != "TopK":
+            return None
+        name = self._spellings[tensor]
+        node = self._nodes[self._producers[name]]
+        given = {attribute.name: attribute.i for attribute in node.attribute}
+        if given.get("sorted", 1):  # Then ONNX says how ties are settled.
+            return None
+        return Selection(given.get("axis", -1), name != node.output[0], is_ordered=False)
 
     def write_part(
         self, result: SourceTensor, given: Values, folder: Path

@@ -14,7 +14,7 @@ from torch.fx import Graph, GraphModule, Node, map_arg
 from torch.utils import _pytree as pytree
 
 from terrace.debugging import recurrent
-from terrace.debugging.graph import SourceGraph, SourceTensor, Values, reached_from
+from terrace.debugging.graph import Selection, SourceGraph, SourceTensor, Values, reached_from
 from terrace.frontends.pytorch.export import export
 from terrace.frontends.pytorch.importer import TorchTrace
 from terrace.frontends.pytorch.torch_dialect import location_of, op_of
@@ -24,7 +24,7 @@ from terrace.loading import arrays
 from terrace_dialects import locations, ops
 from terrace_dialects.tensor import Tensor
 
-_UNSTABLE_ORDERS = ("aten.topk", "aten.sort")
+_SELECTIONS = ("topk", "sort", "kthvalue", "median.dim", "nanmedian.dim", "mode")
 _NO_MODULE = "_empty_nn_module_stack_from_metadata_hook"
 
 torch.library.register_kernel("terrace::sweep", "cpu", recurrent.sweep)
@@ -186,18 +186,13 @@ class PyTorchGraph(SourceGraph):
             return {}
         return {name: _as_array(leaf) for name, leaf in zip(names, leaves, strict=True) if name}
 
-    def is_as_good(self, tensor: SourceTensor, ours: np.ndarray, operands: Values) -> bool:
-        """`topk` and `sort` may put equal elements in any order."""
-        op = _op_behind(self._nodes[tensor])
-        if tensor.op not in _UNSTABLE_ORDERS or ours.dtype != np.int64:
-            return False
-        axis = dict(zip((a.name for a in op.target._schema.arguments), op.args, strict=False))
-        axis = (axis | dict(op.kwargs)).get("dim", -1)
-        source, theirs = operands[tensor.operands[0]], self.compute([tensor], operands)[tensor]
-        if ours.shape != theirs.shape or not ((ours >= 0) & (ours < source.shape[axis])).all():
-            return False
-        first, second = (np.take_along_axis(source, indices, axis) for indices in (ours, theirs))
-        return bool(np.diff(np.sort(ours, axis), axis=axis).all()) and np.array_equal(first, second)
+    def selection_of(self, tensor: SourceTensor) -> Selection | None:
+        if tensor.op.removeprefix("aten.") not in _SELECTIONS:
+            return None
+        op, position = self._nodes[tensor].args
+        names = (argument.name for argument in op.target._schema.arguments)
+        arguments = dict(zip(names, op.args, strict=False)) | dict(op.kwargs)
+        return Selection(arguments.get("dim", -1), position == 1, arguments.get("sorted", True))
 
     def write_part(
         self, result: SourceTensor, given: Values, folder: Path

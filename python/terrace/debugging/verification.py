@@ -131,9 +131,12 @@ class _Verification:
         except Exception:  # It rejects operands which it never met itself, so it cannot judge.
             return None
         ours = values[tensor]
-        is_allowed = tensor.is_arbitrary and ours.shape == theirs.shape
-        is_allowed = is_allowed or not self.compare(ours, theirs)
-        return None if is_allowed or graph.is_as_good(tensor, ours, operands) else theirs
+        if (tensor.is_arbitrary and ours.shape == theirs.shape) or not self.compare(ours, theirs):
+            return None
+        selection = graph.selection_of(tensor)
+        if selection and operands and selection.allows(values[tensor.operands[0]], ours, theirs):
+            return None
+        return theirs
 
     def _first_wrong_op(self) -> _Fault | None:
         unstable: set[SourceTensor] = set()
@@ -156,7 +159,9 @@ class _Verification:
                 return _Fault(_Expected(expected.name, tensor, theirs), reason, ours)
             if tensor in unstable:
                 continue
-            if tensor.is_stepped or tensor.is_arbitrary or ours.shape != expected.array.shape:
+            selection = self._subject.graph.selection_of(tensor)
+            is_free = tensor.is_arbitrary or (selection and not selection.is_ordered)
+            if tensor.is_stepped or is_free or ours.shape != expected.array.shape:
                 self.ties.append(tensor)
                 unstable.add(tensor)
             elif has_drifted:
