@@ -1,5 +1,6 @@
 import json
 import shlex
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -10,6 +11,7 @@ from typer.testing import CliRunner
 from support import faults
 from support.arrays import assert_matches, random
 from support.onnx_models import parse
+from terrace_dialects import ops
 from terrace_tools import cli
 
 GRAPH = """(float[n,8] x, float[3] fixed) => (float[m] y, float[3] z) {
@@ -91,3 +93,12 @@ def test_torchscript_itself_is_run_on_the_given_inputs():
     torch.jit.trace(torch.nn.Tanh(), torch.zeros(X.shape)).save("net.pt")
     np.save("x.npy", X)
     assert run("verify net.pt x.npy").startswith("ok")
+
+
+def test_a_reproducer_replaces_the_last_and_keeps_the_options_that_show_its_fault():
+    with faults.onnx_rule("Tanh", lambda node, x: ops.elementwise("tanh", x) * 1.00003):
+        for _ in range(2):
+            run("verify net.onnx in.npz --tolerance 1e-5 --no-winograd -o part", status=1)
+        again = Path("part/reproduce.txt").read_text().removeprefix("terrace ")
+        assert "--no-winograd" in again
+        assert "mismatch 't'" in run(again, status=1)

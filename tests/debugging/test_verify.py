@@ -168,8 +168,9 @@ def test_a_trace_that_differs_from_its_module():
     assert "tracing" in report.mismatch.reason
 
 
-def test_a_folder_that_is_not_a_reproducer_is_left_alone(tmp_path):
-    (tmp_path / "notes.txt").write_text("mine")
+@pytest.mark.parametrize("name", ["notes.txt", "model.onnx"])
+def test_a_folder_that_is_not_a_reproducer_is_left_alone(name, tmp_path):
+    (tmp_path / name).write_text("mine")
     with pytest.raises(terrace.InputError, match="left alone"):
         terrace.verify(SOURCE, FEED, reproducer=tmp_path)
 

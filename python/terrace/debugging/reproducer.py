@@ -1,6 +1,6 @@
 """The smallest part of a model that gives a wrong tensor, saved as a model of its own."""
 
-import shutil
+import shlex
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -15,14 +15,17 @@ from terrace.errors import InputError, ResourceError, TerraceError
 from terrace.frontends.request import Request
 from terrace.loading.arrays import write_npz
 
-_FILES = {"model.onnx", "model.pt2", "inputs.npz", "expected.npz"}
+_COMMAND = "reproduce.txt"
+"""It also tells a reproducer from a folder of the user's whose files have the same names."""
+_FILES = {"model.onnx", "model.pt2", "inputs.npz", "expected.npz", _COMMAND}
 _MOST_TO_PRUNE = 24
 """Trying to leave out each op costs a compile."""
 
 
 def check_folder(folder: Path) -> None:
     """An earlier reproducer is replaced, and nothing else."""
-    if folder.exists() and (not folder.is_dir() or {p.name for p in folder.iterdir()} - _FILES):
+    names = {path.name for path in folder.iterdir()} if folder.is_dir() else set()
+    if folder.is_file() or (names and not {_COMMAND} <= names <= _FILES):
         raise InputError(f"{folder} exists and is not a reproducer, so it is left alone")
 
 
@@ -81,8 +84,17 @@ class Reproducer:
         behind = reached_from([self._result], lambda x: x.operands, lambda x: x not in inside)
         return [tensor for tensor in behind if tensor in inside]
 
-    def write(self, folder: Path) -> tuple[Path, int] | None:
-        """The model's path and its number of ops, or None if no part with fixed sizes fails."""
+    def _command(self, path: Path, tolerance: float | None) -> str:
+        settings = self._subject.settings
+        words = ["terrace", "verify", str(path), str(path.with_name("inputs.npz"))]
+        words += ["--reference", str(path.with_name("expected.npz"))]
+        words += ["--tolerance", str(tolerance)] * (tolerance is not None)
+        words += ["--target", settings.target] * (settings.target != "cpu")
+        words += ["--emulate"] * settings.emulate + ["--tf32"] * settings.options.tf32
+        return shlex.join(words + ["--no-winograd"] * (not settings.options.winograd))
+
+    def write(self, folder: Path, tolerance: float | None) -> tuple[Path, int, str] | None:
+        """The model's path, its number of ops and the command, if a part with fixed sizes fails."""
         part = next(filter(self._fails, _growing_parts(self._result)), None)
         if part is None:
             return None
@@ -92,8 +104,12 @@ class Reproducer:
             ):
                 part = smaller
         try:
-            shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir(parents=True, exist_ok=True)
-            return self._write(part, folder)[0], len(part)
+            for name in _FILES:
+                (folder / name).unlink(missing_ok=True)
+            path, _ = self._write(part, folder)
+            command = self._command(path, tolerance)
+            (folder / _COMMAND).write_text(command + "\n", "utf-8", "surrogateescape")
+            return path, len(part), command
         except OSError as error:
             raise ResourceError(f"cannot write {folder}: {error.strerror}") from None

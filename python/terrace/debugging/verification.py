@@ -2,7 +2,6 @@
 
 import bisect
 import math
-import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -79,6 +78,7 @@ def _inherited_tolerances(subject: Subject, least: float) -> dict[SourceTensor, 
 class _Verification:
     def __init__(self, subject: Subject, reference: Any, tolerance: float | None) -> None:
         self._subject, self._has_framework = subject, reference is None
+        self.tolerance = tolerance
         has_tf32 = subject.settings.options.tf32 and subject.settings.target.startswith("cuda")
         least = comparison.default_tolerance("float16") if has_tf32 else 0
         self.compare = partial(comparison.compare, tolerance=tolerance, least=least)
@@ -247,15 +247,12 @@ def _write_reproducer(
     report: Report, subject: Subject, run: _Verification, expected: _Expected, folder: Path
 ) -> None:
     maker = reproducer.Reproducer(subject, run.ours, expected.tensor, expected.array, run.compare)
-    if expected.tensor.is_input or (written := maker.write(folder)) is None:
+    if expected.tensor.is_input or (written := maker.write(folder, run.tolerance)) is None:
         report.notes.append("no part of the model fails alone with fixed sizes")
         return
-    report.reproducer, count = str(written[0]), written[1]
-    words = ["terrace", "verify", report.reproducer, str(folder / "inputs.npz")]
-    words += ["--reference", str(folder / "expected.npz")]
-    words += ["--target", subject.settings.target] * (subject.settings.target != "cpu")
-    words += ["--emulate"] * subject.settings.emulate
-    report.notes.append(f"{count} op{'s' * (count > 1)} will show it: {shlex.join(words)}")
+    path, count, command = written
+    report.reproducer = str(path)
+    report.notes.append(f"{count} op{'s' * (count > 1)} will show it: {command}")
 
 
 def verify(subject: Subject, reference: Any, tolerance: Any, folder: Any) -> Report:
