@@ -103,3 +103,9 @@ def test_only_the_users_modules_give_names():
     assert list(terrace.dump(module, (X,))) == ["input", "a@b", "output", "tanh"]
     values = terrace.dump(Function(lambda x: x.shape[0]), (X,), shapes={"x": ("n", 3)})
     assert not any(name.startswith("_") for name in values)
+
+
+def test_an_error_says_when_the_inputs_were_not_the_users():
+    source = parse("(float[6] x, int64[2] s) => (float[a,b] y) { y = Reshape(x, s) }")
+    with pytest.raises(terrace.InputError, match="the inputs were random"):
+        terrace.dump(source)

@@ -55,6 +55,7 @@ class Subject:
         self._examples = graph.examples() if request.constants else {}
         """These may give the constants too, which the compiled model does not take."""
         self.tensors, self._feed = graph.tensors, dict[str, np.ndarray]()
+        self._has_inputs = False
         self.by_name = {name: tensor for tensor in self.tensors for name in tensor.names}
         self.outputs = list(dict.fromkeys(self.by_name[port.name] for port in signature.outputs))
 
@@ -72,6 +73,7 @@ class Subject:
             given = structure.name_arguments(nesting, *as_arguments(inputs))
             values = key_values.flatten_arguments(nesting, given, self.inputs)
         self._feed = dict(zip(names, map(arrays.as_input, values, self.inputs), strict=True))
+        self._has_inputs = True
 
     @property
     def feed(self) -> dict[str, np.ndarray]:
@@ -131,6 +133,14 @@ class Subject:
         ports = [Port(tensor.name, tensor.value.type) for tensor in wanted]
         Signature(self._signature.inputs, ports).attach(self._module)
 
+    def _run(self, model: Model) -> dict[str, np.ndarray]:
+        try:
+            return model.run(self.feed)
+        except InputError as error:
+            if self._has_inputs:
+                raise
+            raise InputError(f"{error}; the inputs were random, so try real ones") from None
+
     def compute(self, wanted: Sequence[SourceTensor]) -> Values:
         values = self.given
         if any(tensor not in values for tensor in wanted):
@@ -138,7 +148,7 @@ class Subject:
                 wanted if list(wanted) == self.outputs else [t for t in wanted if t not in values]
             )
             with self.build(computed) as model:
-                results = model.run(self.feed)
+                results = self._run(model)
             values |= {tensor: results[tensor.name] for tensor in computed}
         return {tensor: values[tensor] for tensor in wanted}
 
