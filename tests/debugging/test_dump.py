@@ -109,3 +109,8 @@ def test_an_error_says_when_the_inputs_were_not_the_users():
     source = parse("(float[6] x, int64[2] s) => (float[a,b] y) { y = Reshape(x, s) }")
     with pytest.raises(terrace.InputError, match="the inputs were random"):
         terrace.dump(source)
+
+
+def test_a_folder_for_ir_is_refused(tmp_path):
+    with pytest.raises(terrace.InputError, match="dump_dir"):
+        terrace.dump(parse(GRAPH, axes=[1]), options=terrace.Options(dump_dir=tmp_path / "ir"))

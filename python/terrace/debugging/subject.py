@@ -41,6 +41,11 @@ def _read_graph(imported: Imported, request: Request, signature: Signature) -> S
 
 class Subject:
     def __init__(self, request: Request, settings: Settings) -> None:
+        if settings.dump_dir is not None:
+            raise InputError(
+                "dump_dir holds the IR of one build, and this may make many; give it to "
+                "terrace.compile or terrace.lower"
+            )
         self.settings, self._workspace = settings, Workspace()
         with compiler.compiling(self._workspace):
             imported = compiler.import_model(request, settings)
