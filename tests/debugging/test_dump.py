@@ -54,7 +54,7 @@ class Block(nn.Module):
 
 
 def test_module_paths_give_what_hooks_see_in_the_sources_layout():
-    module = nn.Sequential(Block(), Block(), nn.Flatten(), nn.Tanh()).eval().requires_grad_(False)
+    module = nn.Sequential(Block(), Block(), nn.Tanh(), nn.Flatten()).eval().requires_grad_(False)
     x, seen = tensor(2, 4, 5, 7), {}
     values = terrace.dump(module, (x,))
     for name, layer in list(module.named_modules())[1:]:
