@@ -54,7 +54,8 @@ class Block(nn.Module):
 
 
 def test_module_paths_give_what_hooks_see_in_the_sources_layout():
-    module = nn.Sequential(Block(), Block(), nn.Tanh(), nn.Flatten()).eval().requires_grad_(False)
+    views = nn.Flatten(), nn.Unflatten(1, (2, -1)), nn.Tanh(), nn.ReLU(inplace=True), nn.Flatten()
+    module = nn.Sequential(Block(), Block(), *views).eval().requires_grad_(False)
     x, seen = tensor(2, 4, 5, 7), {}
     values = terrace.dump(module, (x,))
     for name, layer in list(module.named_modules())[1:]:

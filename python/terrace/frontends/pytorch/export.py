@@ -16,6 +16,7 @@ from terrace.frontends.pytorch import calling
 from terrace.frontends.pytorch.aliasing import observes_view_or_copy
 from terrace.frontends.pytorch.custom_ops import Decomposing, decomposition_table
 from terrace.frontends.pytorch.registry import RULES
+from terrace.frontends.pytorch.replayed_views import restore_places
 from terrace.frontends.pytorch.tracing import quietly, tracing
 from terrace.frontends.request import Request
 from terrace.loading import arrays
@@ -46,7 +47,7 @@ def _check_mode(module: torch.nn.Module) -> None:
 
 def _example_tensor(value: Any) -> Any:
     """A tensor of its own for each input: export would merge two inputs that are one tensor."""
-    if isinstance(value, np.ndarray):
+    if isinstance(value, np.ndarray | np.generic) and not isinstance(value, float | str):
         return arrays.to_torch(np.array(value, order="C"))
     if isinstance(value, torch.Tensor):
         return value.detach().clone(memory_format=torch.contiguous_format)
@@ -111,4 +112,6 @@ def decompose(program: ExportedProgram, request: Request) -> ExportedProgram:
     table = {op: function for op, function in defaults.items() if str(op) not in RULES}
     table[torch.ops.aten.unbind.int] = _unbind
     with tracing(observes_view_or_copy(program.graph)):
-        return program.run_decompositions(table | decomposition_table(request.decompositions))
+        pure = program.run_decompositions(table | decomposition_table(request.decompositions))
+    restore_places(program.graph, pure.graph)
+    return pure
