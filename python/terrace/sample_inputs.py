@@ -40,7 +40,7 @@ def typical_feed(
         if example is not None and tuple(np.shape(example)) == shape:
             feed[port.name] = arrays.as_input(example, spec_of(port))
         elif dtypes.is_float(dtype):
-            feed[port.name] = np.asarray(generator.random(shape)).astype(dtype)
+            feed[port.name] = np.asarray(generator.uniform(-1, 1, shape)).astype(dtype)
         else:
             numbers = generator.integers(integers_below, size=shape) + (dtype == dtypes.BOOL)
             feed[port.name] = np.asarray(numbers).astype(dtype)

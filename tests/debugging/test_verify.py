@@ -7,6 +7,7 @@ import pytest
 import torch
 import torchvision
 from torch import nn
+from torchvision.ops import batched_nms
 
 import terrace
 from support import faults
@@ -224,3 +225,24 @@ def test_any_answer_that_a_selection_allows():
         assert terrace.verify(Function(function), (tensor(500),)).mismatch.op == "aten.kthvalue"
     graph = "(float[90] x) => (float[9] y, int64[9] i) { y, i = TopK<sorted = 0>(x, k) }"
     assert terrace.verify(parse(graph, k=[9])).ok
+
+
+def test_boxes_with_equal_scores_may_come_in_any_order():
+    corners = torch.arange(6000.0)[:, None].repeat(1, 2) * 10
+    inputs = torch.cat([corners, corners + 5], 1), tensor(6000).round(), torch.arange(6000) % 7
+    module = Function(lambda boxes, scores, kinds: batched_nms(boxes, scores, kinds, 0.5))
+    assert not torch.equal(terrace.compile(module, inputs)(*inputs), module(*inputs))
+    assert terrace.verify(module, inputs).ok
+    with faults.pytorch_rule("terrace.batched_nms.default", lambda x: x | {"scores": -x["scores"]}):
+        assert terrace.verify(module, inputs).mismatch.op == "terrace.batched_nms"
+
+
+def test_generated_floats_have_both_signs():
+    with faults.onnx_rule("Relu", lambda node, x: x + 0):
+        assert terrace.verify(parse("(float[20] x) => (y) { y = Relu(x) }")).first_mismatch == "y"
+
+
+def test_a_numpy_scalar_is_a_tensor():
+    module, inputs = Function(lambda x, scale: x * scale), (tensor(3), np.float32(2))
+    assert terrace.verify(module, inputs).ok
+    assert torch.equal(terrace.compile(module, inputs)(inputs[0], np.float32(3)), inputs[0] * 3)

@@ -30,11 +30,12 @@ def _facts_of_saved(path: Path) -> dict[str, Any]:
     facts = {
         "inputs": manifest.inputs,
         "outputs": manifest.outputs,
-        "targets": [build.name for build in manifest.targets],
         "cpu": best.cpu,
         "weight_bytes": manifest.files[best.weights].bytes,
         "unsupported": [],
     }
+    if len(manifest.targets) > 1:
+        facts["targets"] = [build.name for build in manifest.targets]
     if best.gpu:
         facts |= {"gpus": best.gpu.architectures, "host_steps": best.gpu.host_steps}
     return facts | best.summary
@@ -57,7 +58,7 @@ def _lines(facts: dict[str, Any]) -> Iterator[str]:
         yield from (f"          at {place}" for place in refusal["places"] if place)
     if facts["unsupported"]:
         return
-    if len(facts.get("targets", ())) > 1:
+    if "targets" in facts:
         yield f"targets {', '.join(facts['targets'])}"
     yield f"cpu     {facts['cpu']}"
     if "gpus" in facts:

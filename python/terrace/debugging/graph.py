@@ -60,6 +60,8 @@ class Selection:
     axis: int
     is_indices: bool
     is_ordered: bool
+    operand: int = 0
+    """The one whose elements it ranks."""
 
     def allows(self, source: np.ndarray, ours: np.ndarray, theirs: np.ndarray) -> bool:
         if ours.shape != theirs.shape:
@@ -95,7 +97,7 @@ class SourceGraph:
         return {}
 
     def selection_of(self, tensor: SourceTensor) -> Selection | None:
-        """If its op picks elements of its first operand, and may choose among several answers."""
+        """If its op picks elements of an operand, and may choose among several answers."""
         return None
 
     def write_part(

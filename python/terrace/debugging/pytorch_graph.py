@@ -187,6 +187,8 @@ class PyTorchGraph(SourceGraph):
         return {name: _as_array(leaf) for name, leaf in zip(names, leaves, strict=True) if name}
 
     def selection_of(self, tensor: SourceTensor) -> Selection | None:
+        if tensor.op == "terrace.batched_nms":  # torchvision's last sort is not stable.
+            return Selection(0, is_indices=True, is_ordered=True, operand=1)
         if tensor.op.removeprefix("aten.") not in _SELECTIONS:
             return None
         op, position = self._nodes[tensor].args

@@ -136,7 +136,8 @@ class Subject:
             func.ReturnOp([tensor.value.value for tensor in wanted])
         program.set_function_type(function)
         ports = [Port(tensor.name, tensor.value.type) for tensor in wanted]
-        Signature(self._signature.inputs, ports).attach(self._module)
+        flat = structure.flat_structure([spec.name for spec in self.inputs], len(ports))
+        Signature(self._signature.inputs, ports, flat).attach(self._module)
 
     def _run(self, model: Model) -> dict[str, np.ndarray]:
         try:

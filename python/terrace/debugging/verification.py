@@ -134,9 +134,10 @@ class _Verification:
         if (tensor.is_arbitrary and ours.shape == theirs.shape) or not self.compare(ours, theirs):
             return None
         selection = graph.selection_of(tensor)
-        if selection and operands and selection.allows(values[tensor.operands[0]], ours, theirs):
-            return None
-        return theirs
+        if selection is None or selection.operand >= len(operands):
+            return theirs
+        ranked = values[tensor.operands[selection.operand]]
+        return None if selection.allows(ranked, ours, theirs) else theirs
 
     def _first_wrong_op(self) -> _Fault | None:
         unstable: set[SourceTensor] = set()
