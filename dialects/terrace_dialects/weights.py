@@ -23,6 +23,8 @@ class Weights:
     @property
     def _arrays(self) -> dict[str, np.ndarray]:
         if self._loaded is None:
+            if self.path and self.path.exists() and not self.path.is_file():
+                raise IllFormed(f"the weight file {self.path} is not a regular file")
             try:
                 self._loaded = safetensors.numpy.load_file(str(self.path))
             except (OSError, safetensors.SafetensorError) as error:

@@ -4,15 +4,19 @@ import importlib.util
 import os
 import sys
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from torch_mlir import ir
 
 from terrace.errors import InputError, InvalidModelError, ResourceError
+from terrace.frontends import file_kinds
 from terrace.frontends.request import Imported, Request
 from terrace.loading.model import as_path
 from terrace_dialects import program
+from terrace_dialects.errors import IllFormed
 
 
 def import_source(request: Request) -> Imported:
@@ -48,32 +52,37 @@ def _import_pytorch(source: Any, request: Request) -> Imported:
     return imported
 
 
-def _import_file(request: Request, path: Path) -> Imported:
-    if os.path.isdir(path):
-        raise InvalidModelError(f"{path} is a folder; a compiled model is opened with terrace.load")
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    """For the faults that are found inside a model, by code that does not know its file."""
     try:
-        with path.open("rb") as file:
-            start = file.read(64)
-    except OSError as error:
-        raise InvalidModelError(f"cannot read {path}: {error.strerror}") from None
-    if not start:
-        raise InvalidModelError(f"{path} is empty")
-    if start.startswith(b"version https://git-lfs"):
-        raise InvalidModelError(f"{path} is a Git LFS pointer; fetch the model with `git lfs pull`")
+        yield
+    except (IllFormed, InvalidModelError) as error:
+        raise InvalidModelError(f"{path}: {error}") from None
+
+
+def _import_file(request: Request, path: Path) -> Imported:
+    start = file_kinds.checked_start(path)
     if path.suffix.lower() == ".mlir":
         return _import_ir(request, path)
+    if file_kinds.is_text(start):
+        raise InvalidModelError(f"{path} is text, not an ONNX model")
     if not start.startswith(b"PK\x03\x04"):
         from terrace.frontends.onnx.importer import import_onnx
         from terrace.frontends.onnx.protos import read_model
 
-        return import_onnx(read_model(path), request)
+        model = read_model(path)
+        with _naming(path):
+            return import_onnx(model, request)
     is_script = _is_torchscript(path)
     if not all(map(importlib.util.find_spec, ("torch", "torchvision"))):
         raise ResourceError(f"reading {path} needs PyTorch; install Terrace with its `torch` extra")
     from terrace.frontends.pytorch.export import read_program
     from terrace.frontends.pytorch.torchscript.module import read_script
 
-    return _import_pytorch((read_script if is_script else read_program)(path), request)
+    source = (read_script if is_script else read_program)(path)
+    with _naming(path):
+        return _import_pytorch(source, request)
 
 
 def _is_torchscript(path: Path) -> bool:
@@ -81,7 +90,7 @@ def _is_torchscript(path: Path) -> bool:
     try:
         with zipfile.ZipFile(path) as archive:
             names = {name.rpartition("/")[2] for name in archive.namelist()}
-    except zipfile.BadZipFile:
+    except (zipfile.BadZipFile, NotImplementedError, ValueError):
         raise InvalidModelError(f"{path} is a damaged or truncated archive") from None
     if not names & {"archive_format", "serialized_exported_program.json", "constants.pkl"}:
         raise InvalidModelError(
@@ -100,6 +109,7 @@ def _import_ir(request: Request, path: Path) -> Imported:
         module = program.parse(path.read_text("utf-8-sig"), path.parent)
     except (ir.MLIRError, UnicodeError) as error:
         raise InvalidModelError(f"{path} is not valid IR: {error}") from None
-    if program.Signature.of(module) is None:
-        program.Signature.infer(program.entry_function(module)).attach(module)
+    with _naming(path):
+        if program.Signature.of(module) is None:
+            program.Signature.infer(program.entry_function(module)).attach(module)
     return Imported(module)

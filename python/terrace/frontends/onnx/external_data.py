@@ -36,7 +36,7 @@ class ExternalData:
         is_inside = not climbs and any(map(path.is_relative_to, self._allowed))
         expect(is_inside, f"{what} is outside the model's folder")
         try:
-            expect(path.is_file(), f"{what} is missing: there is no file {path}")
+            expect(path.is_file(), f"{what} is missing: there is no file {str(path)!r}")
             if path.stat().st_size == 0:  # An empty file cannot be mapped.
                 return np.zeros(0, np.uint8)
             return np.asarray(np.memmap(path, np.uint8, "r"))

@@ -22,6 +22,8 @@ Initializer = onnx.TensorProto | onnx.SparseTensorProto
 
 def read_model(path: Path) -> onnx.ModelProto:
     """Data in other files stays there, to be mapped when a node needs it."""
+    if path.stat().st_size > onnx.checker.MAXIMUM_PROTOBUF:
+        raise InvalidModelError(f"{path} is not an ONNX model: those have at most 2 GB in one file")
     try:
         model = onnx.load(path, format="protobuf", load_external_data=False)
     except DecodeError:

@@ -293,7 +293,7 @@ def _opset_for(node: onnx.NodeProto, frame: Frame, schema: OpSchema | None) -> i
     if domain := protos.domain_of(node):
         raise NotSupported(f"ops of the domain {domain!r} are not supported")
     if frame.opset is None:
-        raise IllFormed("the model does not say which opset it uses")
+        raise IllFormed("the model does not say which opset it uses; it may be truncated")
     if frame.opset >= OLDEST_OPSET:
         return frame.opset
     oldest = schemas.find_schema(protos.text(node.op_type), OLDEST_OPSET)
