@@ -1,17 +1,21 @@
 import bisect
 import math
+import operator
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 from torch_mlir import ir
 
 from terrace_dialects import bindings, ops
+from terrace_dialects.dtypes import F64
 from terrace_passes import host
 from terrace_passes.bufferize.lifetimes import Timeline
 from terrace_passes.emit import index, shaped
 from terrace_passes.emit.index import Index
 from terrace_passes.emit.nest import TYPICAL
+from terrace_passes.emit.scalar import Scalar
 from terrace_passes.framework import module_pass
 from terrace_passes.rewriting import before, replace
 
@@ -96,16 +100,23 @@ def _plan_function(function: ir.OpView, module: ir.Module) -> None:
     placed: list[tuple[ops.AllocOp, Index]] = []
     with before(first, ir.Location.unknown()):
         total: Index = 0
-        typical_total = 0
+        typical_total, estimates = 0, list[Scalar]()
         for (sizes, granule), members in zones.items():
             # A size may be negative if it belongs to a branch that will not be taken.
-            count = index.product([index.maximum(index.of(size), 0) for size in sizes])
+            extents = [index.maximum(index.of(size), 0) for size in sizes]
+            count = index.product(extents)
             unit = index.computed(index.ceildiv(count * granule, ALIGNMENT) * ALIGNMENT)
             offsets, units = assign_offsets([request for _, request in members])
             placed += [(op, total + unit * n) for (op, _), n in zip(members, offsets, strict=True)]
             total = index.computed(total + unit * units)
+            if sizes:
+                factors = (Scalar.from_index(extent).cast(F64) for extent in extents)
+                estimates.append(reduce(operator.mul, factors) * float(units * granule))
             typical = math.prod(bindings.get_attribute(n.owner, TYPICAL, 1) for n in sizes)
             typical_total += units * -(-typical * granule // ALIGNMENT) * ALIGNMENT
+        if estimates:  # In floats, which do not wrap around as the total may have.
+            fits = reduce(operator.add, estimates) < 2.0**62
+            ops.CheckOp.create(condition=fits.value, values=[], message="a size overflows")
         facts = [min(typical_total, 2**62), isinstance(total, int)]
         bindings.set_attribute(module.operation, _ATTRIBUTE, facts)
         block = ir.MemRefType.get(shaped.static_sizes([total]), ir.IntegerType.get_signless(8))

@@ -1,5 +1,6 @@
 """Symbolic dimensions as `index` values, each computed once and as early as it can be."""
 
+import math
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,7 +10,7 @@ from typing import Any
 
 from torch_mlir import ir
 
-from terrace_dialects import bindings, dims, ops, program
+from terrace_dialects import bindings, dims, limits, ops, program
 from terrace_dialects.dims import Dim, Expr
 from terrace_dialects.dtypes import F64
 from terrace_dialects.errors import IllFormed
@@ -54,7 +55,7 @@ class Sizes:
         if dim not in self._values:
             with ir.InsertionPoint(self._stage([dim]).marker):
                 self._remember(dim, index.computed(self._compute(dim)))
-                if _is_polynomial(dim) and any(map(dims.is_data_symbol, dims.symbols_in(dim))):
+                if _is_polynomial(dim) and _may_overflow(dim):
                     self._check_for_overflow(dim)
         return self._values[dim]
 
@@ -71,7 +72,7 @@ class Sizes:
         return reduce(getattr(operator, name), (self._polynomial(x, leaf) for x in operands))
 
     def _check_for_overflow(self, dim: Expr) -> None:
-        """Integers from data can be anything, and a size that wrapped around could pass for small.
+        """A size that wrapped around could pass for small.
 
         Terms may wrap and cancel, so only the total is compared with its value in floats.
         """
@@ -128,6 +129,19 @@ class Sizes:
 
 def _is_polynomial(dim: Expr) -> bool:
     return not dims.is_symbol(dim) and dims.decompose(dim)[0] in ("add", "mul")
+
+
+def _may_overflow(dim: Expr) -> bool:
+    """Integers from data can be anything. An input's size is at most that of the memory."""
+    return any(map(dims.is_data_symbol, dims.symbols_in(dim))) or _magnitude(dim) >= 2**63
+
+
+def _magnitude(dim: Dim) -> int:
+    if isinstance(dim, int) or dims.is_symbol(dim):
+        return abs(dim) if isinstance(dim, int) else limits.ELEMENTS
+    name, operands = dims.decompose(dim)
+    combine: Any = {"add": sum, "mul": math.prod}.get(name, max)
+    return combine(map(_magnitude, operands))
 
 
 def _floordiv(dividend: Index, divisor: Index) -> Index:
