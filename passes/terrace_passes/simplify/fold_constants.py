@@ -1,7 +1,9 @@
-import numpy as np
+import math
+from functools import partial
+
 from torch_mlir import ir
 
-from terrace_dialects import ops, program
+from terrace_dialects import bindings, ops, program
 from terrace_dialects.tensor import Tensor
 from terrace_passes.framework import module_pass
 from terrace_passes.rewriting import rewrite
@@ -9,9 +11,23 @@ from terrace_passes.rewriting import rewrite
 # An op such as a broadcast is cheaper to run than its result is to store and read back.
 _FREE_ELEMENTS = 65536
 _MAX_GROWTH = 16
+# A chain of ops that each grow a little must end somewhere too.
+_MOST_ELEMENTS = 2**24
+_LIMIT = "terrace.fold_limit"
 
 
-def _fold(op: ops.TensorOp) -> Tensor | None:
+def _elements(tensor: Tensor) -> int:
+    return math.prod(tensor.type.static_shape)
+
+
+def _limit_of(module: ir.Module) -> int:
+    weights = (op for op in bindings.walk(module.operation) if isinstance(op, ops.WeightOp))
+    given = sum(_elements(Tensor(op.result)) for op in weights)
+    limit = max(_MOST_ELEMENTS, _MAX_GROWTH * given)
+    return bindings.get_attribute(module.operation, _LIMIT, limit)
+
+
+def _fold(op: ops.TensorOp, module: ir.Module, limit: int) -> Tensor | None:
     """op(constants) -> constant"""
     operands = [Tensor(operand) for operand in op.operands]
     if isinstance(op, ops.ConstantOp) or not all(map(ops.is_constant, operands)):
@@ -19,8 +35,12 @@ def _fold(op: ops.TensorOp) -> Tensor | None:
     result = op.tensor.type
     if not result.is_static:
         return None
-    given = sum(np.prod(operand.type.static_shape) for operand in operands)
-    if np.prod(result.static_shape, dtype=float) > max(_FREE_ELEMENTS, _MAX_GROWTH * given):
+    elements = _elements(op.tensor)
+    if elements > max(_FREE_ELEMENTS, _MAX_GROWTH * sum(map(_elements, operands))):
+        return None
+    if elements > limit:
+        # A later run would take what this one has folded for the model's own weights.
+        bindings.set_attribute(module.operation, _LIMIT, limit)
         return None
     folded = ops.fold(op, [ops.known_value(operand) for operand in operands])
     if folded is None:
@@ -34,5 +54,5 @@ def fold_constants(module: ir.Module) -> None:
 
     A large result becomes a new weight, named after the weight that it came from.
     """
-    rewrite(module, {ops.TensorOp: _fold})
+    rewrite(module, {ops.TensorOp: partial(_fold, module=module, limit=_limit_of(module))})
     program.drop_unused_weights(module)
