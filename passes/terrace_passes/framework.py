@@ -50,7 +50,7 @@ class Pass:
         try:
             self.apply(module)
             module.operation.verify()
-        except (IllFormed, NotSupported):
+        except (IllFormed, NotSupported, MemoryError):
             focus.take()
             raise
         except Exception as error:

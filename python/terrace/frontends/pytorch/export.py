@@ -29,6 +29,8 @@ def read_program(path: Path) -> ExportedProgram:
     try:
         with quietly(), path.open("rb") as file:
             return torch.export.load(file)
+    except MemoryError:
+        raise
     except Exception as error:
         reason = str(error).strip().partition("\n")[0]
         raise InvalidModelError(f"PyTorch cannot load the program in {path}: {reason}") from error

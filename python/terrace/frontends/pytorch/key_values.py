@@ -88,7 +88,7 @@ def _empty_layers(module: torch.nn.Module, request: Request, key: int | str) -> 
     try:
         with torch.no_grad():
             torch.func.functional_call(module, buffers, args, kwargs)
-    except TerraceError:
+    except (TerraceError, MemoryError):
         raise
     except Exception as error:
         raise UnsupportedError(f"the model fails on its example inputs: {error}") from error

@@ -131,7 +131,7 @@ def tracing(guard_aliasing: bool, module: torch.nn.Module | None = None) -> Iter
             nullcontext() if guard_aliasing else _without_kernel_guards(),
         ):
             yield
-    except TerraceError:
+    except (TerraceError, MemoryError):
         raise
     except Exception as error:
         ours = (TORCH_FOLDER, str(Path(__file__).parent), "<")

@@ -98,7 +98,7 @@ class Interpreter:
         try:
             with traceback.annotate({PLACE: (self._path, file, number)}):
                 return self._evaluate(node, [scope[x.unique()] for x in node.inputs()], scope)
-        except TerraceError:
+        except (TerraceError, MemoryError):
             raise
         except Exception as error:
             place = f" in {self._path!r}" * bool(self._path) + f" at {file}:{number}" * bool(file)

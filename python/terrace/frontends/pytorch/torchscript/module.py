@@ -21,6 +21,8 @@ def read_script(path: Path) -> torch.jit.ScriptModule:
     try:
         with quietly(), path.open("rb") as file:
             return torch.jit.load(file, map_location="cpu", _restore_shapes=True)
+    except MemoryError:
+        raise
     except Exception as error:
         reason = str(error).strip().partition("\n")[0]
         raise InvalidModelError(
