@@ -10,6 +10,8 @@ from torch_mlir import ir
 from torch_mlir.dialects import torch as torch_dialect
 from torch_mlir.passmanager import PassManager
 
+from terrace_dialects import limits
+
 DYNAMIC: int = ir.ShapedType.get_dynamic_size()
 
 
@@ -38,7 +40,7 @@ def to_attribute(value: Any) -> ir.Attribute:
         return ir.DictAttr.get({key: to_attribute(item) for key, item in value.items()})
     if isinstance(value, Sequence):
         return ir.ArrayAttr.get([to_attribute(item) for item in value])
-    return ir.IntegerAttr.get(ir.IntegerType.get_signless(64), int(value))
+    return ir.IntegerAttr.get(ir.IntegerType.get_signless(64), limits.int64(int(value)))
 
 
 def from_attribute(attribute: ir.Attribute) -> Any:

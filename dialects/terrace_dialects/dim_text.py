@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from functools import lru_cache, reduce
 
-from terrace_dialects import dims
+from terrace_dialects import dims, limits
 from terrace_dialects.dims import Dim
 from terrace_dialects.errors import IllFormed
 
@@ -21,7 +21,11 @@ _OPERATORS: dict[type[ast.AST], Callable[[Dim, Dim], Dim]] = {
 
 
 def encode(dim: Dim) -> int | str:
-    return str(dim) if isinstance(dim, dims.Expr) else int(dim)
+    if not isinstance(dim, dims.Expr):
+        return int(dim)
+    text = str(dim)
+    limits.check(len(text), limits.SIZE_TEXT, "a symbolic size of {} characters")
+    return text
 
 
 def decode(encoded: object) -> Dim:

@@ -16,7 +16,7 @@ from typing import Any, TypeAlias
 
 import sympy
 
-from terrace_dialects import dim_forms
+from terrace_dialects import dim_forms, limits
 from terrace_dialects.dim_bounds import Interval, interval_of
 from terrace_dialects.dim_forms import (
     BROADCAST,
@@ -41,7 +41,11 @@ class Expr:
         return _dim(self.form + _form(other)) if is_dim(other) else NotImplemented
 
     def __mul__(self, other: Dim) -> Dim:
-        return _dim(sympy.expand(self.form * _form(other))) if is_dim(other) else NotImplemented
+        if not is_dim(other):
+            return NotImplemented
+        terms = len(sympy.Add.make_args(self.form)) * len(sympy.Add.make_args(_form(other)))
+        limits.check(terms, limits.TERMS, "a symbolic size of {} terms")
+        return _dim(sympy.expand(self.form * _form(other)))
 
     __radd__ = __add__
     __rmul__ = __mul__

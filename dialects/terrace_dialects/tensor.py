@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import TypeAlias
 
 from torch_mlir import ir
 
-from terrace_dialects import bindings, dim_text, dims, dtypes
+from terrace_dialects import bindings, dim_text, dims, dtypes, limits
 from terrace_dialects.dims import Dim, Shape
 from terrace_dialects.dtypes import DType
 from terrace_dialects.errors import IllFormed
@@ -33,6 +34,9 @@ class TensorType:
         return TensorType(shape, dtypes.from_mlir(tensor.element_type))
 
     def to_mlir(self) -> ir.RankedTensorType:
+        limits.check(len(self.shape), limits.RANK, "a rank of {}")
+        elements = math.prod(map(_least_extent, self.shape))
+        limits.check(elements, limits.ELEMENTS, "a tensor of {} elements")
         spelled = [dim_text.encode(dim) for dim in self.shape]
         encoding = None if self.is_static else bindings.to_attribute(spelled)
         return ir.RankedTensorType.get(mlir_sizes(self.shape), dtypes.to_mlir(self.dtype), encoding)
@@ -55,6 +59,17 @@ class TensorType:
 
     def __str__(self) -> str:
         return self._text
+
+
+@lru_cache(maxsize=4096)
+def _least_extent(dim: Dim) -> int:
+    """With each symbol at 1. An empty axis counts as 1, since the others still have strides."""
+    ones = {symbol: 1 for symbol in dims.symbols_in(dim) if not dims.is_data_symbol(symbol)}
+    try:
+        size = dims.substitute(dim, ones)
+    except IllFormed:
+        return 1
+    return 1 if isinstance(size, dims.Expr) else max(abs(int(size)), 1)
 
 
 def mlir_sizes(shape: Sequence[Dim]) -> list[int]:

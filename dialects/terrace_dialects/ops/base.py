@@ -1,5 +1,6 @@
 """Ops that compute one tensor, and the constants that they fold to as they are built."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -49,11 +50,11 @@ class TensorOp(Op):
         op = cls.create([partial.to_mlir()], **fields)
         try:
             result = op.infer()
+            op.result.set_type(result.to_mlir())
         except Exception:
             op.erase()
             raise
-        op.result.set_type(result.to_mlir())
-        if op.operands and result.is_static and np.prod(result.static_shape) <= INLINE_LIMIT:
+        if op.operands and result.is_static and math.prod(result.static_shape) <= INLINE_LIMIT:
             known = [_inline_value(Tensor(operand)) for operand in op.operands]
             if (folded := fold(op, known)) is not None:
                 op.erase()

@@ -1,6 +1,6 @@
 """Facts about sizes that must be checked or read while the model runs."""
 
-from terrace_dialects import bindings, dims, dtypes
+from terrace_dialects import bindings, dims, dtypes, limits
 from terrace_dialects.definition import Dims, Op, expect
 from terrace_dialects.dims import Dim
 from terrace_dialects.errors import IllFormed
@@ -61,6 +61,9 @@ class ReadSizesOp(Op, name="read_sizes", has_result=False):
 
 def read_sizes(tensor: Tensor) -> list[Dim]:
     """The elements of an integer tensor of static shape, as dimensions."""
+    count = tensor.size
+    assert isinstance(count, int)
+    limits.check(count, limits.SIZES, "a list of {} sizes")
     known = known_value(tensor)
     if known is not None:
         return [item if isinstance(item, dims.Expr) else int(item) for item in known.flat]
@@ -68,8 +71,6 @@ def read_sizes(tensor: Tensor) -> list[Dim]:
     if tensor.rank == 1 and bindings.producer_name(tensor.value) == "terrace.concat" and op:
         # One part that comes from data must not hide the sizes that are known.
         return [size for part in op.operands for size in read_sizes(Tensor(part))]
-    count = tensor.size
-    assert isinstance(count, int)
     symbols: list[Dim] = [Workspace.current().new_symbol(signed=True) for _ in range(count)]
     ReadSizesOp.create(source=tensor, symbols=symbols).check()
     return symbols

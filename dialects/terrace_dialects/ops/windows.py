@@ -7,7 +7,7 @@ The ops themselves are channels-last and unpadded. These builders add the transp
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from terrace_dialects import dims, dtypes
+from terrace_dialects import dims, dtypes, limits
 from terrace_dialects.definition import Ints, expect
 from terrace_dialects.dims import Dim, Shape
 from terrace_dialects.errors import NotSupported
@@ -48,6 +48,8 @@ class Window:
             all(n > 0 for n in self.strides + self.dilations),
             "strides and dilations must be positive",
         )
+        for step in self.strides + self.dilations:
+            limits.check(step, limits.STRIDE, "a stride or a dilation of {}")
 
     def reach(self, axis: int) -> Dim:
         return (self.sizes[axis] - 1) * self.dilations[axis] + 1

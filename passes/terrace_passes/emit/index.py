@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 from torch_mlir import ir
 
-from terrace_dialects import bindings
+from terrace_dialects import bindings, limits
 from terrace_passes.emit import values
 
 NEST_DRAFT = "memref.alloca_scope"
@@ -207,17 +207,17 @@ def at(index: Index, point: Sequence[Index]) -> Index:
 def to_affine(index: Index, leaf: Callable[[Atom], ir.AffineExpr]) -> ir.AffineExpr:
     total = ir.AffineConstantExpr.get(0)
     if isinstance(index, int):
-        return total + index
+        return total + limits.int64(index)
     for atom, factor in index.terms.items():
         match atom:
             case Quotient(dividend, divisor):
-                term = ir.AffineExpr.get_floor_div(to_affine(dividend, leaf), divisor)
+                term = ir.AffineExpr.get_floor_div(to_affine(dividend, leaf), limits.int64(divisor))
             case Remainder(dividend, divisor):
-                term = to_affine(dividend, leaf) % divisor
+                term = to_affine(dividend, leaf) % limits.int64(divisor)
             case _:
                 term = leaf(atom)
-        total = total + term * factor
-    return total + index.constant
+        total = total + term * limits.int64(factor)
+    return total + limits.int64(index.constant)
 
 
 def from_affine(expression: ir.AffineExpr, operands: Sequence[Index]) -> Index:

@@ -10,7 +10,6 @@ from terrace_passes.emit import index, shaped, values
 from terrace_passes.emit.index import Index
 from terrace_passes.emit.values import integer
 
-MAX_RANK = 16
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _DTYPES = ["bool", *_INTEGERS, "float16", "bfloat16", "float32", "float64"]
 DTYPE_CODES = {name: code for code, name in enumerate(_DTYPES, start=1)}

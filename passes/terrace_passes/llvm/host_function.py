@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from torch_mlir import ir
 from torch_mlir.dialects import cf, func, gpu, llvm
 
-from terrace_dialects import bindings, locations, ops
+from terrace_dialects import bindings, limits, locations, ops
 from terrace_dialects.bindings import DYNAMIC
 from terrace_dialects.errors import NotSupported
 from terrace_dialects.program import Port, Signature
@@ -90,8 +90,8 @@ class _Host:
     def _port(
         self, kind: str, position: int, port: Port, sizes: Sequence[Index], *notes: str
     ) -> ir.Value:
-        if len(sizes) > abi.MAX_RANK:
-            raise NotSupported(f"{kind} {port.name!r} has more than {abi.MAX_RANK} dimensions")
+        if len(sizes) > limits.PORT_RANK:
+            raise NotSupported(f"{kind} {port.name!r} has more than {limits.PORT_RANK} dimensions")
         texts = [self._symbols.string(text) for text in (repr(port.name), *notes)]
         numbers = map(to_word, (position, abi.DTYPE_CODES[port.type.dtype.name], len(sizes)))
         return self._runtime(kind, pointer(), *numbers, self._words.write(sizes), *texts)
@@ -100,7 +100,8 @@ class _Host:
         """The runtime checks the fixed sizes, and writes the others in place of their -1."""
         expected = [-1 if size == DYNAMIC else size for size in like.shape]
         port = self._signature.inputs[position]
-        declared = f"({', '.join(map(str, port.display_shape))})"
+        shown = (n if str(n).isprintable() else repr(n) for n in port.display_shape)
+        declared = f"({', '.join(map(str, shown))})"
         address = self._port("input", position, port, expected, declared)
         sizes = [self._words.read_index(i) if size < 0 else size for i, size in enumerate(expected)]
         return self._buffer(address, like, sizes)

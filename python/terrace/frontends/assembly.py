@@ -10,7 +10,8 @@ from torch_mlir.dialects import func
 
 from terrace.errors import InvalidModelError, UnsupportedError
 from terrace.frontends.request import Request
-from terrace_dialects import dim_text, dims, locations, ops, program
+from terrace.text import printable
+from terrace_dialects import dim_text, dims, limits, locations, ops, program
 from terrace_dialects.errors import IllFormed, NotSupported
 from terrace_dialects.program import Port, Signature
 from terrace_dialects.tensor import Tensor
@@ -44,7 +45,7 @@ class Refusals:
         return bool(self._places)
 
     def add(self, what: str, location: ir.Location) -> None:
-        self._places[what][locations.describe(location)] = None
+        self._places[printable(what)][printable(locations.describe(location))] = None
 
     @contextmanager
     def importing(self, op: str, location: ir.Location) -> Iterator[None]:
@@ -56,7 +57,9 @@ class Refusals:
             self.add(f"{op}: {error}", location)
         except IllFormed as error:
             self.raise_if_any()
-            raise InvalidModelError(f"{op} at {locations.describe(location)}: {error}") from None
+            raise InvalidModelError(
+                printable(f"{op} at {locations.describe(location)}: {error}")
+            ) from None
 
     def raise_if_any(self) -> None:
         if self._places:
@@ -78,6 +81,7 @@ def build_module(
     example_sizes: Mapping[dims.Expr, int] | None = None,
 ) -> ir.Module:
     """A module whose entry function is built by `body`, which gives the outputs by name."""
+    _check_ports("input", inputs)
     module, counts = ir.Module.create(), dict(Counter(source_ops).most_common())
     program.set_source_ops(module, counts)
     with ir.InsertionPoint(module.body):
@@ -93,6 +97,7 @@ def build_module(
         func.ReturnOp([tensor.value for tensor in results.values()])
     program.set_function_type(function)
     outputs = [Port(name, tensor.type) for name, tensor in results.items()]
+    _check_ports("output", outputs)
     Signature(inputs, outputs, structure).attach(module)
 
     leading = {port.type.shape[0] for port in inputs if len(port.type.shape) > 1}
@@ -101,6 +106,15 @@ def build_module(
     program.set_typical_sizes(module, typical)
     module.operation.verify()
     return module
+
+
+def _check_ports(kind: str, ports: Sequence[Port]) -> None:
+    for port in ports:
+        try:
+            limits.check(len(port.type.shape), limits.PORT_RANK, "a rank of {}")
+            port.type.to_mlir()
+        except NotSupported as error:
+            raise UnsupportedError(f"{kind} {port.name!r}: {error}") from None
 
 
 def _require_ranges(request: Request, used: set[dims.Expr]) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from terrace.errors import InputError, InvalidModelError, ResourceError, UnsupportedError
+from terrace.errors import InputError, InvalidModelError, UnsupportedError
 from terrace.frontends.assembly import Refused, Unknown, build_module
 from terrace.frontends.onnx import protos
 from terrace.frontends.onnx.custom_ops import Decompositions
@@ -135,13 +135,6 @@ def _structure(ports: list[Port], outputs: list[str]) -> Any:
     return structure | {"result": {"tuple": [{"tensor": positions[name]} for name in outputs]}}
 
 
-def _ops_in(graph: onnx.GraphProto) -> list[str]:
-    nodes = list(graph.node)
-    for node in nodes:
-        nodes += [inner for subgraph in protos.subgraphs(node) for inner in subgraph.node]
-    return list(map(protos.op_of, nodes))
-
-
 def import_onnx(model: onnx.ModelProto, request: Request) -> Imported:
     graph, opset = model.graph, protos.default_opset(model.opset_import)
     check_opset(opset)
@@ -170,8 +163,9 @@ def import_onnx(model: onnx.ModelProto, request: Request) -> Imported:
         walker.refusals.raise_if_any()
         return results
 
+    source_ops = map(protos.op_of, protos.nested_nodes(graph.node))
     try:
-        module = build_module(request, ports, body, _ops_in(graph), _structure(ports, outputs))
+        module = build_module(request, ports, body, source_ops, _structure(ports, outputs))
         return Imported(module, trace=trace)
     except Refused as error:
         if walker.wanted_inputs and not walker.is_hopeless:
@@ -181,5 +175,3 @@ def import_onnx(model: onnx.ModelProto, request: Request) -> Imported:
         raise
     except RecursionError:
         raise UnsupportedError("the model's subgraphs and functions nest too deeply") from None
-    except MemoryError as error:
-        raise ResourceError(f"there is not enough memory to import the model: {error}") from None

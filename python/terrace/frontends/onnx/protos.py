@@ -12,12 +12,16 @@ from onnx import numpy_helper
 
 from terrace.errors import InvalidModelError
 from terrace.frontends.onnx.external_data import ExternalData
-from terrace_dialects import dtypes
+from terrace_dialects import dtypes, limits
 from terrace_dialects.definition import expect
 from terrace_dialects.dtypes import DType
 from terrace_dialects.errors import IllFormed, NotSupported
 
 Initializer = onnx.TensorProto | onnx.SparseTensorProto
+FunctionKey = tuple[str, str, str]
+"""A function's domain, name and overload."""
+
+_SPARSE_ELEMENTS = 2**28
 
 
 def read_model(path: Path) -> onnx.ModelProto:
@@ -48,6 +52,10 @@ def name_of(node: onnx.NodeProto) -> str:
 
 def op_of(node: onnx.NodeProto) -> str:
     return ".".join(filter(None, [domain_of(node), text(node.op_type)]))
+
+
+def callee(node: onnx.NodeProto) -> FunctionKey:
+    return domain_of(node), node.op_type, node.overload
 
 
 def default_opset(imports: Iterable[onnx.OperatorSetIdProto]) -> int | None:
@@ -89,6 +97,7 @@ def array_of(tensor: Initializer, external: ExternalData | None = None) -> np.nd
 def _densify(sparse: onnx.SparseTensorProto, external: ExternalData | None) -> np.ndarray:
     """Indices are either row-major positions, or one row of coordinates for each value."""
     values, indices = array_of(sparse.values, external), array_of(sparse.indices, external)
+    limits.check(math.prod(sparse.dims), _SPARSE_ELEMENTS, "a sparse tensor of {} elements")
     try:
         dense = np.zeros(tuple(sparse.dims), values.dtype)
         if indices.ndim == 2:
@@ -116,6 +125,14 @@ def attribute_value(attribute: onnx.AttributeProto, external: ExternalData | Non
 
 def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
     return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+
+
+def nested_nodes(nodes: Iterable[onnx.NodeProto]) -> list[onnx.NodeProto]:
+    """The nodes, and those of their subgraphs at any depth."""
+    found = list(nodes)
+    for node in found:
+        found += [inner for graph in subgraphs(node) for inner in graph.node]
+    return found
 
 
 def captured_names(node: onnx.NodeProto) -> list[str]:

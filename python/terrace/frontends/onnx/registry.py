@@ -6,6 +6,7 @@ not name is refused, never ignored.
 """
 
 import inspect
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,9 +14,10 @@ from typing import Any, TypeVar
 
 import onnx
 
+from terrace.frontends.onnx.budget import Budget
 from terrace.frontends.onnx.containers import Value, as_tensor
 from terrace.frontends.onnx.origins import NotConstant
-from terrace_dialects import dims, dtypes, ops
+from terrace_dialects import dims, dtypes, limits, ops
 from terrace_dialects.definition import expect
 from terrace_dialects.dims import Dim
 from terrace_dialects.errors import IllFormed, NotSupported
@@ -33,6 +35,7 @@ class Node:
     output_count: int
     import_graph: Callable[[onnx.GraphProto, Sequence[Value]], list[Value]]
     """Build a subgraph on the given inputs, at the insertion point."""
+    budget: Budget
 
 
 @dataclass(frozen=True)
@@ -97,13 +100,15 @@ def find_rule(op_type: str, opset: int) -> Rule | None:
     return max(versions, key=lambda found: found.since, default=None)
 
 
-def sizes(operand: Tensor | Sequence[int], what: str) -> list[Dim]:
+def sizes(operand: Tensor | Sequence[int], what: str, most: int = 2 * limits.RANK) -> list[Dim]:
     """An attribute's or an input's integers, which may be known only when the model runs."""
     if not isinstance(operand, Tensor):
+        limits.check(len(operand), most, f"a length of {{}} for {what}")
         return list(operand)
     expect(not dtypes.is_float(operand.dtype), f"{what} must be integers, not {operand.dtype}")
     if not operand.type.is_static:
         raise NotConstant(f"the length of {what}", operand.shape)
+    limits.check(math.prod(operand.type.static_shape), most, f"a length of {{}} for {what}")
     return ops.read_sizes(operand)
 
 

@@ -12,6 +12,7 @@ from onnx.defs import OpSchema
 from terrace.errors import CompileError
 from terrace.frontends.assembly import Refusals, SubgraphRefused, Unknown
 from terrace.frontends.onnx import protos, rules, schemas  # noqa: F401  # This registers the rules.
+from terrace.frontends.onnx.budget import CALL_DEPTH, Budget
 from terrace.frontends.onnx.containers import TensorList, Value
 from terrace.frontends.onnx.custom_ops import Decompositions
 from terrace.frontends.onnx.external_data import ExternalData
@@ -22,8 +23,6 @@ from terrace_dialects import locations, ops
 from terrace_dialects.definition import expect
 from terrace_dialects.errors import IllFormed, NotSupported
 
-_FunctionKey = tuple[str, str, str]
-_MAX_CALL_DEPTH = 64
 _SLIPS = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
 _OUT_OF_SCOPE = {
     "ImageDecoder": "a model cannot decode images; decode them first, and pass the pixels",
@@ -42,7 +41,7 @@ class Frame:
     """Each name's value, `Unknown`, None if it was omitted, or an initializer not yet needed."""
     opset: int | None
     attributes: Mapping[str, "_Attribute"] = field(default_factory=dict)
-    calls: tuple[_FunctionKey, ...] = ()
+    calls: tuple[protos.FunctionKey, ...] = ()
     caller: str = ""
     """The path of the calling node."""
     defined_op: str = ""
@@ -91,6 +90,8 @@ class Walker:
         self._functions = {(protos.domain_of(f), f.name, f.overload): f for f in model.functions}
         self._arguments, self._external = arguments, external
         self._decompositions = decompositions
+        self._budget = Budget(model.graph, self._functions)
+        self._checked: dict[tuple[str, int], onnx.GraphProto] = {}
         self.refusals = Refusals()
         self.wanted_inputs: dict[str, None] = {}
         """The inputs whose values would lift a refusal."""
@@ -113,7 +114,9 @@ class Walker:
     def _run(
         self, nodes: Sequence[onnx.NodeProto], frame: Frame, outputs: Sequence[str]
     ) -> list[Any]:
-        for node in needed_nodes(list(nodes), frame.scope.maps[0], outputs):
+        needed = needed_nodes(list(nodes), frame.scope.maps[0], outputs)
+        self._budget.spend(len(needed))
+        for node in needed:
             op, place = protos.op_of(node), frame.place_of(node)
             if frame.defined_op:
                 op = f"{frame.defined_op} (through {op})"
@@ -155,7 +158,7 @@ class Walker:
         inputs = [self._look_up(name, frame) if name else None for name in node.input]
         attributes = _attributes_of(node, frame)
         self._build_captures(node, frame)
-        key = (protos.domain_of(node), node.op_type, node.overload)
+        key = protos.callee(node)
         schema = None if key[0] else schemas.find_schema(protos.text(key[1]), frame.opset or 0)
         function = self._decompositions.find(node)
         if function is None and schema is None:
@@ -224,7 +227,7 @@ class Walker:
 
         count = max((i + 1 for i, name in enumerate(node.output) if name), default=0)
         try:
-            results = rule.apply(Node(opset, count, import_graph), inputs, values)
+            results = rule.apply(Node(opset, count, import_graph, self._budget), inputs, values)
         except _SLIPS as error:
             # Rules accept more types than ONNX allows, so types are only blamed for a failure.
             if schema is not None:
@@ -237,7 +240,7 @@ class Walker:
 
     def _call_local(
         self,
-        key: _FunctionKey,
+        key: protos.FunctionKey,
         function: onnx.FunctionProto,
         node: onnx.NodeProto,
         frame: Frame,
@@ -247,8 +250,8 @@ class Walker:
         calls = (*frame.calls, key)
         cycle = " -> ".join(protos.text(name) for _, name, _ in calls)
         expect(key not in frame.calls, f"a function calls itself: {cycle}")
-        if len(calls) > _MAX_CALL_DEPTH:
-            raise NotSupported(f"functions are nested more than {_MAX_CALL_DEPTH} deep")
+        if len(calls) > CALL_DEPTH:
+            raise NotSupported(f"functions are nested more than {CALL_DEPTH} deep")
         inner = Frame(ChainMap(), frame.opset, calls=calls, caller=frame.place_of(node))
         defaults = {protos.text(a.name): _Attribute(a, inner) for a in function.attribute_proto}
         for name in attributes.keys() - defaults.keys() - {*map(protos.text, function.attribute)}:
@@ -278,13 +281,20 @@ class Walker:
         fits = fits and protos.initializers(graph).keys() >= set(names[len(arguments) :])
         expect(fits, f"its subgraph takes {len(names)} inputs, not {len(arguments)}")
         scope = frame.scope.new_child(dict(zip(names, arguments, strict=False)))
-        return self.run_graph(graph, replace(frame, scope=scope), [v.name for v in graph.output])
+        outputs = [value.name for value in graph.output]
+        with self._budget.inside("subgraphs"):
+            return self.run_graph(graph, replace(frame, scope=scope), outputs)
 
     def _check_subgraphs(self, attributes: Mapping[str, _Attribute]) -> None:
-        """Look for unsupported ops in the subgraphs of a node that cannot be built."""
+        """Look for unsupported ops in the subgraphs of a node that cannot be built.
+
+        Each is checked once, or the work would double with each level of nesting.
+        """
         for attribute in attributes.values():
-            if attribute.proto.HasField("g"):
-                graph = attribute.proto.g
+            graph = attribute.proto.g
+            key = attribute.frame.caller, id(graph)
+            if attribute.proto.HasField("g") and key not in self._checked:
+                self._checked[key] = graph  # This keeps its id from being reused.
                 self._run_subgraph(graph, attribute.frame, [Unknown] * len(graph.input))
 
 

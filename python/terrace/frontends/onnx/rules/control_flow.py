@@ -14,8 +14,6 @@ from terrace_dialects.definition import expect
 from terrace_dialects.dims import Dim
 from terrace_dialects.tensor import Tensor
 
-_UNROLLED_NODES = 1024
-
 _Stepped = tuple[Tensor | None, Sequence[Value], Sequence[Tensor]]
 
 
@@ -75,11 +73,8 @@ def _assume_no_size_is_zero(condition: Tensor) -> bool | None:
 
 def _has_seed(graph: onnx.GraphProto) -> bool:
     """A seeded random op tells a loop's trips apart only while there is a loop."""
-    return any(
-        any(attribute.name == "seed" for attribute in node.attribute)
-        or any(map(_has_seed, protos.subgraphs(node)))
-        for node in graph.node
-    )
+    nodes = protos.nested_nodes(graph.node)
+    return any(attribute.name == "seed" for node in nodes for attribute in node.attribute)
 
 
 def _items(values: Sequence[Value]) -> list[Tensor]:
@@ -117,9 +112,12 @@ def loop(
             _items(results[count:]),
         )
 
-    is_small = isinstance(limit, int) and 0 < limit * (len(body.node) + 1) <= _UNROLLED_NODES
-    unrolled = is_small and not _has_seed(body) and loops.unrolled(limit, flag, initial, step)
-    last, stacks = unrolled or loops.repeat(limit, flag, initial, step)
+    with node.budget.inside("loops"):
+        unrolled = None
+        if isinstance(limit, int) and node.budget.may_unroll(limit, body) and not _has_seed(body):
+            with node.budget.unrolling(limit):
+                unrolled = loops.unrolled(limit, flag, initial, step)
+        last, stacks = unrolled or loops.repeat(limit, flag, initial, step)
     return [*last, *stacks]
 
 
@@ -173,7 +171,8 @@ def _scan_rows(
         results = _items(node.import_graph(body, [*values, *rows]))
         return None, results[: len(states)], results[len(states) :]
 
-    last, stacks = loops.repeat(length, None, states, step)
+    with node.budget.inside("loops"):
+        last, stacks = loops.repeat(length, None, states, step)
     return _items(last), [ops.conform(x, (length, *x.shape[1:]), "a scan output") for x in stacks]
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from terrace.frontends.onnx.registry import Node, integers, rule, sizes
-from terrace_dialects import dims, ops
+from terrace_dialects import dims, limits, ops
 from terrace_dialects.definition import expect
 from terrace_dialects.dims import Dim
 from terrace_dialects.ops.parts import PAD_MODES
@@ -127,12 +127,13 @@ def split(
     num_outputs: int | None = None,
 ) -> list[Tensor]:
     if split is not None:
-        lengths = sizes(split, "split")
+        lengths = sizes(split, "split", limits.SIZES)
         expect(num_outputs is None, "it cannot have both split and num_outputs")
         expect(len(lengths) >= node.output_count, "it needs a size for each output")
         return ops.split(x, axis, lengths)
     size, count = x.shape[x.axis(axis)], node.output_count if num_outputs is None else num_outputs
     expect(count >= max(node.output_count, 1), f"cannot split into {count} parts")
+    limits.check(count, limits.SIZES, "a split into {} parts")
     chunk = dims.ceildiv(size, count) if node.opset >= 18 else size // count
     last = size - chunk * (count - 1) if node.opset >= 18 else chunk
     return ops.split(x, axis, [chunk] * (count - 1) + [last])

@@ -15,7 +15,7 @@ from terrace.frontends.onnx.containers import (
     split_packed,
 )
 from terrace.frontends.onnx.registry import Node, rule
-from terrace_dialects import dims, dtypes, ops
+from terrace_dialects import dims, dtypes, limits, ops
 from terrace_dialects.definition import expect
 from terrace_dialects.dims import Dim
 from terrace_dialects.errors import IllFormed, NotSupported
@@ -124,7 +124,7 @@ def split_to_sequence(
         # The specification ignores keepdims beside a split. But this is how PyTorch exports
         # `unbind`, and ONNX Runtime drops the axis as PyTorch intends.
         return _without_axis(parts, axis) if chunk == 1 and not keepdims else parts
-    if split.type.is_static:
+    if isinstance(split.size, int) and split.size <= limits.SIZES:
         return TensorList(x.dtype, tuple(ops.split(x, axis, ops.read_sizes(split))))
     lengths, size = ops.cast(split, dtypes.I64), x.shape[axis]
     # Checking each length first keeps their sum from overflowing.
