@@ -1,11 +1,14 @@
 """ONNX files as exporters really write them."""
 
+import os
+
 import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
 
 import terrace
+from support import corruption
 from support.arrays import assert_matches, random
 from support.onnx_models import parse
 
@@ -62,6 +65,7 @@ def test_a_download_cache_may_link_the_model_and_its_data(tmp_path):
     [
         ({"location": "absent.bin"}, "is missing"),
         ({"location": "weights"}, "is missing"),
+        ({"location": "pipe"}, "is missing"),
         ({"location": "../other.bin"}, "outside the model's folder"),
         ({"location": "{root}/other.bin"}, "outside the model's folder"),
         ({"location": "link.bin"}, "outside the model's folder"),
@@ -77,7 +81,8 @@ def test_bad_external_data_is_an_invalid_model(tmp_path, entries, message):
     path = external_model(tmp_path / "model", **entries)
     (tmp_path / "other.bin").write_bytes(bytes(1000))
     (tmp_path / "model" / "link.bin").symlink_to(tmp_path / "other.bin")
-    with pytest.raises(terrace.InvalidModelError, match=message):
+    os.mkfifo(tmp_path / "model" / "pipe")
+    with pytest.raises(terrace.InvalidModelError, match=f"{path}: .*{message}"):
         terrace.compile(path)
 
 
@@ -174,26 +179,18 @@ def test_a_malformed_graph_is_an_invalid_model(graph, message):
         terrace.compile(parse(graph))
 
 
-def test_damage_anywhere_in_a_file_gives_one_of_our_errors(tmp_path):
-    model = parse(
-        """(float[n, 4] x, bool c) => (y) {
-          a = Gemm<transB = 1, alpha = 2.0>(x, w)
-          b = Reshape(a, shape)
-          s = SplitToSequence<axis = 1>(b)
-          y = If(c) <then_branch = t () => (r) { r = ConcatFromSequence<axis = 0>(s) },
-                     else_branch = e () => (r) { r = Softsign(b) }> }""",
-        w=random((2, 4)),
-        shape=[-1, 2],
-    )
-    data, generator = model.SerializeToString(), np.random.default_rng(0)
-    path, outcomes = tmp_path / "model.onnx", set()
-    for position in range(0, len(data), 3):
-        damaged = bytearray(data)
-        damaged[position] ^= 1 << generator.integers(8)
-        path.write_bytes(damaged)
-        try:
+def test_a_fault_in_a_graph_names_the_file(tmp_path):
+    path = tmp_path / "model.onnx"
+    onnx.save(parse("(float[2] x) => (y) { y = Add(x, y) }"), path)
+    with pytest.raises(terrace.InvalidModelError, match=f"{path}: the graph has a cycle"):
+        terrace.compile(path)
+
+
+def test_a_file_that_is_cut_at_any_byte_is_refused(tmp_path):
+    path, data = tmp_path / "model.onnx", corruption.originals()[-1]
+    for length in range(len(data)):
+        path.write_bytes(data[:length])
+        with pytest.raises((terrace.InvalidModelError, terrace.UnsupportedError)) as caught:
             terrace.lower(path, until="import")
-        except terrace.TerraceError as error:
-            outcomes.add(type(error))
-    assert terrace.InvalidModelError in outcomes
-    assert terrace.CompileError not in outcomes
+        # A cut between two functions leaves a whole model, with ops that nothing defines.
+        assert str(path) in str(caught.value) or "domain 'local'" in str(caught.value)
