@@ -224,3 +224,22 @@ def test_awkward_names_stay_text(name, tmp_path):
             compiled.run(feed)
         for part in expected:
             assert part in str(raised.value) or repr(part) in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    "place",
+    [
+        "terrace.frontends.onnx.protos.array_of",
+        "terrace_dialects.program.drop_unused_weights",
+        "terrace.codegen.package.write",
+    ],
+)
+def test_running_out_of_memory_while_compiling(monkeypatch, place):
+    def fail(*_):
+        raise MemoryError
+
+    model = source()
+    model.graph.initializer.append(onnx.numpy_helper.from_array(Y, "y"))
+    monkeypatch.setattr(place, fail)
+    with pytest.raises(terrace.ResourceError, match="not enough memory"):
+        terrace.compile(model, cache=False)

@@ -70,6 +70,8 @@ def compiling(workspace: Workspace | None = None) -> Iterator[None]:
         raise CompileError(str(error)) from error
     except OSError as error:
         raise ResourceError(str(error)) from error
+    except MemoryError:
+        raise ResourceError("there is not enough memory to compile the model") from None
 
 
 def _attach(settings: Settings, module: ir.Module) -> None:

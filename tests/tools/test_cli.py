@@ -14,6 +14,7 @@ import pytest
 
 import terrace
 from support.arrays import assert_matches, random
+from support.odd_names import assert_is_plain, write_with_odd_names
 from support.onnx_models import parse
 from terrace_tools import cli
 
@@ -215,3 +216,22 @@ def test_the_installed_command():
     assert failed.returncode == 1
     assert failed.stderr.startswith("terrace: error: input 'y' is missing")
     assert failed.stderr.count("\n") == 1
+
+
+@pytest.mark.parametrize("nodes", ["[Q] Qy = Add(Qx, Qw)", "[Q] Qy = Q.Q(Qx)"])
+@pytest.mark.parametrize(
+    "name", ["compile", "inspect", "run", "bench", "profile", "dump", "verify"]
+)
+def test_names_do_not_reach_the_terminal_raw(command, name, nodes):
+    write_with_odd_names(Path("odd\x1b.onnx"), nodes)
+    _, output, errors = command(f"{name} odd\x1b.onnx")
+    assert output + errors
+    assert_is_plain(output + errors)
+
+
+def test_names_do_not_climb_out_of_an_archive(command):
+    write_with_odd_names(Path("odd.onnx"))
+    assert command("dump odd.onnx -n '*x' -o odd.npz")[0] == 0
+    with np.load("odd.npz") as archive:
+        assert [name[:4] for name in archive] == ["%2E."]
+    assert command("run odd.onnx odd.npz")[0] == 0

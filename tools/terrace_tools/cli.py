@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 import terrace
+from terrace.text import printable_lines
 from terrace_tools import debugging, feeds, inspection
 from terrace_tools.common import (
     AnyModel,
@@ -170,6 +171,6 @@ def main() -> None:
     try:
         app()
     except terrace.TerraceError as error:
-        sys.exit(f"terrace: error: {error}")
+        sys.exit(printable_lines(f"terrace: error: {error}"))
     except MemoryError:
         sys.exit("terrace: error: out of memory")

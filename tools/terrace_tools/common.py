@@ -13,6 +13,7 @@ from rich.console import Console
 
 import terrace
 from terrace.loading.arrays import write_npz
+from terrace.text import printable_lines
 from terrace_tools import feeds
 
 Source = Annotated[
@@ -54,7 +55,7 @@ def report(facts: dict[str, Any], lines: Sequence[str], as_json: bool) -> None:
     print(
         json.dumps(facts, indent=2, allow_nan=False, default=terrace.TensorSpec.to_json)
         if as_json
-        else "\n".join(lines)
+        else printable_lines("\n".join(lines))
     )
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from terrace import Dim, InputError, ResourceError, TensorSpec
+from terrace.text import name_of_member
 
 
 def parse_shapes(flags: Sequence[str]) -> dict[str, tuple[int | str, ...]]:
@@ -69,7 +70,7 @@ def _load(path: Path, names: Collection[str] = ()) -> np.ndarray | dict[str, np.
         if isinstance(loaded, np.ndarray):
             return loaded
         with loaded:  # A member that is not an .npy file is read as bytes.
-            return {name: np.asarray(member) for name, member in loaded.items()}
+            return {name_of_member(name): np.asarray(member) for name, member in loaded.items()}
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from None
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):

@@ -10,6 +10,7 @@ import numpy as np
 
 from terrace.errors import InputError, ResourceError
 from terrace.loading.manifest import TensorSpec, dtype_named
+from terrace.text import member_name
 
 
 def is_torch_tensor(value: object) -> bool:
@@ -99,7 +100,7 @@ def write_npz(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
     try:
         with zipfile.ZipFile(path, "w") as archive:
             for name, array in arrays.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                with archive.open(f"{member_name(name)}.npy", "w", force_zip64=True) as member:
                     # The format has no bfloat16, and f32 holds each of its values exactly.
                     np.save(
                         member,

@@ -10,6 +10,7 @@ import numpy as np
 
 from terrace.errors import InvalidModelError, ResourceError
 from terrace.loading.structure import check_structure
+from terrace.text import printable
 
 FORMAT, FORMAT_VERSION = "terrace-model", 1
 MANIFEST, WEIGHTS, HEADER = "manifest.json", "weights.bin", "terrace.h"
@@ -25,7 +26,7 @@ class TensorSpec:
     shape: tuple[int | str, ...]
 
     def __str__(self) -> str:
-        return f"{self.name!r}: {self.dtype}[{', '.join(map(str, self.shape))}]"
+        return f"{self.name!r}: {self.dtype}[{printable(', '.join(map(str, self.shape)))}]"
 
     def to_json(self) -> dict[str, Any]:
         return {"name": self.name, "dtype": self.dtype.name, "shape": list(self.shape)}
