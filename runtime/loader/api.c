@@ -28,9 +28,11 @@ struct terrace_model {
   terrace_instance *instance;
 };
 
-/* Absolute, since that is how `dlopen` knows a library that it has seen. */
+/* Absolute, since that is how `dlopen` knows a library that it has seen. It would expand a word
+ * such as $LIB in the path, and has no escape for that. */
 static bool path_in(const terrace_folder *folder, const json *name, char path[PATH_MAX]) {
   if (!realpath(folder->path, path)) return false;
+  if (strchr(path, '$')) snprintf(path, PATH_MAX, "/proc/self/fd/%d", folder->descriptor);
   size_t length = strlen(path), room = PATH_MAX - length;
   errno = ENAMETOOLONG;
   return (size_t)snprintf(path + length, room, "/%s", name->text) < room;

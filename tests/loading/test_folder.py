@@ -45,7 +45,19 @@ def edit_manifest(folder, **changes):
     path.write_text(sealed(json.loads(path.read_text()) | changes))
 
 
-@pytest.mark.parametrize("name", ["m", "new/folders/m", "two words", "модель 模型", "a'b\"%s$(c)"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "m",
+        "new/folders/m",
+        "two words",
+        "модель 模型",
+        "a'b\"%s$(c)",
+        "$ORIGIN/m",
+        "a${LIB}b",
+        "\udcff",
+    ],
+)
 def test_round_trip(model, tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
     model.save(name)
