@@ -41,13 +41,16 @@ static bool path_in(const terrace_folder *folder, const json *name, char path[PA
 static terrace_status open_library(terrace_model *model, const terrace_folder *folder,
                                    int32_t device) {
   const json *emulator = json_get(json_get(model->target, "gpu"), "emulator");
+  const json *library = json_get(model->target, "library");
   char code[PATH_MAX], driver[PATH_MAX];
-  if (!path_in(folder, json_get(model->target, "library"), code) ||
-      !path_in(folder, emulator, driver))
+  if (!path_in(folder, library, code) || !path_in(folder, emulator, driver))
     return terrace_fail(TERRACE_BAD_MODEL, "cannot open %s: %s", folder->path, strerror(errno));
   if (!(model->code = dlopen(code, RTLD_NOW)) ||
-      !(model->library = dlsym(model->code, "terrace_library_1")))
-    return terrace_fail(TERRACE_BAD_MODEL, "cannot load the model's library: %s", dlerror());
+      !(model->library = dlsym(model->code, "terrace_library_1"))) {
+    terrace_fail(TERRACE_BAD_MODEL, "cannot load the model's library: %s", dlerror());
+    terrace_status refusal = terrace_check_runnable(folder, library->text);
+    return refusal ? refusal : TERRACE_BAD_MODEL;
+  }
   terrace_place place = {folder->descriptor, device, emulator->kind == JSON_STRING ? driver : NULL};
   return model->library->open(&model->host, &place, &model->instance, terrace_message);
 }

@@ -23,8 +23,10 @@ static terrace_status damaged(const terrace_folder *folder, const char *name, co
   return BAD("%s/%s is damaged: %s", folder->path, name, how);
 }
 
+static bool ran_out(void) { return errno == ENOMEM || errno == EMFILE || errno == ENFILE; }
+
 static terrace_status unreadable(const terrace_folder *folder, const char *name) {
-  terrace_status status = errno == ENOMEM ? TERRACE_OUT_OF_MEMORY : TERRACE_BAD_MODEL;
+  terrace_status status = ran_out() ? TERRACE_OUT_OF_MEMORY : TERRACE_BAD_MODEL;
   return terrace_fail(status, "cannot read %s/%s: %s", folder->path, name, strerror(errno));
 }
 
@@ -92,6 +94,7 @@ static terrace_status parse_manifest(terrace_folder *folder, const char *source,
 
 terrace_status terrace_read_manifest(terrace_folder *folder) {
   folder->descriptor = open(folder->path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+  if (folder->descriptor < 0 && ran_out()) return unreadable(folder, MANIFEST);
   if (folder->descriptor < 0)
     return BAD("%s is not a saved Terrace model: %s", folder->path,
                errno == ENOENT    ? "no such folder"
@@ -99,6 +102,7 @@ terrace_status terrace_read_manifest(terrace_folder *folder) {
                                   : strerror(errno));
   size_t bytes;
   int file = open_file(folder, MANIFEST, &bytes);
+  if (file < 0 && ran_out()) return unreadable(folder, MANIFEST);
   if (file < 0)
     return BAD("%s is not a saved Terrace model: cannot read " MANIFEST ": %s", folder->path,
                strerror(errno));
@@ -194,6 +198,25 @@ terrace_status terrace_map_file(const terrace_folder *folder, const char *name, 
   if (mapped) madvise(mapped, *bytes, MADV_HUGEPAGE); /* Only a hint. */
   *data = mapped;
   return TERRACE_OK;
+}
+
+terrace_status terrace_check_runnable(const terrace_folder *folder, const char *name) {
+  enum { PADDING = 1 << 20 }; /* A loaded library spans more than its file. */
+  size_t bytes;
+  int file = open_file(folder, name, &bytes);
+  if (file < 0) return unreadable(folder, name);
+  void *mapped = mmap(NULL, bytes + PADDING, PROT_READ | PROT_EXEC, MAP_PRIVATE, file, 0);
+  terrace_status status = TERRACE_OK;
+  if (mapped != MAP_FAILED)
+    munmap(mapped, bytes + PADDING);
+  else if (errno == EPERM || errno == EACCES)
+    status = terrace_fail(TERRACE_OUT_OF_MEMORY,
+                          "the system lets no code run from %s, as on a noexec mount; move the "
+                          "model, or set TMPDIR if that is a temporary folder", folder->path);
+  else
+    status = unreadable(folder, name);
+  close(file);
+  return status;
 }
 
 static bool read_port(const json *entry, terrace_port *port) {

@@ -24,6 +24,9 @@ terrace_status terrace_check_files(const terrace_folder *folder, const json *tar
 terrace_status terrace_map_file(const terrace_folder *folder, const char *name, const void **data,
                                 size_t *bytes);
 
+/* Whether the system would map this file as code. `dlopen` does not say why it would not. */
+terrace_status terrace_check_runnable(const terrace_folder *folder, const char *name);
+
 /* The manifest's list of this name, as a block to `free`. */
 terrace_status terrace_read_ports(const terrace_folder *folder, const char *list,
                                   terrace_port **ports, int32_t *count);

@@ -5,8 +5,10 @@ import multiprocessing
 import os
 import pickle
 import resource
+import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +17,7 @@ import pytest
 import terrace
 from support import small_models
 from support.onnx_models import parse
-from terrace.loading.native import usable_cores
+from terrace.loading.native import Library, usable_cores
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 
@@ -145,6 +147,46 @@ def test_a_failed_allocation_leaves_the_model_usable(output):
     with pytest.raises(terrace.ResourceError, match="no memory for a copy"):
         model(np.broadcast_to(np.float32(1), (2**50, 1)), [[1.0]])
     assert call(5) == 10
+
+
+@pytest.mark.parametrize("spare", range(4))
+def test_running_out_of_descriptors_is_not_blamed_on_the_model(saved, spare):
+    def check():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+        taken = []
+        with suppress(OSError):
+            while True:
+                taken.append(os.open(os.devnull, os.O_RDONLY))
+        for descriptor in taken[:spare]:
+            os.close(descriptor)
+        with pytest.raises(terrace.ResourceError, match="Too many open files"):
+            terrace.load(saved)
+
+    in_a_fork(check)
+
+
+def test_running_out_of_addresses_is_not_blamed_on_the_model(saved, tmp_path):
+    terrace.load(saved).save(tmp_path)
+
+    def check():
+        used = int(mapped_and_resident_bytes()[0])
+        for spare in range(0, 2**18, 2**12):
+            resource.setrlimit(resource.RLIMIT_AS, (used + spare, resource.RLIM_INFINITY))
+            with suppress(terrace.ResourceError):
+                Library(tmp_path, 1, 0)
+
+    in_a_fork(check)
+
+
+@pytest.mark.skipif(not os.statvfs("/dev/shm").f_flag & os.ST_NOEXEC, reason="no noexec mount")
+def test_a_temporary_folder_from_which_no_code_may_run(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", "/dev/shm")
+    model = terrace.compile(parse("(float[n] x) => (y) { y = Neg(x) }"), cache=False)
+    for stranded in (model, pickle.loads(pickle.dumps(model))):
+        with pytest.raises(terrace.ResourceError, match=r"noexec.*TMPDIR"):
+            stranded([1])
+    model.save(tmp_path)
+    assert terrace.load(tmp_path)([1]).tolist() == [-1]
 
 
 SLACK = 2**21

@@ -13,8 +13,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from terrace.errors import InputError, InvalidModelError, ResourceError
-from terrace.loading.manifest import CHUNK_BYTES, FORMAT, MANIFEST
+from terrace.errors import InputError, ResourceError
+from terrace.loading.manifest import CHUNK_BYTES, FORMAT, MANIFEST, unreadable
 
 _STAGING = ".terrace-saving-"
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
@@ -41,13 +41,11 @@ class Files:
         self._files: dict[str, BinaryIO] = {}
         self.close = weakref.finalize(self, _close_all, self._files)
         self.close.atexit = False
-        try:
-            for name in names:
+        for name in names:
+            try:
                 self._files[name] = (folder / name).open("rb")
-        except OSError as error:
-            is_limit = error.errno in (errno.EMFILE, errno.ENFILE)
-            kind = ResourceError if is_limit else InvalidModelError
-            raise kind(f"cannot read {error.filename}: {error.strerror}") from None
+            except OSError as error:
+                raise unreadable(folder / name, error) from None
 
     def contents(self) -> dict[str, bytes]:
         return {name: b"".join(_chunks(file)) for name, file in self._files.items()}

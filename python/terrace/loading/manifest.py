@@ -1,5 +1,6 @@
 """What a saved model says of itself. `runtime/loader/folder.c` checks that against its files."""
 
+import errno
 import json
 import zlib
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from terrace.errors import InvalidModelError, ResourceError
+from terrace.errors import InvalidModelError, ResourceError, TerraceError
 from terrace.loading.structure import check_structure
 from terrace.text import printable
 
@@ -122,6 +123,12 @@ def _build(fields: Any) -> Build:
     return Build(**fields | {"gpu": None if fields["gpu"] is None else GpuFacts(**fields["gpu"])})
 
 
+def unreadable(path: Path, error: OSError) -> TerraceError:
+    ran_out = error.errno in (errno.ENOMEM, errno.EMFILE, errno.ENFILE)
+    kind = ResourceError if ran_out else InvalidModelError
+    return kind(f"cannot read {path}: {error.strerror}")
+
+
 def read_manifest(folder: Path) -> Manifest:
     path = folder / MANIFEST
     try:
@@ -138,5 +145,5 @@ def read_manifest(folder: Path) -> Manifest:
     except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         raise InvalidModelError(f"{path} is damaged: {error!r}") from None
     except OSError as error:
-        raise InvalidModelError(f"cannot read {path}: {error.strerror}") from None
+        raise unreadable(path, error) from None
     return manifest
