@@ -259,6 +259,18 @@ def test_a_file_system_that_cannot_exchange_folders(saved, negation, monkeypatch
     assert list(saved.parent.iterdir()) == [saved]
 
 
+@pytest.mark.parametrize("pickles", [False, True])
+def test_closing_a_model_lets_a_copy_in_progress_end(saved, tmp_path, monkeypatch, pickles):
+    model, chunks = terrace.load(saved), folders._chunks
+    monkeypatch.setattr(folders, "_chunks", lambda file: model.close() or chunks(file))
+    if pickles:
+        copy = pickle.loads(pickle.dumps(model))
+    else:
+        model.save(tmp_path / "copy")
+        copy = terrace.load(tmp_path / "copy")
+    assert_matches(copy(X), X @ W)
+
+
 def test_a_pickle_holds_the_whole_model_and_no_path(saved, tmp_path):
     data = pickle.dumps(terrace.load(saved, threads=3))
     shutil.rmtree(saved)

@@ -35,12 +35,14 @@ def _chunks(file: BinaryIO) -> Iterator[bytes]:
 
 
 class Files:
-    """Open files outlive their folder, so a model can be saved whatever becomes of that."""
+    """Open files outlive their folder, so a model can be saved whatever becomes of that.
+
+    They close when the last reference goes, so a save in progress always keeps them.
+    """
 
     def __init__(self, folder: Path, names: Iterable[str]) -> None:
         self._files: dict[str, BinaryIO] = {}
-        self.close = weakref.finalize(self, _close_all, self._files)
-        self.close.atexit = False
+        weakref.finalize(self, _close_all, self._files).atexit = False
         for name in names:
             try:
                 self._files[name] = (folder / name).open("rb")

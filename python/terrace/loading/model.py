@@ -70,7 +70,7 @@ class Model:
         except (ResourceError, UnsupportedError) as error:
             self._obstacle = type(error), str(error)
         self._manifest = manifest = read_manifest(path)
-        self._files, self._is_closed = folder.Files(path, [*manifest.files, MANIFEST]), False
+        self._files: folder.Files | None = folder.Files(path, [*manifest.files, MANIFEST])
         self._target = self._library.target if self._library else None
         gpu = manifest.targets[0].gpu
         self._device, self._is_on_a_gpu = device, bool(gpu and not gpu.emulator)
@@ -154,30 +154,27 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as a folder. An earlier model there is replaced; anything else is not."""
-        self._check_open()
-        self._files.save(as_path(path, "the place to save a model"))
+        self._open_files().save(as_path(path, "the place to save a model"))
 
     def close(self) -> None:
         """Release the library, its threads and its memory, once calls in progress have ended."""
-        self._is_closed = True
-        self._library = None
-        self._files.close()
+        self._files = self._library = None
 
-    def _check_open(self) -> None:
-        if self._is_closed:
+    def _open_files(self) -> folder.Files:
+        if (files := self._files) is None:
             raise TerraceError("the model has been closed")
+        return files
 
     def _open_library(self) -> Library:
         library = self._library
-        self._check_open()
+        self._open_files()
         if library is None:
             kind, message = self._obstacle
             raise kind(message)
         return library
 
     def __reduce__(self) -> tuple[Any, ...]:
-        self._check_open()
-        return _unpickle, (self._files.contents(), self._wanted_threads, self._device)
+        return _unpickle, (self._open_files().contents(), self._wanted_threads, self._device)
 
     def __enter__(self) -> Self:
         return self
