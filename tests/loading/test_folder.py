@@ -100,6 +100,29 @@ def test_saving_never_deletes_a_file_that_was_put_beside_a_model(model, saved):
     assert contents(saved) == before
 
 
+def test_saving_leaves_the_current_folder_in_place(model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for path in (".", tmp_path):
+        with pytest.raises(InputError, match="is the current folder"):
+            model.save(path)
+    assert tmp_path.samefile(".")
+
+
+def test_saving_from_a_deleted_folder(model, tmp_path, monkeypatch):
+    (tmp_path / "gone").mkdir()
+    monkeypatch.chdir(tmp_path / "gone")
+    (tmp_path / "gone").rmdir()
+    with pytest.raises(terrace.ResourceError, match="cannot save the model"):
+        model.save("model")
+    model.save(tmp_path / "model")
+
+
+def test_a_private_folder_stays_private(model, saved):
+    saved.chmod(0o710)
+    model.save(saved)
+    assert saved.stat().st_mode & 0o777 == 0o710
+
+
 def test_a_place_that_cannot_be_written(model, tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(terrace.ResourceError, match="cannot save the model"):

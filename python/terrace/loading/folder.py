@@ -54,9 +54,10 @@ class Files:
 
     def save(self, destination: Path) -> None:
         """Write a folder beside `destination`, and then swap the two in one step."""
-        destination = Path(os.path.realpath(destination))
         try:
+            destination = Path(os.path.realpath(destination))
             _check_replaceable(destination)
+            _check_movable(destination)
             destination.parent.mkdir(parents=True, exist_ok=True)
             with _staging(destination.parent) as staging:
                 (new := staging / "new").mkdir()
@@ -64,6 +65,8 @@ class Files:
                     with (new / name).open("wb") as copy:
                         copy.writelines(_chunks(source))
                     _flush(new / name)
+                with suppress(OSError):
+                    shutil.copymode(destination, new)
                 _flush(new)
                 _replace(destination, new)
                 _flush(destination.parent)
@@ -127,6 +130,16 @@ def _replace(destination: Path, new: Path) -> None:
     finally:
         if old.exists() and not destination.exists():
             old.rename(destination)
+
+
+def _check_movable(destination: Path) -> None:
+    """A swap would leave this process, and the shell that started it, in a deleted folder."""
+    with suppress(OSError):
+        if (is_current := destination.samefile(os.curdir)) or destination.is_mount():
+            raise InputError(
+                f"{destination} is {'the current folder' if is_current else 'a mount point'}, "
+                "which saving cannot replace; give the model a folder of its own"
+            )
 
 
 def _check_replaceable(destination: Path) -> None:
