@@ -120,6 +120,16 @@ def test_scalars_and_narrow_types():
             model(True, wrong, b)
 
 
+def test_only_pythons_own_numbers_in_a_list_take_the_models_type():
+    graph = "(uint64[n] i, float[n] x) => (j, y) { j = Identity(i) y = Neg(x) }"
+    model = terrace.compile(parse(graph))
+    j, y = model([2**64 - 1, 1], [2**70, np.float32(1.5)])
+    assert (j.tolist(), y.tolist()) == ([2**64 - 1, 1], [-(2.0**70), -1.5])
+    for i, x in (([np.int64(-1)], [1]), ([np.array(1, np.int8)], [1]), ([1], [np.float64(1)])):
+        with pytest.raises(InputError, match="has dtype"):
+            model(i, x)
+
+
 def test_results_belong_to_the_caller():
     model = terrace.compile(parse(GRAPH, w=W))
     first = model(X, Y)
@@ -186,6 +196,8 @@ def test_a_wrong_out_is_explained(model, out, message):
         ({"x": X, "y": Y[:1]}, r"input 'y' is 1, but 'n' .*input 'x'.* is 4"),
         ({"x": X.astype(np.float64), "y": Y}, "'x' has dtype float64, but a tensor of float32"),
         ({"x": X.view(np.int32), "y": Y}, "'x' has dtype int32, but a tensor of float32"),
+        ({"x": list(X.astype(np.float64)), "y": Y}, "'x' has dtype float64"),
+        ({"x": X.astype(np.dtypes.StringDType()), "y": Y}, "'x' has dtype StringDType"),
         ({"x": None, "y": Y}, "'x' is a NoneType, but a tensor of float32"),
         ({"x": "x.npy", "y": Y}, "a tensor of float32"),
         ({"x": [[1.0], [1.0, 2.0]], "y": Y}, "cannot be read from a list"),

@@ -3,6 +3,7 @@
 import sys
 import zipfile
 from collections.abc import Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -32,11 +33,18 @@ def to_torch(array: np.ndarray) -> Any:
     return torch.from_numpy(array)
 
 
-def _from_python(value: Any, dtype: np.dtype[Any]) -> np.ndarray:
+def _from_python(value: Any, spec: TensorSpec) -> np.ndarray:
     """Python's numbers have no width, so they take the model's, if they are of its kind."""
-    array = np.asarray(value)
-    kinds = {"b": "b", "i": "iu", "u": "iu"}.get(dtype.kind, "fiu")
-    return np.array(value, dtype) if array.dtype.kind in kinds or array.size == 0 else array
+    leaves = list(value) if isinstance(value, list | tuple) else [value]
+    for _ in spec.shape[1:]:
+        if set(map(type, leaves)) <= {list, tuple}:
+            leaves = list(chain.from_iterable(leaves))
+    types = set(map(type, leaves))
+    if not types <= {bool, int, float}:
+        return np.stack([as_input(item, spec) for item in value])
+    widest = "f" if float in types else "i" if int in types else "b"
+    kinds = {"b": "b", "i": "i", "u": "i"}.get(spec.dtype.kind, "fi")
+    return np.array(value, spec.dtype if widest in kinds or not types else None)
 
 
 class _Capsule:
@@ -68,14 +76,14 @@ def as_input(value: Any, spec: TensorSpec) -> np.ndarray:
         elif is_torch_tensor(value):
             array = from_torch(value)
         elif type(value) in (bool, int, float, list, tuple):
-            array = _from_python(value, spec.dtype)
+            array = _from_python(value, spec)
         else:
             array = _from_another_library(value)
     except (BufferError, TypeError, ValueError, OverflowError, RuntimeError) as error:
         raise InputError(
             f"input {spec} cannot be read from a {type(value).__name__}: {error}"
         ) from None
-    if array.dtype != spec.dtype and array.dtype.newbyteorder("=") != spec.dtype:
+    if array.dtype != spec.dtype and array.dtype != spec.dtype.newbyteorder():
         found = (
             f"is a {type(value).__name__}" if array.dtype == object else f"has dtype {array.dtype}"
         )
