@@ -5,7 +5,7 @@ first `n` parameters may be given by position. A tree is an object with one of t
 
 - `tensor`: the position of an input or output
 - `list`, `tuple`: trees
-- `dict`: pairs of a key and a tree
+- `dict`: pairs of a key and a tree. A key that is a list stands for a tuple.
 - `constant`: a value that was fixed when the model was traced
 - `ignored`: an input that `constants` has replaced
 
@@ -60,6 +60,17 @@ def _positions(tree: Tree) -> list[int]:
     return [position for item in items for position in _positions(item)]
 
 
+def _key(stored: Any) -> Any:
+    return tuple(map(_key, stored)) if isinstance(stored, list) else stored
+
+
+def _is_the_constant(value: Any, constant: Any) -> bool:
+    """A NaN differs even from itself."""
+    return isinstance(value, type(constant) | int | float) and (
+        value == constant or (value != value and constant != constant)
+    )
+
+
 def _expected(structure: Tree) -> str:
     names = ", ".join(repr(name) for name, _ in structure["parameters"])
     return f"the model takes {names or 'no arguments'}"
@@ -95,13 +106,13 @@ def _collect(tree: Tree, value: Any, path: str, found: dict[int, Any]) -> None:
     if kind == "tensor":
         found[content] = value
     elif kind == "constant":
-        if not isinstance(value, type(content) | int | float) or value != content:
+        if not _is_the_constant(value, content):
             raise InputError(f"{path!r} was fixed at {content!r} when the model was compiled")
     elif kind == "dict":
-        keys = [key for key, _ in content]
+        keys = [_key(key) for key, _ in content]
         if not isinstance(value, Mapping) or set(value) != set(keys):
             raise InputError(f"{path!r} must be a dict with the keys {keys}")
-        for key, item in content:
+        for key, (_, item) in zip(keys, content, strict=True):
             _collect(item, value[key], f"{path}.{key}", found)
     elif kind != "ignored":
         if not isinstance(value, list | tuple) or len(value) != len(content):
@@ -117,6 +128,6 @@ def build_result(tree: Tree, outputs: Sequence[Any]) -> Any:
     if kind == "constant":
         return content
     if kind == "dict":
-        return {key: build_result(item, outputs) for key, item in content}
+        return {_key(key): build_result(item, outputs) for key, item in content}
     items = [build_result(item, outputs) for item in content]
     return items if kind == "list" else tuple(items)

@@ -165,3 +165,14 @@ def test_compiling_is_silent_and_leaves_the_module_alone(capfd, caplog):
     expected = network(x)
     nn.init.zeros_(network[-1].weight)
     assert_same(model(x), expected)
+
+
+def test_keys_that_are_tuples_and_a_constant_that_is_nan():
+    class Edges(torch.nn.Module):
+        def forward(self, edges, fill):
+            return {("b", (1, 2)): edges["a", "b"] + 1, "fill": torch.full((1,), fill)}
+
+    arguments = {("a", "b"): torch.ones(2)}, float("nan")
+    result = terrace.compile(Edges().eval(), arguments)(*arguments)
+    assert result["b", (1, 2)].tolist() == [2, 2]
+    assert result["fill"].isnan().all()
