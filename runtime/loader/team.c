@@ -43,6 +43,7 @@ struct terrace_team {
   terrace_call *call;
   const int64_t *arguments;
   int64_t chunk;
+  uint64_t float_mode;
   int32_t threads;
   int32_t started; /* Of the threads, the caller included, or 0 before any worker is tried. */
   alignas(CACHE_LINE) atomic_int joined;
@@ -56,6 +57,25 @@ static void relax(void) {
   __builtin_ia32_pause();
 #elif defined(__aarch64__)
   __asm__ volatile("yield");
+#endif
+}
+
+/* Each thread has its own rounding, and its own choice of flushing tiny numbers to zero. */
+static uint64_t float_mode(void) {
+#if defined(__x86_64__)
+  return __builtin_ia32_stmxcsr();
+#elif defined(__aarch64__)
+  uint64_t mode;
+  __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
+  return mode;
+#endif
+}
+
+static void set_float_mode(uint64_t mode) {
+#if defined(__x86_64__)
+  __builtin_ia32_ldmxcsr((unsigned)mode);
+#elif defined(__aarch64__)
+  __asm__ volatile("msr fpcr, %0" : : "r"(mode));
 #endif
 }
 
@@ -98,7 +118,10 @@ static void *serve(void *argument) {
     if (atomic_load(&team->stopping)) return NULL;
     if (seen % 2 == 0) continue;
     atomic_fetch_add(&team->joined, 1);
-    if (atomic_load(&team->epoch) == seen) work(team, (int32_t)(own - team->shares));
+    if (atomic_load(&team->epoch) == seen) {
+      if (float_mode() != team->float_mode) set_float_mode(team->float_mode);
+      work(team, (int32_t)(own - team->shares));
+    }
     atomic_fetch_sub(&team->joined, 1);
   }
 }
@@ -133,6 +156,7 @@ bool terrace_team_try(terrace_team *team, terrace_kernel *kernel, terrace_call *
   team->kernel = kernel;
   team->call = call;
   team->arguments = arguments;
+  team->float_mode = float_mode();
   team->chunk = 1 + tasks / ((int64_t)threads * CHUNKS_PER_SHARE);
   for (int32_t i = 0; i < threads; i++) {
     atomic_store_explicit(&team->shares[i].next, tasks * i / threads, memory_order_relaxed);

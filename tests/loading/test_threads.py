@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import terrace
 from support import small_models
@@ -54,6 +55,18 @@ def test_models_share_their_workers(saved):
         assert thread_count() == before + 10
 
     in_a_fork(check)
+
+
+def test_workers_flush_tiny_numbers_only_while_their_caller_does():
+    model = terrace.compile(parse("(float[n] x) => (y) { y = Add(x, x) }"), threads=2)
+    x = np.ones(2**23, np.int32).view(np.float32)
+    for flushes in (True, False):
+        assert torch.set_flush_denormal(flushes)
+        try:
+            for _ in range(5):
+                assert (model(x).view(np.int32) == (0 if flushes else 2)).all()
+        finally:
+            torch.set_flush_denormal(False)
 
 
 def test_a_call_releases_the_gil():
