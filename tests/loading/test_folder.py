@@ -275,6 +275,19 @@ def test_loads_during_saves_get_one_model_or_the_other(model, saved, negation):
     assert list(saved.parent.iterdir()) == [saved]
 
 
+def test_a_save_that_another_overtakes_while_it_checks(model, saved, negation, monkeypatch):
+    other, loads = terrace.load(negation), json.loads
+
+    def overtake(text):
+        monkeypatch.setattr(json, "loads", loads)
+        other.save(saved)
+        return loads(text)
+
+    monkeypatch.setattr(json, "loads", overtake)
+    model.save(saved)
+    assert which_model(saved) == "product"
+
+
 def test_a_file_system_that_cannot_exchange_folders(saved, negation, monkeypatch):
     monkeypatch.setattr(folders, "_exchange", lambda a, b: False)
     terrace.load(negation).save(saved)

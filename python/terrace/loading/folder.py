@@ -8,8 +8,8 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -76,7 +76,7 @@ class Files:
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[int]:
+def _opened(path: Path) -> Iterator[int]:
     descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     try:
         yield descriptor
@@ -84,9 +84,21 @@ def opened(path: Path) -> Iterator[int]:
         os.close(descriptor)
 
 
+@contextmanager
+def watching(path: Path) -> Iterator[Callable[[], bool]]:
+    """Gives a test of whether a save has replaced the folder. Held open, it keeps its identity."""
+    with ExitStack() as stack:
+        first = None
+        with suppress(OSError):
+            first = os.fstat(stack.enter_context(_opened(path)))
+        yield (
+            lambda: first is not None and path.exists() and not os.path.samestat(first, path.stat())
+        )
+
+
 def _flush(path: Path) -> None:
     try:
-        with opened(path) as descriptor:
+        with _opened(path) as descriptor:
             os.fsync(descriptor)
     except OSError as error:
         if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.EACCES):
@@ -97,12 +109,12 @@ def _flush(path: Path) -> None:
 def _staging(parent: Path) -> Iterator[Path]:
     """Its owner locks it before filling it, so one that is unlocked was left by a killed save."""
     for stale in parent.glob(f"{_STAGING}*/new"):
-        with suppress(OSError), opened(stale.parent) as descriptor:
+        with suppress(OSError), _opened(stale.parent) as descriptor:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if not stale.with_name("old").exists():
                 shutil.rmtree(stale.parent)
     scratch = tempfile.TemporaryDirectory(dir=parent, prefix=_STAGING, ignore_cleanup_errors=True)
-    with opened(Path(scratch.name)) as descriptor, scratch:
+    with _opened(Path(scratch.name)) as descriptor, scratch:
         with suppress(OSError):  # Where there are no locks, nobody clears it away either.
             fcntl.flock(descriptor, fcntl.LOCK_EX)
         yield Path(scratch.name)
@@ -143,6 +155,16 @@ def _check_movable(destination: Path) -> None:
 
 
 def _check_replaceable(destination: Path) -> None:
+    while True:
+        with watching(destination) as was_replaced:
+            try:
+                return _check_is_only_a_model(destination)
+            except InputError:
+                if not was_replaced():
+                    raise
+
+
+def _check_is_only_a_model(destination: Path) -> None:
     if not destination.exists() or (destination.is_dir() and not any(destination.iterdir())):
         return
     try:

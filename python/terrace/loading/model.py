@@ -5,7 +5,6 @@ import os
 import reprlib
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -212,24 +211,16 @@ def load(path: str | os.PathLike[str], *, threads: int | None = None, device: in
         raise InputError(f"device must be the number of a GPU, or 0 for the CPU, not {device!r}")
     place, threads = as_path(path, "the model to load"), checked_threads(threads)
     while True:
-        with ExitStack() as stack:
-            # Held open, the folder keeps its identity, and so shows if a save has replaced it.
-            first = None
-            with suppress(OSError):
-                first = os.fstat(stack.enter_context(folder.opened(place)))
+        with folder.watching(place) as was_replaced:
             try:
                 model = Model(place, threads, device=int(device))
             except InvalidModelError:
-                if not _was_replaced(place, first):
+                if not was_replaced():
                     raise
             else:
-                if not _was_replaced(place, first):
+                if not was_replaced():
                     model._open_library()
                     return model
-
-
-def _was_replaced(place: Path, first: os.stat_result | None) -> bool:
-    return first is not None and place.exists() and not os.path.samestat(first, place.stat())
 
 
 def _unpickle(files: dict[str, bytes], threads: int | None, device: int) -> Model:
