@@ -15,6 +15,11 @@ CPU_RUNTIME, CUDA_RUNTIME, EMULATOR = [
     f"libterrace_{name}.a" for name in ("runtime", "cuda_runtime", "emulator")
 ]
 _C_FLAGS = ["-std=gnu11", "-O2", "-fPIC", "-fvisibility=hidden", "-D_GNU_SOURCE"]
+_TRIAL = """#include <stdlib.h>
+#ifndef __{machine}__
+#error "this compiler is not for {machine}"
+#endif
+"""
 
 
 def cross_compiler(machine: str) -> str | None:
@@ -27,26 +32,35 @@ def _sources(part: str) -> list[str]:
     return [*_C_FLAGS, *map(str, sorted(runtime_file(part).glob("*.c")))]
 
 
+def _run(command: list[str]) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(command, capture_output=True, text=True, errors="replace")
+
+
 def _shared_library(machine: str, compiler: str | None, arguments: list[str]) -> bytes:
-    words = shlex.split(compiler or os.environ.get("CC") or "cc")
+    name = compiler or os.environ.get("CC") or "cc"
     with tempfile.TemporaryDirectory(prefix="terrace-") as scratch:
         library = Path(scratch) / "library.so"
-        command = [*words, "-shared", "-o", str(library), *arguments, "-pthread", "-lm", "-ldl"]
         # Models share symbol names, so each binds to its own. An intrinsic that our LLVM does not
         # know passes for an ordinary function, so nothing may be left undefined.
-        command += ["-Wl,-Bsymbolic", "-Wl,--no-undefined"]
+        flags = ["-shared", "-o", str(library), "-pthread", "-lm", "-ldl"]
+        flags += ["-Wl,-Bsymbolic", "-Wl,--no-undefined"]
         try:
-            done = subprocess.run(command, capture_output=True, text=True, errors="replace")
-        except OSError as error:
-            package = f"gcc-{machine.replace('_', '-')}-linux-gnu" if compiler else "gcc"
-            raise ResourceError(
-                f"cannot run the C compiler {words[0]!r}, which links models for {machine}: "
-                f"{error.strerror}; install one, such as Debian's {package}, or name it in "
-                f"{f'CC_{machine}' if compiler else 'CC'}"
-            ) from None
-        if done.returncode:
-            raise CompileError(f"linking failed:\n{done.stderr.strip()}")
-        return library.read_bytes()
+            words = shlex.split(name)
+            if not (done := _run([*words, *arguments, *flags])).returncode:
+                return library.read_bytes()
+            # Terrace is at fault only if this compiler can build something else for the machine.
+            (trial := Path(scratch) / "trial.c").write_text(_TRIAL.format(machine=machine))
+            if not (tried := _run([*words, "-fPIC", str(trial), *flags])).returncode:
+                raise CompileError(f"linking failed:\n{done.stderr.strip()}")
+            reason = tried.stderr.strip() or f"it ends with status {tried.returncode}"
+        except (OSError, ValueError) as error:
+            reason = str(error)
+    package = f"gcc-{machine.replace('_', '-')}-linux-gnu" if compiler else "gcc"
+    raise ResourceError(
+        f"cannot run the C compiler {name!r}, which links models for {machine}: {reason}; install "
+        f"one with its C library, such as Debian's {package}, or name it in "
+        f"{f'CC_{machine}' if compiler else 'CC'}"
+    )
 
 
 def link(objects: list[bytes], archive: str, machine: str) -> bytes:
