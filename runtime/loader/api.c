@@ -155,6 +155,7 @@ terrace_status terrace_run_on(terrace_model *model, const terrace_stream *stream
 }
 
 void terrace_free(terrace_tensor *output) {
+  if (!output) return;
   free(output->data);
   output->data = NULL;
 }

@@ -64,6 +64,7 @@ int main(int argc, char **argv) {
   if (terrace_run(other, &output, 1, &negated, 1) != TERRACE_OK) return 6;
   printf("%g %g %g %g\n", own[0], own[1], own[2], own[3]);
   terrace_free(&output);
+  terrace_free(NULL);
   terrace_close(other);
   return output.data != NULL;
 }
