@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import re
 import shutil
 import signal
 import subprocess
@@ -320,6 +321,30 @@ pickle.dump((model, model(x)), sys.stdout.buffer)
     again, y = pickle.loads(answer)
     assert_matches((y, again(X)), (X @ W, X @ W))
     assert again.threads == 3
+
+
+ON_A_NOEXEC_MOUNT = """
+import os, pickle, sys
+import terrace
+model = pickle.loads(pickle.dumps(terrace.load(sys.argv[1])))
+model.save(sys.argv[2])
+for use in (lambda: model([[0] * 40]), lambda: model.save(os.environ["TMPDIR"])):
+    try:
+        use()
+    except terrace.TerraceError as error:
+        print(repr(error))
+"""
+
+
+def test_a_temporary_folder_that_is_a_noexec_mount(saved, tmp_path):
+    (mount := tmp_path / "mount").mkdir()
+    mounted = ["unshare", "-m", "sh", "-c", 'mount -t tmpfs -o noexec none "$0" && "$@"', mount]
+    if not shutil.which("unshare") or subprocess.run([*mounted, "true"]).returncode:
+        pytest.skip("this user cannot have mounts of their own")
+    program = [sys.executable, "-c", ON_A_NOEXEC_MOUNT, saved, tmp_path / "copy"]
+    printed = subprocess.check_output([*mounted, "env", f"TMPDIR={mount}", *program], text=True)
+    assert re.fullmatch(r"ResourceError.*noexec.*TMPDIR.*\nInputError.*a mount point.*\n", printed)
+    assert which_model(tmp_path / "copy") == "product"
 
 
 def test_loading_and_running_import_only_numpy(saved):

@@ -5,7 +5,6 @@ import multiprocessing
 import os
 import pickle
 import resource
-import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -189,17 +188,6 @@ def test_running_out_of_addresses_is_not_blamed_on_the_model(saved, tmp_path):
                 Library(tmp_path, 1, 0)
 
     in_a_fork(check)
-
-
-@pytest.mark.skipif(not os.statvfs("/dev/shm").f_flag & os.ST_NOEXEC, reason="no noexec mount")
-def test_a_temporary_folder_from_which_no_code_may_run(tmp_path, monkeypatch):
-    monkeypatch.setattr(tempfile, "tempdir", "/dev/shm")
-    model = terrace.compile(parse("(float[n] x) => (y) { y = Neg(x) }"), cache=False)
-    for stranded in (model, pickle.loads(pickle.dumps(model))):
-        with pytest.raises(terrace.ResourceError, match=r"noexec.*TMPDIR"):
-            stranded([1])
-    model.save(tmp_path)
-    assert terrace.load(tmp_path)([1]).tolist() == [-1]
 
 
 SLACK = 2**21
