@@ -5,7 +5,7 @@
 
 static terrace_status status_of(CUresult result) {
   switch (result) {
-  case CUDA_ERROR_OUT_OF_MEMORY: return TERRACE_OUT_OF_MEMORY;
+  case CUDA_ERROR_OUT_OF_MEMORY: return TERRACE_NO_RESOURCE;
   case CUDA_ERROR_ILLEGAL_ADDRESS:
   case CUDA_ERROR_MISALIGNED_ADDRESS:
   case CUDA_ERROR_LAUNCH_FAILED: return TERRACE_KERNEL_FAULT;

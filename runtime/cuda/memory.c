@@ -11,7 +11,7 @@ static bool is_allocated(terrace_call *call, const char *function, CUresult resu
   if (result != CUDA_ERROR_OUT_OF_MEMORY ||
       call->device->cuMemGetInfo_v2(&left, &total) != CUDA_SUCCESS)
     return terrace_gpu_check(call, function, result);
-  return terrace_call_fail(call, TERRACE_OUT_OF_MEMORY,
+  return terrace_call_fail(call, TERRACE_NO_RESOURCE,
                            "the model needs %.1f MB of the GPU's memory for %s, but %.1f of %.1f "
                            "MB are free; free some, or use smaller inputs or a larger GPU",
                            (double)bytes / 1e6, purpose, (double)left / 1e6, (double)total / 1e6);
@@ -46,7 +46,7 @@ static void *borrow(terrace_call *call, int64_t bytes, void *host) {
   if (gpu->buffer_count == gpu->buffer_capacity) {
     size_t capacity = 2 * gpu->buffer_capacity + 16;
     terrace_gpu_buffer *grown = realloc(gpu->buffers, capacity * sizeof *grown);
-    if (!grown) return terrace_call_fail(call, TERRACE_OUT_OF_MEMORY, "cannot list the buffers");
+    if (!grown) return terrace_call_fail(call, TERRACE_NO_RESOURCE, "cannot list the buffers");
     gpu->buffers = grown;
     gpu->buffer_capacity = capacity;
   }

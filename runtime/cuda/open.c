@@ -125,7 +125,7 @@ static bool upload(terrace_call *call) {
 void terrace_device_open(terrace_call *call, const terrace_place *place) {
   terrace_device *gpu = call->device = calloc(1, sizeof *gpu);
   if (!gpu) {
-    terrace_call_fail(call, TERRACE_OUT_OF_MEMORY, "cannot allocate the model");
+    terrace_call_fail(call, TERRACE_NO_RESOURCE, "cannot allocate the model");
     return;
   }
   gpu->owner = getpid();

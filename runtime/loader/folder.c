@@ -19,6 +19,8 @@
 
 enum { FORMAT_VERSION = 1, LARGEST_MANIFEST = 1 << 28, CHUNK_BYTES = 1 << 16 };
 
+int32_t terrace_format_version(void) { return FORMAT_VERSION; }
+
 static terrace_status damaged(const terrace_folder *folder, const char *name, const char *how) {
   return BAD("%s/%s is damaged: %s", folder->path, name, how);
 }
@@ -26,7 +28,7 @@ static terrace_status damaged(const terrace_folder *folder, const char *name, co
 static bool ran_out(void) { return errno == ENOMEM || errno == EMFILE || errno == ENFILE; }
 
 static terrace_status unreadable(const terrace_folder *folder, const char *name) {
-  terrace_status status = ran_out() ? TERRACE_OUT_OF_MEMORY : TERRACE_BAD_MODEL;
+  terrace_status status = ran_out() ? TERRACE_NO_RESOURCE : TERRACE_BAD_MODEL;
   return terrace_fail(status, "cannot read %s/%s: %s", folder->path, name, strerror(errno));
 }
 
@@ -210,7 +212,7 @@ terrace_status terrace_check_runnable(const terrace_folder *folder, const char *
   if (mapped != MAP_FAILED)
     munmap(mapped, bytes + PADDING);
   else if (errno == EPERM || errno == EACCES)
-    status = terrace_fail(TERRACE_OUT_OF_MEMORY,
+    status = terrace_fail(TERRACE_NO_RESOURCE,
                           "the system lets no code run from %s, as on a noexec mount; move the "
                           "model, or set TMPDIR if that is a temporary folder", folder->path);
   else

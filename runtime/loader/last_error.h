@@ -10,6 +10,6 @@ extern _Thread_local char terrace_message[TERRACE_MESSAGE_BYTES];
 __attribute__((format(printf, 2, 3))) terrace_status terrace_fail(terrace_status status,
                                                                   const char *format, ...);
 
-#define TERRACE_NO_MEMORY() terrace_fail(TERRACE_OUT_OF_MEMORY, "there is no memory left")
+#define TERRACE_NO_MEMORY() terrace_fail(TERRACE_NO_RESOURCE, "there is no memory left")
 
 #endif

@@ -14,7 +14,7 @@ struct terrace_instance {
 
 static terrace_status out_of_memory(char *message) {
   snprintf(message, TERRACE_MESSAGE_BYTES, "there is no memory left");
-  return TERRACE_OUT_OF_MEMORY;
+  return TERRACE_NO_RESOURCE;
 }
 
 static terrace_status open_instance(const terrace_host *host, const terrace_place *place,
@@ -48,7 +48,7 @@ static terrace_status run(terrace_instance *instance, const terrace_request *req
   terrace_status status = (terrace_status)terrace_call_status(&call);
 
   terrace_call_free_all(&call);
-  if (status == TERRACE_OUT_OF_MEMORY) terrace_arena_release(call.arena);
+  if (status == TERRACE_NO_RESOURCE) terrace_arena_release(call.arena);
   atomic_store(&call.arena->taken, false);
   for (int32_t i = 0; status != TERRACE_OK && i < request->output_count; i++) {
     if (is_callers[i]) continue;

@@ -7,7 +7,7 @@
 #include "call.h"
 
 static void *out_of_memory(terrace_call *call, int64_t bytes) {
-  return terrace_call_fail(call, TERRACE_OUT_OF_MEMORY, "cannot allocate %" PRId64 " bytes", bytes);
+  return terrace_call_fail(call, TERRACE_NO_RESOURCE, "cannot allocate %" PRId64 " bytes", bytes);
 }
 
 enum { HUGE_PAGE = 2 << 20 };
@@ -52,7 +52,7 @@ int64_t terrace_call_bytes(terrace_call *call, int64_t element_bytes, int64_t ra
   bool overflows = false;
   for (int64_t axis = 0; axis < rank; axis++)
     overflows |= shape[axis] < 0 || __builtin_mul_overflow(bytes, shape[axis], &bytes);
-  if (overflows) terrace_call_fail(call, TERRACE_OUT_OF_MEMORY, "a tensor is too large to address");
+  if (overflows) terrace_call_fail(call, TERRACE_NO_RESOURCE, "a tensor is too large to address");
   return overflows ? -1 : bytes;
 }
 

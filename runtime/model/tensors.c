@@ -61,7 +61,7 @@ static void *ask_the_caller(terrace_call *call, int32_t position, const char *na
   if (bytes <= 0) return bytes ? NULL : call;
   if (stream->allocate) output->data = stream->allocate(stream->context, position, output);
   if (output->data) return output->data;
-  return terrace_call_fail(call, TERRACE_OUT_OF_MEMORY, "the caller has no room for output %s",
+  return terrace_call_fail(call, TERRACE_NO_RESOURCE, "the caller has no room for output %s",
                            name);
 }
 

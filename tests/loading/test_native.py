@@ -12,6 +12,8 @@ from support import c_programs, small_models
 from support.arrays import assert_matches, random
 from support.onnx_models import parse
 from terrace.loading import native
+from terrace.loading.manifest import FORMAT_VERSION
+from terrace_dialects import limits
 from terrace_passes.llvm import abi
 
 HEADER = (Path(__file__).parents[2] / "runtime" / "terrace.h").read_text()
@@ -31,7 +33,7 @@ def test_dtype_codes_agree():
 
 def test_the_maximum_rank_agrees():
     declared = int(re.search(r"#define TERRACE_MAX_RANK (\d+)", HEADER)[1])
-    assert declared == native.MAX_RANK == abi.MAX_RANK
+    assert declared == native.MAX_RANK == limits.PORT_RANK
 
 
 PROGRAM = r"""
@@ -42,6 +44,7 @@ PROGRAM = r"""
 int main(int argc, char **argv) {
   terrace_model *model, *other;
   if (argc != 3 || terrace_load("absent", 1, &model) != TERRACE_BAD_MODEL || model) return 1;
+  if (terrace_format_version() != FORMAT_VERSION) return 1;
   if (terrace_load(argv[1], -1, &model) != TERRACE_BAD_INPUT) return 1;
   if (terrace_load(argv[1], 2, &model) || terrace_load(argv[2], 0, &other)) return 2;
 
@@ -78,6 +81,7 @@ def test_a_c_program_runs_two_models(tmp_path):
     (loader,) = first.glob("libterrace-*.so")
     (tmp_path / "main.c").write_text(PROGRAM)
     flags = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror", f"-I{first}"]
+    flags += [f"-DFORMAT_VERSION={FORMAT_VERSION}"]
     command = ["cc", *flags, "main.c", loader, f"-Wl,-rpath,{first}", "-o", "main"]
     subprocess.run(command, cwd=tmp_path, check=True)
     printed = subprocess.check_output(["./main", first, second], cwd=tmp_path, text=True)

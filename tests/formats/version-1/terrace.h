@@ -1,6 +1,7 @@
 /* Loads and runs saved Terrace models. Link with libterrace-<machine>.so, from any model's folder.
  *
- * A function that fails gives a status other than TERRACE_OK, and `terrace_last_error` says why. */
+ * A function that fails gives a status other than TERRACE_OK, and `terrace_last_error` says why.
+ * Later releases may add functions, statuses and dtypes, and change nothing that is here. */
 #ifndef TERRACE_H
 #define TERRACE_H
 
@@ -13,15 +14,16 @@ extern "C" {
 #define TERRACE_API __attribute__((visibility("default")))
 #define TERRACE_MAX_RANK 16
 
-typedef enum {
+typedef int32_t terrace_status;
+enum {
   TERRACE_OK = 0,
   TERRACE_BAD_INPUT = 1,
-  TERRACE_OUT_OF_MEMORY = 2,
+  TERRACE_NO_RESOURCE = 2, /* The system refused memory, a file, or leave to run code. */
   TERRACE_BAD_MODEL = 3,
   TERRACE_NO_DEVICE = 4,    /* The GPU or its driver is missing, too old or not working. */
   TERRACE_KERNEL_FAULT = 5, /* A GPU kernel broke a rule, which is a fault in Terrace. */
   TERRACE_WRONG_CPU = 6,    /* This processor can run none of the model's targets. */
-} terrace_status;
+};
 
 typedef enum {
   TERRACE_BOOL = 1,
@@ -57,6 +59,9 @@ typedef struct {
 } terrace_port;
 
 typedef struct terrace_model terrace_model;
+
+/* The newest format of saved models that this library reads. It reads every earlier one too. */
+TERRACE_API int32_t terrace_format_version(void);
 
 /* Check a model's folder, and open the best of its targets that this processor can run. A call
  * uses `threads` threads, or with 0 as many as the process has cores. */
