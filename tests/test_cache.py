@@ -57,6 +57,12 @@ def test_other_weights_shapes_ranges_or_target_miss(is_hit):
     assert is_hit()
 
 
+def test_another_linker_misses(is_hit, monkeypatch):
+    is_hit()
+    monkeypatch.setenv("CC", "cc -s")
+    assert [is_hit(), is_hit()] == [False, True]
+
+
 def test_ir_whose_weight_file_has_changed_misses(is_hit, tmp_path):
     path = tmp_path / "model.mlir"
     for seed in (0, 1):

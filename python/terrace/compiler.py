@@ -194,7 +194,7 @@ def summarize(request: Request, settings: Settings) -> dict[str, Any]:
 def _surroundings(module: ir.Module, settings: Settings) -> str:
     """What decides the result, apart from the module and the compiler itself."""
     target = Target.of(module)
-    linker = linking.cross_compiler(targets.machine_of(target))
+    linker = linking.cross_compiler(targets.machine_of(target)), os.environ.get("CC")
     if target.gpus:
         return repr((linker, cuda_toolkit.find().version, settings.emulate))
     return repr((linker, Store(target).digest()))

@@ -33,7 +33,7 @@ static void *guarded(terrace_call *call, int64_t bytes, const void *source, void
   size_t page = (size_t)getpagesize(), room = ((size_t)bytes + page - 1) / page * page;
   char *pages = mmap(NULL, room + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (pages == MAP_FAILED || mprotect(pages + page, room, PROT_READ | PROT_WRITE))
-    return terrace_call_fail(call, TERRACE_OUT_OF_MEMORY, "cannot allocate guarded pages");
+    return terrace_call_fail(call, TERRACE_NO_RESOURCE, "cannot allocate guarded pages");
   char *data = pages + page + (guards_the_end ? room - (size_t)bytes : 0);
   source ? memcpy(data, source, (size_t)bytes) : memset(data, 0xff, (size_t)bytes);
   if (source) mprotect(pages + page, room, PROT_READ);

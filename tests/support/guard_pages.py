@@ -14,7 +14,7 @@ SOURCE = Path(__file__).parents[1] / "runtime" / "guard_pages.c"
 
 @contextmanager
 def guard_pages():
-    """With no arena, each tensor is allocated by itself. The cache knows nothing of this."""
+    """With no arena, each tensor is allocated by itself."""
     wrapped = re.findall(r"^WRAPPER\((\w+)\)", SOURCE.read_text(), re.MULTILINE)
     words = ["cc", "-fPIC", "-fvisibility=hidden", str(SOURCE)]
     words += [f"-Wl,--wrap={name}" for name in wrapped]

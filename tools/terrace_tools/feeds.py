@@ -107,6 +107,8 @@ def read_feed(flags: Sequence[str], specs: Sequence[TensorSpec]) -> dict[str, np
             raise InputError(f"the input {repeated.pop()!r} is given twice")
         feed |= loaded
     for spec in specs:
+        if spec.name in feed and feed[spec.name].dtype == np.dtype("V2"):
+            raise InputError(f"a NumPy file cannot hold bfloat16; save {spec.name!r} as float32")
         # The format has no bfloat16, so such an input is read from f32, as `write_npz` writes it.
         if (
             spec.dtype.name == "bfloat16"

@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import enum
 import warnings
 
 import numpy as np
@@ -176,3 +177,9 @@ def test_keys_that_are_tuples_and_a_constant_that_is_nan():
     result = terrace.compile(Edges().eval(), arguments)(*arguments)
     assert result["b", (1, 2)].tolist() == [2, 2]
     assert result["fill"].isnan().all()
+
+
+def test_a_key_that_a_saved_model_could_not_hold():
+    key = enum.Enum("Head", "BOXES").BOXES
+    with pytest.raises(terrace.UnsupportedError, match=r"dict key <Head\.BOXES"):
+        terrace.compile(Function(lambda x: {key: x + 1}), (torch.ones(2),))

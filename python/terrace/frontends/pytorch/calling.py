@@ -37,6 +37,12 @@ def _children(value: Any) -> list[tuple[Any, Any]] | None:
     return [(_key_of(entry), child) for (entry,), child in keyed]
 
 
+def _is_plain(key: Any) -> bool:
+    if isinstance(key, tuple):
+        return all(map(_is_plain, key))
+    return isinstance(key, str | int | float | None)
+
+
 def describe(value: Any, path: str, leaf: Callable[[str, Any], Tree]) -> Tree:
     """The tree of `value`. `leaf` is called with each leaf's name, in torch's flattening order."""
     children = _children(value)
@@ -47,6 +53,9 @@ def describe(value: Any, path: str, leaf: Callable[[str, Any], Tree]) -> Tree:
     ]
     if isinstance(value, list | tuple):
         return {"list" if isinstance(value, list) else "tuple": trees}
+    for key, _ in children:
+        if not _is_plain(key):
+            raise UnsupportedError(f"the dict key {key!r} is not a string, a number or a tuple")
     return {"dict": [[key, tree] for (key, _), tree in zip(children, trees, strict=True)]}
 
 
