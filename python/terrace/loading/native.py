@@ -6,6 +6,7 @@ import math
 import os
 import platform
 import struct
+import sys
 import time
 import weakref
 from collections.abc import Callable, Sequence
@@ -15,7 +16,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import terrace
 from terrace.errors import (
     CompileError,
     InputError,
@@ -111,7 +111,7 @@ def _adopt(tensors: Any, position: int, dtype: np.dtype[Any]) -> np.ndarray:
 
 def runtime_file(name: str) -> Path:
     # An editable install keeps what CMake built apart from the sources, so there may be two roots.
-    for root in terrace.__path__:
+    for root in sys.modules["terrace"].__path__:
         if (path := Path(root) / "native" / name).exists():
             return path
     raise ResourceError(f"Terrace's {name} is missing; install Terrace with pip to build it")
