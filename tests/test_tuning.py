@@ -8,6 +8,7 @@ import terrace
 from support.arrays import random
 from support.onnx_models import parse
 from terrace.tuning import search
+from terrace_passes.tile.alternatives import neighbours
 from terrace_tools import cli
 
 MODEL = parse(
@@ -37,9 +38,15 @@ def tiled(model=MODEL, shapes=SHAPES):
     return terrace.lower(model, until="tile", shapes=shapes)
 
 
+def other_code(steps, current, target):
+    """A tile or a vector that outgrows its loop leaves the code as it is. A prefetch never does."""
+    found, prefetches = neighbours(steps, current, target), [s.prefetch for s in current]
+    return [new for new in found if [s.prefetch for s in new] != prefetches] or found
+
+
 def test_results_are_used_by_later_compiles_and_change_no_bit(results):
     before, untuned = tiled(), terrace.compile(MODEL, shapes=SHAPES)
-    with gaining(-100):
+    with gaining(-100), mock.patch.object(search, "neighbours", other_code):
         tuned = terrace.compile(MODEL, shapes=SHAPES, tune=0.1)
     assert results() and tiled() != before
     later = terrace.compile(MODEL, shapes=SHAPES)
