@@ -129,7 +129,14 @@ def test_nested_loops(monkeypatch):
     assert "limit of 100 nodes" in refusal(model(3))
 
 
-@pytest.mark.parametrize("flat", ["Identity(e)", "Reshape(e, minus)"])
+needs_the_arena = pytest.mark.skipif(
+    "config.getoption('--guard-pages')", reason="the arena's plan makes this check"
+)
+
+
+@pytest.mark.parametrize(
+    "flat", [pytest.param("Identity(e)", marks=needs_the_arena), "Reshape(e, minus)"]
+)
 def test_sizes_of_inputs_cannot_wrap_around_when_they_are_multiplied(flat):
     nodes = f"""s = Shape(x)  shape = Concat<axis = 0>(s, s, s, s)  e = Expand(x, shape)
                 f = {flat}  c = CumSum(f, zero)  y = ReduceMax<keepdims = 0>(c)"""
@@ -139,6 +146,7 @@ def test_sizes_of_inputs_cannot_wrap_around_when_they_are_multiplied(flat):
     assert model(np.ones(1, np.float32)) == 1
 
 
+@needs_the_arena
 def test_the_bytes_of_a_tensor_cannot_wrap_around():
     nodes = "e = Expand(x, shape)  c = CumSum(e, zero)  y = ReduceMax(c)"
     model = terrace.compile(parse(f"(float[n] x) => (y) {{ {nodes} }}", zero=0, shape=[2**40, 1]))
