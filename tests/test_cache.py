@@ -8,8 +8,8 @@ import pytest
 import terrace
 from support.arrays import assert_matches, random
 from support.onnx_models import parse
-from terrace import cache
 from terrace.codegen import linking
+from terrace.driver import cache
 
 X = random((2, 1000))  # Wide enough that the weight is not written into the IR.
 

@@ -7,7 +7,7 @@ import pytest
 import terrace
 from support.arrays import assert_matches, random
 from support.odd_names import ODD, assert_is_plain, write_with_odd_names
-from terrace.text import member_name, name_of_member
+from terrace.loading.text import member_name, name_of_member
 from terrace_passes.pipeline import PHASE_NAMES
 
 X = random((2, 70))

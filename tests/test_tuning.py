@@ -8,7 +8,7 @@ import terrace
 from support.arrays import random
 from support.onnx_models import parse
 from terrace.tuning import search
-from terrace_passes.tile.alternatives import neighbours
+from terrace_passes.cpu.tuning import neighbours
 from terrace_tools import cli
 
 MODEL = parse(

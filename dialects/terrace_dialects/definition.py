@@ -15,9 +15,10 @@ import numpy as np
 from torch_mlir import ir
 from torch_mlir.dialects import ext
 
-from terrace_dialects import bindings, dim_text, dtypes
-from terrace_dialects.dims import Dim
+from terrace_dialects import bindings, dtypes
 from terrace_dialects.errors import IllFormed, NotSupported
+from terrace_dialects.shapes import dim_text
+from terrace_dialects.shapes.dims import Dim
 from terrace_dialects.tensor import Tensor, TensorType
 
 Ints = tuple[int, ...]

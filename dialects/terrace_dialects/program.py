@@ -9,9 +9,10 @@ from typing import Any
 from torch_mlir import ir
 from torch_mlir.dialects import func
 
-from terrace_dialects import bindings, dim_text, dims
+from terrace_dialects import bindings
 from terrace_dialects.errors import IllFormed
 from terrace_dialects.ops import WeightOp
+from terrace_dialects.shapes import dim_text, dims
 from terrace_dialects.tensor import TensorType
 from terrace_dialects.weights import Weights
 from terrace_dialects.workspace import Workspace

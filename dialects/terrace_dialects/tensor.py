@@ -10,10 +10,11 @@ from typing import TypeAlias
 
 from torch_mlir import ir
 
-from terrace_dialects import bindings, dim_text, dims, dtypes, limits
-from terrace_dialects.dims import Dim, Shape
+from terrace_dialects import bindings, dtypes, limits
 from terrace_dialects.dtypes import DType
 from terrace_dialects.errors import IllFormed
+from terrace_dialects.shapes import dim_text, dims
+from terrace_dialects.shapes.dims import Dim, Shape
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,9 @@ from typing import Self
 
 from torch_mlir import ir
 
-from terrace_dialects import bindings, dims
+from terrace_dialects import bindings
 from terrace_dialects.definition import TerraceDialect
+from terrace_dialects.shapes import dims
 from terrace_dialects.tensor import TensorType
 from terrace_dialects.weights import Weights
 

@@ -5,41 +5,41 @@ from torch_mlir import ir
 from terrace_dialects.errors import IllFormed
 from terrace_passes.bufferize.convert_to_buffers import convert_to_buffers
 from terrace_passes.bufferize.free_buffers import free_buffers
-from terrace_passes.bufferize.insert_transfers import insert_transfers
-from terrace_passes.bufferize.move_constants import move_constants
 from terrace_passes.bufferize.place_weights import place_weights
 from terrace_passes.bufferize.plan_arena import plan_arena
-from terrace_passes.bufferize.plan_scratch import plan_scratch
+from terrace_passes.cpu.build_register_tiles import build_register_tiles
+from terrace_passes.cpu.choose_tiles import choose_tiles
+from terrace_passes.cpu.fuse_tiles import chain_steps
+from terrace_passes.cpu.pack_weights import pack_weights
+from terrace_passes.cpu.plan_scratch import plan_scratch
+from terrace_passes.cpu.use_winograd import use_winograd
 from terrace_passes.framework import Observer, Phase, finished_phase, on_cpu, on_gpu, upstream
-from terrace_passes.fuse.chain_rows import chain_rows
-from terrace_passes.fuse.chain_steps import chain_steps
 from terrace_passes.fuse.count_flops import count_flops
 from terrace_passes.fuse.fuse_producers import fuse_producers
 from terrace_passes.fuse.merge_kernels import merge_kernels
 from terrace_passes.fuse.outline_kernels import outline_kernels
+from terrace_passes.gpu.absorb_casts import narrow_factors
+from terrace_passes.gpu.build_thread_tiles import build_thread_tiles
+from terrace_passes.gpu.choose_block_tiles import choose_block_tiles
+from terrace_passes.gpu.convert_to_nvvm import convert_to_nvvm
+from terrace_passes.gpu.fuse_rows import chain_rows
+from terrace_passes.gpu.insert_transfers import insert_transfers
+from terrace_passes.gpu.move_constants import move_constants
+from terrace_passes.gpu.outline_gpu_kernels import outline_gpu_kernels
 from terrace_passes.legalize.convert_to_linalg import convert_to_linalg
 from terrace_passes.legalize.isolate_results import isolate_results
-from terrace_passes.llvm.convert_to_nvvm import convert_to_nvvm
 from terrace_passes.llvm.lower_runtime_calls import lower_runtime_calls
 from terrace_passes.simplify.fold_batch_norm import fold_batch_norm
 from terrace_passes.simplify.fold_constants import fold_constants
 from terrace_passes.simplify.merge_requirements import merge_requirements
 from terrace_passes.simplify.merge_reshapes import merge_reshapes
-from terrace_passes.simplify.narrow_factors import narrow_factors
 from terrace_passes.simplify.note_symbol_origins import note_symbol_origins
-from terrace_passes.simplify.pack_weights import pack_weights
 from terrace_passes.simplify.propagate_layouts import propagate_layouts
 from terrace_passes.simplify.share_concats import share_concats
 from terrace_passes.simplify.sink_reshapes import sink_reshapes
 from terrace_passes.simplify.stabilize_log_sums import stabilize_log_sums
-from terrace_passes.simplify.use_winograd import use_winograd
-from terrace_passes.tile.choose_block_tiles import choose_block_tiles
-from terrace_passes.tile.choose_tiles import choose_tiles
 from terrace_passes.tile.tile_kernels import tile_kernels
-from terrace_passes.vectorize.build_register_tiles import build_register_tiles
 from terrace_passes.vectorize.distribute_tasks import distribute_tasks
-from terrace_passes.vectorize.gpu.build_thread_tiles import build_thread_tiles
-from terrace_passes.vectorize.gpu.outline_gpu_kernels import outline_gpu_kernels
 
 _SCALARS = {"func", "scf", "arith", "math", "affine", "terrace.check"}
 _TENSORS = _SCALARS | {"linalg", "tensor", "terrace.weight"}

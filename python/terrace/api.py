@@ -69,8 +69,8 @@ def compile(
         options: The rarer switches.
     """
     _require_the_compiler()
-    from terrace import compiler
     from terrace.codegen.targets import best_first
+    from terrace.driver import compiler
     from terrace.frontends.request import Request
 
     if isinstance(tune, bool) or not isinstance(tune, Real) or not 0 <= float(tune) < math.inf:
@@ -104,7 +104,7 @@ def lower(
     The other arguments are those of `compile`.
     """
     _require_the_compiler()
-    from terrace import compiler
+    from terrace.driver import compiler
     from terrace.frontends.request import Request
 
     options = _options(options)
@@ -125,8 +125,8 @@ def _subject(
     options: Options | None,
 ) -> "Subject":
     _require_the_compiler()
-    from terrace.compiler import Settings
     from terrace.debugging.subject import Subject, as_arguments
+    from terrace.driver.compiler import Settings
     from terrace.frontends.request import Request
 
     options = _options(options)

@@ -4,7 +4,7 @@ import math
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from terrace.text import printable
+from terrace.loading.text import printable
 
 
 @dataclass(frozen=True)

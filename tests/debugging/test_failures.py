@@ -9,8 +9,9 @@ import terrace
 from support.arrays import random
 from support.onnx_models import parse
 from terrace_dialects import bindings, ops
+from terrace_passes.cpu import build_register_tiles
 from terrace_passes.legalize import lowering
-from terrace_passes.vectorize import build_register_tiles, lanes
+from terrace_passes.vectorize import lanes
 from terrace_tools import opt
 
 GRAPH = """(float[5,8] x) => (float[90,5] y) { [dense] p = MatMul(x, w) [turn] y = Transpose(p) }"""

@@ -15,7 +15,7 @@ from support.arrays import random
 from support.gpu import EMULATED
 from support.onnx_models import parse
 from support.torch_models import Function, tensor
-from terrace_dialects import ops
+from terrace_dialects import composites, ops
 
 GRAPH = """(float[n,8] x) => (float[n,4] y) {
     p = MatMul(x, w)  s = Softmax(p)  t = Sin(s)
@@ -133,7 +133,7 @@ def test_an_op_that_only_terrace_stops_at():
 
 
 def test_where_nan_first_appears():
-    with faults.onnx_rule("Sin", lambda node, x: ops.sqrt(x - 0.1)):
+    with faults.onnx_rule("Sin", lambda node, x: composites.sqrt(x - 0.1)):
         report = terrace.verify(SOURCE, FEED)
     assert (report.first_mismatch, report.first_nan) == ("t", "t")
     assert json.loads(json.dumps(report.to_json(), allow_nan=False))["mismatch"]["value"] == "NaN"

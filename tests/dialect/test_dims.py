@@ -4,8 +4,8 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from terrace_dialects import dim_text, dims
 from terrace_dialects.errors import IllFormed
+from terrace_dialects.shapes import dim_text, dims
 
 M, N, SIGNED = dims.symbol("m"), dims.symbol("n"), dims.data_symbol(0, signed=True)
 

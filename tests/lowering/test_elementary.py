@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from support.programs import compile_builders
-from terrace_dialects import ops
+from terrace_dialects import composites, ops
 
 EDGES = [0.0, -0.0, 0.625, 1, 4, 88.72283, 88.72284, -87.4, -103.9, -104.1, np.inf, -np.inf, np.nan]
 
@@ -17,7 +17,7 @@ def test_f32_is_within_its_stated_units_in_the_last_place(name, units):
     """Every 1,009th bit pattern, which covers subnormal numbers, NaNs and both signs."""
     spread = np.arange(0, 2**32, 1009, dtype=np.int64).astype(np.uint32).view(np.float32)
     x = np.concatenate([spread, np.float32(EDGES)])
-    function = ops.sigmoid if name == "sigmoid" else partial(ops.elementwise, name)
+    function = composites.sigmoid if name == "sigmoid" else partial(ops.elementwise, name)
     x = x[~(x < -87)] if name == "sigmoid" else x  # It flushes results that are subnormal.
     actual = compile_builders(function, ("float32", ["n"]))(x)
     exact = getattr(torch, name)(torch.from_numpy(x).double())

@@ -9,8 +9,8 @@ import pytest
 
 from support.arrays import assert_matches, random
 from support.programs import compile_builders
-from terrace_dialects import ops
-from terrace_dialects.ops import Window
+from terrace_dialects import composites, ops
+from terrace_dialects.composites import Window
 
 NUMBERS = ["float16", "bfloat16", "float32", "float64", "int8", "int32", "int64", "uint8", "uint64"]
 UFUNCS = {"add": np.add, "min": np.minimum, "max": np.maximum}
@@ -89,7 +89,7 @@ def test_no_lane_is_read_or_written_out_of_range(size):
             ops.pad(x, [1, 3], [2, 2]),
             ops.strided_slice(x, 1, None, None, -2),
             ops.transpose(x, [1, 0]),
-            ops.convolution(ops.unsqueeze(x, [2]), ops.unsqueeze(w, [2]), None, window, 1),
+            composites.convolution(ops.unsqueeze(x, [2]), ops.unsqueeze(w, [2]), None, window, 1),
         ]
 
     model = compile_builders(several, *[("float32", [size, size])] * 2)

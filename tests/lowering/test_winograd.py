@@ -8,7 +8,7 @@ from support.arrays import random
 from support.chains import chaining_everything, winograd_tiles_of
 from support.onnx_models import assert_matches_reference, parse
 from terrace_dialects.ops import winograd
-from terrace_passes.simplify.use_winograd import Layer
+from terrace_passes.cpu.use_winograd import Layer
 from terrace_passes.target import Target
 
 

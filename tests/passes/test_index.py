@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from torch_mlir import ir
 
 from terrace_dialects.workspace import Workspace
-from terrace_passes.emit import index
+from terrace_passes.builders import index
 
 repeatable = settings(derandomize=True, deadline=None, database=None)
 

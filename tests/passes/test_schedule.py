@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from terrace_passes.cpu.schedule import Extent, schedule_contraction, schedule_map
 from terrace_passes.target import Target
-from terrace_passes.tile.schedule import Extent, schedule_contraction, schedule_map
 
 repeatable = settings(derandomize=True, deadline=None, database=None)
 

@@ -8,7 +8,7 @@ import pytest
 
 from support import small_models
 from support.damaged_manifests import damaged_copies
-from terrace import compiler
+from terrace.driver import compiler
 from terrace.frontends.request import Request
 
 

@@ -4,10 +4,7 @@ import random
 from contextlib import contextmanager
 from unittest import mock
 
-from terrace_passes import costs
-from terrace_passes.fuse import chain_steps
-from terrace_passes.simplify import use_winograd
-from terrace_passes.tile import chain_costs
+from terrace_passes.cpu import chain_costs, costs, fuse_tiles, use_winograd
 
 
 @contextmanager
@@ -18,7 +15,7 @@ def chaining_everything(seed=0):
         return 2 if tasks == 1 else random.Random(f"{seed} {tasks}").random()
 
     with (
-        mock.patch.object(chain_steps, "LEAST_POINTS", 1),
+        mock.patch.object(fuse_tiles, "LEAST_POINTS", 1),
         mock.patch.object(chain_costs, "lone_cycles", lambda *_: 1e9),
         mock.patch.object(costs, "kernel_cycles", cycles),
     ):

@@ -6,7 +6,7 @@ from unittest import mock
 from terrace.frontends.onnx import walker
 from terrace.frontends.pytorch import registry
 from terrace_dialects import bindings
-from terrace_passes.emit import values
+from terrace_passes.builders import values
 from terrace_passes.fuse import fuse_producers
 
 

@@ -8,7 +8,8 @@ import numpy as np
 import terrace
 from terrace.frontends.assembly import build_module
 from terrace.frontends.request import Request
-from terrace_dialects import dims, program
+from terrace_dialects import program
+from terrace_dialects.shapes import dims
 from terrace_dialects.tensor import TensorType
 from terrace_dialects.workspace import Workspace
 

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import terrace
-from terrace.text import printable_lines
+from terrace.loading.text import printable_lines
 from terrace_tools import debugging, feeds, inspection
 from terrace_tools.common import (
     AnyModel,
@@ -96,7 +96,7 @@ def tune(
     as_json: Json = False,
 ) -> None:
     """Search for faster schedules, which later compiles on this processor then use."""
-    from terrace import cache
+    from terrace.driver import cache
 
     shapes = feeds.with_typical_sizes(feeds.parse_shapes(shape or ()), typical or ())
     options = terrace.Options(winograd=winograd)

@@ -13,7 +13,7 @@ from rich.console import Console
 
 import terrace
 from terrace.loading.arrays import write_npz
-from terrace.text import printable_lines
+from terrace.loading.text import printable_lines
 from terrace_tools import feeds
 
 Source = Annotated[

@@ -67,8 +67,8 @@ def _subject(
     emulate: bool,
     options: terrace.Options,
 ) -> "Subject":
-    from terrace.compiler import Settings
     from terrace.debugging.subject import Subject
+    from terrace.driver.compiler import Settings
     from terrace.frontends.request import Request
 
     if os.path.isdir(source):

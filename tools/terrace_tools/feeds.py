@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from terrace import Dim, InputError, ResourceError, TensorSpec
-from terrace.text import name_of_member
+from terrace.loading.text import name_of_member
 
 
 def parse_shapes(flags: Sequence[str]) -> dict[str, tuple[int | str, ...]]:

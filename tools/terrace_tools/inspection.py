@@ -8,7 +8,7 @@ from typing import Any
 import terrace
 from terrace.loading.manifest import read_manifest
 from terrace.loading.native import check_folder
-from terrace.text import printable
+from terrace.loading.text import printable
 from terrace_tools import feeds
 from terrace_tools.common import (
     AnyModel,
@@ -87,7 +87,7 @@ def inspect(
     if is_compiled(path, shapes, target):
         facts = _facts_of_saved(path)
     else:
-        from terrace import compiler
+        from terrace.driver import compiler
         from terrace.frontends.request import Request
 
         with progress("Importing"):

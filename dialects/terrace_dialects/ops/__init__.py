@@ -1,5 +1,6 @@
 """The dialect's ops and their builders, in one namespace."""
 
+from terrace_dialects.kinds import KINDS
 from terrace_dialects.ops.base import (
     INLINE_LIMIT,
     ConstantOp,
@@ -17,36 +18,6 @@ from terrace_dialects.ops.base import (
 )
 from terrace_dialects.ops.contraction import ConvOp, MatmulOp, PackOp, matmul
 from terrace_dialects.ops.control import GeneralizeOp, counted_loop, if_else, loop, stacked_types
-from terrace_dialects.ops.formulas import (
-    arg_reduce,
-    batch_norm,
-    clamp,
-    count_along,
-    elu,
-    exp,
-    floor_divide,
-    floor_mod,
-    gelu,
-    group_norm,
-    hard_sigmoid,
-    is_nan,
-    leaky_relu,
-    log_of_shifted_sum,
-    log_softmax,
-    log_sum_exp,
-    mean,
-    power,
-    relu,
-    rounds_once,
-    scale_and_shift,
-    scaled_product,
-    sigmoid,
-    sign,
-    softmax,
-    softplus,
-    sqrt,
-    standardize,
-)
 from terrace_dialects.ops.guards import (
     ReadSizesOp,
     RequireOp,
@@ -70,7 +41,6 @@ from terrace_dialects.ops.indexing import (
     take_at,
     wrap_indices,
 )
-from terrace_dialects.ops.kinds import KINDS
 from terrace_dialects.ops.movement import (
     BroadcastOp,
     ReshapeOp,
@@ -129,16 +99,5 @@ from terrace_dialects.ops.runtime import (
     ScratchOp,
     TransferOp,
     WeightsOp,
-)
-from terrace_dialects.ops.windows import (
-    Window,
-    adaptive_average_pool,
-    adaptive_pool,
-    along_channels,
-    average_pool,
-    convolution,
-    max_pool,
-    pool,
-    transposed_convolution,
 )
 from terrace_dialects.ops.winograd import WinogradInputOp, WinogradOutputOp

@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from terrace_dialects import dims, dtypes
+from terrace_dialects import dtypes
 from terrace_dialects.definition import PURE, Dims, Op, expect
-from terrace_dialects.dims import Dim, Shape
 from terrace_dialects.dtypes import DType
 from terrace_dialects.errors import IllFormed
-from terrace_dialects.ratios import Ratio
+from terrace_dialects.shapes import dims
+from terrace_dialects.shapes.dims import Dim, Shape
+from terrace_dialects.shapes.ratios import Ratio
 from terrace_dialects.tensor import Tensor, TensorType
 from terrace_dialects.workspace import Workspace
 

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from terrace_dialects import dims, dtypes
+from terrace_dialects import dtypes
 from terrace_dialects.definition import PURE, Ints, expect
-from terrace_dialects.dims import Dim, Shape
 from terrace_dialects.dtypes import DType
 from terrace_dialects.ops.base import TensorOp
 from terrace_dialects.ops.movement import (
@@ -17,6 +16,8 @@ from terrace_dialects.ops.movement import (
 )
 from terrace_dialects.ops.pointwise import repeats_to
 from terrace_dialects.ops.reduction import windowed_shape
+from terrace_dialects.shapes import dims
+from terrace_dialects.shapes.dims import Dim, Shape
 from terrace_dialects.tensor import Tensor, TensorType
 
 

@@ -8,12 +8,13 @@ from collections.abc import Callable, Sequence
 
 from torch_mlir import ir
 
-from terrace_dialects import bindings, dims, dtypes
+from terrace_dialects import bindings, dtypes
 from terrace_dialects.definition import Op, expect
 from terrace_dialects.errors import NotSupported
 from terrace_dialects.ops.base import constant, known_value
 from terrace_dialects.ops.indexing import scatter
 from terrace_dialects.ops.movement import broadcast, reshape
+from terrace_dialects.shapes import dims
 from terrace_dialects.tensor import Tensor, TensorType
 from terrace_dialects.workspace import Workspace
 

@@ -1,10 +1,11 @@
 """Facts about sizes that must be checked or read while the model runs."""
 
-from terrace_dialects import bindings, dims, dtypes, limits
+from terrace_dialects import bindings, dtypes, limits
 from terrace_dialects.definition import Dims, Op, expect
-from terrace_dialects.dims import Dim
 from terrace_dialects.errors import IllFormed
 from terrace_dialects.ops.base import constant, known_value
+from terrace_dialects.shapes import dims
+from terrace_dialects.shapes.dims import Dim
 from terrace_dialects.tensor import Tensor
 from terrace_dialects.workspace import Workspace
 

@@ -4,14 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from terrace_dialects import dims, dtypes
+from terrace_dialects import dtypes
 from terrace_dialects.definition import PURE, expect
-from terrace_dialects.dims import Dim, Shape
 from terrace_dialects.ops.base import TensorOp, constant, iota
 from terrace_dialects.ops.guards import literal_text, read_sizes, require
 from terrace_dialects.ops.movement import broadcast, conform, replaced, reshape
 from terrace_dialects.ops.pointwise import cast
 from terrace_dialects.ops.reduction import check_reduction, reduce
+from terrace_dialects.shapes import dims
+from terrace_dialects.shapes.dims import Dim, Shape
 from terrace_dialects.tensor import Tensor, TensorType
 from terrace_dialects.workspace import Workspace
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from terrace_dialects import dims
 from terrace_dialects.definition import PURE, Ints, expect
-from terrace_dialects.dims import Dim, Shape
 from terrace_dialects.ops.base import TensorOp, check_sizes
 from terrace_dialects.ops.guards import require
+from terrace_dialects.shapes import dims
+from terrace_dialects.shapes.dims import Dim, Shape
 from terrace_dialects.tensor import Tensor, TensorType, normalize_axis
 
 

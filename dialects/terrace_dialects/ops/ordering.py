@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from terrace_dialects import dims, dtypes
+from terrace_dialects import dtypes
 from terrace_dialects.definition import PURE, expect
+from terrace_dialects.kinds import KINDS
 from terrace_dialects.ops.base import TensorOp
-from terrace_dialects.ops.kinds import KINDS
 from terrace_dialects.ops.movement import broadcast, move_axis, reshape
 from terrace_dialects.ops.pointwise import cast, widen
 from terrace_dialects.ops.reduction import check_reduction
+from terrace_dialects.shapes import dims
 from terrace_dialects.tensor import Tensor, TensorType
 
 

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from terrace_dialects import dims
 from terrace_dialects.definition import PURE, Dims, expect
-from terrace_dialects.dims import Dim, Shape
 from terrace_dialects.ops.base import TensorOp, check_sizes, constant
 from terrace_dialects.ops.guards import named, require
 from terrace_dialects.ops.movement import conform, replaced, require_sizes, reshape
+from terrace_dialects.shapes import dims
+from terrace_dialects.shapes.dims import Dim, Shape
 from terrace_dialects.tensor import Tensor, TensorType
 
 _UNBOUNDED = 2**62

@@ -4,15 +4,16 @@ from collections.abc import Callable
 
 import numpy as np
 
-from terrace_dialects import dims, dtypes, ratios
+from terrace_dialects import dtypes
 from terrace_dialects.definition import PURE, expect
-from terrace_dialects.dims import Dim
 from terrace_dialects.dtypes import BOOL, DType
+from terrace_dialects.kinds import KINDS
 from terrace_dialects.ops.base import TensorOp, constant
 from terrace_dialects.ops.guards import require
-from terrace_dialects.ops.kinds import KINDS
 from terrace_dialects.ops.movement import broadcast_shape, stretch
-from terrace_dialects.ratios import Ratio
+from terrace_dialects.shapes import dims, ratios
+from terrace_dialects.shapes.dims import Dim
+from terrace_dialects.shapes.ratios import Ratio
 from terrace_dialects.tensor import Operand, Tensor, TensorType
 
 

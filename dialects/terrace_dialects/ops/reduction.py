@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from terrace_dialects import dims, dtypes
+from terrace_dialects import dtypes
 from terrace_dialects.definition import PURE, Ints, expect
-from terrace_dialects.dims import Dim, Shape
 from terrace_dialects.dtypes import DType
+from terrace_dialects.kinds import KINDS
 from terrace_dialects.ops.base import TensorOp, check_sizes
-from terrace_dialects.ops.kinds import KINDS
 from terrace_dialects.ops.movement import squeeze
+from terrace_dialects.shapes import dims
+from terrace_dialects.shapes.dims import Dim, Shape
 from terrace_dialects.tensor import Tensor, TensorType
 
 REDUCTIONS = ("add", "mul", "min", "max")

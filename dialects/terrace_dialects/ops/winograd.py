@@ -10,10 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial import polynomial
 
-from terrace_dialects import dims, dtypes
+from terrace_dialects import dtypes
 from terrace_dialects.definition import PURE, expect
-from terrace_dialects.dims import Shape
 from terrace_dialects.ops.base import TensorOp
+from terrace_dialects.shapes import dims
+from terrace_dialects.shapes.dims import Shape
 from terrace_dialects.tensor import Tensor, TensorType
 
 POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}

@@ -4,12 +4,12 @@ from torch_mlir import ir
 from torch_mlir.dialects import func, memref
 
 from terrace_dialects import bindings, ops, program
-from terrace_passes import host
+from terrace_passes.analysis import host
 from terrace_passes.bufferize.kernels import bufferize_kernels
-from terrace_passes.emit import index, shaped
-from terrace_passes.emit.index import Index
+from terrace_passes.builders import index, shaped
+from terrace_passes.builders.index import Index
+from terrace_passes.builders.rewriting import before, replace
 from terrace_passes.framework import module_pass
-from terrace_passes.rewriting import before, replace
 
 
 def _reinterpret(buffer: ir.Value, sizes: Sequence[Index], like: ir.Type) -> ir.Value:

@@ -1,7 +1,7 @@
 from torch_mlir import ir
 
 from terrace_dialects import bindings, ops
-from terrace_passes import host
+from terrace_passes.analysis import host
 from terrace_passes.bufferize.lifetimes import Timeline
 from terrace_passes.framework import module_pass
 

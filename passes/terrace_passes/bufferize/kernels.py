@@ -4,9 +4,10 @@ from torch_mlir import ir
 from torch_mlir.dialects import bufferization, func
 
 from terrace_dialects import bindings, program
-from terrace_passes import focus, host
-from terrace_passes.emit import shaped
-from terrace_passes.rewriting import before
+from terrace_passes import focus
+from terrace_passes.analysis import host
+from terrace_passes.builders import shaped
+from terrace_passes.builders.rewriting import before
 
 
 def _take_buffers(kernel: func.FuncOp) -> None:

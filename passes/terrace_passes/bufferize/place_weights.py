@@ -4,11 +4,11 @@ from dataclasses import asdict, dataclass
 from torch_mlir import ir
 
 from terrace_dialects import bindings, ops
-from terrace_passes import host
+from terrace_passes.analysis import host
 from terrace_passes.bufferize.plan_arena import ALIGNMENT
-from terrace_passes.emit import shaped
+from terrace_passes.builders import shaped
+from terrace_passes.builders.rewriting import before, replace
 from terrace_passes.framework import module_pass
-from terrace_passes.rewriting import before, replace
 
 _ATTRIBUTE = "terrace.weight_layout"
 

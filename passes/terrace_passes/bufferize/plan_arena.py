@@ -10,14 +10,14 @@ from torch_mlir import ir
 
 from terrace_dialects import bindings, ops
 from terrace_dialects.dtypes import F64
-from terrace_passes import host
+from terrace_passes.analysis import host
 from terrace_passes.bufferize.lifetimes import Timeline
-from terrace_passes.emit import index, shaped
-from terrace_passes.emit.index import Index
-from terrace_passes.emit.nest import TYPICAL
-from terrace_passes.emit.scalar import Scalar
+from terrace_passes.builders import index, shaped
+from terrace_passes.builders.index import Index
+from terrace_passes.builders.nest import TYPICAL
+from terrace_passes.builders.rewriting import before, replace
+from terrace_passes.builders.scalar import Scalar
 from terrace_passes.framework import module_pass
-from terrace_passes.rewriting import before, replace
 
 ALIGNMENT = 64
 _ATTRIBUTE = "terrace.arena_size"

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from torch_mlir import ir
 
 from terrace_dialects import bindings
-from terrace_passes import focus, host
-from terrace_passes.emit import index
-from terrace_passes.emit.nest import TYPICAL, Nest
-from terrace_passes.emit.step import Step, steps_in
+from terrace_passes import focus
+from terrace_passes.analysis import host
+from terrace_passes.analysis.chain import is_monotonic
+from terrace_passes.analysis.step import Step, steps_in
+from terrace_passes.builders import index
+from terrace_passes.builders.nest import TYPICAL, Nest
+from terrace_passes.builders.rewriting import before
 from terrace_passes.fuse.grouping import enclosing_nest
-from terrace_passes.rewriting import before
-from terrace_passes.tile.chain import is_monotonic
 
 LOCAL = "terrace.local"
 """On a nest whose result stays in the scratch of the kernel that uses it."""

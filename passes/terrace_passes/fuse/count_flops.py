@@ -4,10 +4,10 @@ from torch_mlir import ir
 from torch_mlir.dialects import func
 
 from terrace_dialects import bindings
-from terrace_passes import host
-from terrace_passes.emit import index, shaped
-from terrace_passes.emit.index import Index
-from terrace_passes.emit.nest import Nest, is_nest
+from terrace_passes.analysis import host
+from terrace_passes.builders import index, shaped
+from terrace_passes.builders.index import Index
+from terrace_passes.builders.nest import Nest, is_nest
 from terrace_passes.framework import module_pass
 
 _ATTRIBUTE = "terrace.flops"

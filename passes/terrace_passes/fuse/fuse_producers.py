@@ -3,13 +3,13 @@ from collections.abc import Sequence
 from torch_mlir import ir
 
 from terrace_dialects import bindings, locations
-from terrace_passes import host
-from terrace_passes.emit.index import Index
-from terrace_passes.emit.nest import LABEL, SEPARABLE, NestBuilder
-from terrace_passes.emit.replay import Replayer
+from terrace_passes.analysis import host
+from terrace_passes.builders.index import Index
+from terrace_passes.builders.nest import LABEL, SEPARABLE, NestBuilder
+from terrace_passes.builders.replay import Replayer
+from terrace_passes.builders.rewriting import before, replace
 from terrace_passes.framework import module_pass
 from terrace_passes.fuse.grouping import Group, choose_groups
-from terrace_passes.rewriting import before, replace
 
 
 class _Inliner(Replayer):

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from torch_mlir import ir
 
 from terrace_dialects import bindings
-from terrace_passes.emit import index
-from terrace_passes.emit.nest import Nest, Read, bare_loop, is_nest
-from terrace_passes.emit.step import epilogue_source
+from terrace_passes.analysis.step import epilogue_source
+from terrace_passes.builders import index
+from terrace_passes.builders.nest import Nest, Read, bare_loop, is_nest
 
 MAX_EVALUATIONS = 32
 """How many bodies one fused nest may hold. This bounds code size, and the depth of inlining."""

@@ -1,6 +1,6 @@
 from torch_mlir import ir
 
-from terrace_passes import host
+from terrace_passes.analysis import host
 from terrace_passes.framework import module_pass
 
 

@@ -4,13 +4,13 @@ from torch_mlir import ir
 from torch_mlir.dialects import func
 
 from terrace_dialects import bindings, locations, program
-from terrace_passes import host
-from terrace_passes.emit import shaped
-from terrace_passes.emit.nest import LABEL
-from terrace_passes.emit.step import steps_in
+from terrace_passes.analysis import host
+from terrace_passes.analysis.step import steps_in
+from terrace_passes.builders import shaped
+from terrace_passes.builders.nest import LABEL
+from terrace_passes.builders.rewriting import before, replace
 from terrace_passes.framework import module_pass
 from terrace_passes.fuse.chaining import LOCAL
-from terrace_passes.rewriting import before, replace
 
 _LABELS_IN_A_NAME = 4
 

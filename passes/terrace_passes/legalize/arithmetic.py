@@ -4,11 +4,12 @@ from collections.abc import Callable
 
 from torch_mlir import ir
 
-from terrace_dialects import dims, dtypes, ops
+from terrace_dialects import dtypes, ops
+from terrace_dialects.shapes import dims
 from terrace_dialects.tensor import Tensor
-from terrace_passes.emit import control, index, nest, values
-from terrace_passes.emit.index import Index
-from terrace_passes.emit.scalar import Scalar, storage_type
+from terrace_passes.builders import control, index, nest, values
+from terrace_passes.builders.index import Index
+from terrace_passes.builders.scalar import Scalar, storage_type
 from terrace_passes.legalize import elementary
 from terrace_passes.legalize.lowering import Lowering, Point, lowers
 

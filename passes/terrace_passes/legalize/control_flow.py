@@ -6,11 +6,12 @@ import numpy as np
 from torch_mlir import ir
 from torch_mlir.dialects import scf, tensor
 
-from terrace_dialects import bindings, dims, ops
+from terrace_dialects import bindings, ops
 from terrace_dialects.errors import IllFormed
+from terrace_dialects.shapes import dims
 from terrace_dialects.tensor import Tensor, mlir_sizes
-from terrace_passes.emit import shaped
-from terrace_passes.emit.scalar import storage_type
+from terrace_passes.builders import shaped
+from terrace_passes.builders.scalar import storage_type
 from terrace_passes.legalize.lowering import Lowering, lowers
 
 

@@ -3,9 +3,10 @@ from collections.abc import Sequence
 from torch_mlir import ir
 from torch_mlir.dialects import func
 
-from terrace_dialects import dim_text, dims, ops, program
+from terrace_dialects import ops, program
 from terrace_dialects.program import Port, Signature
-from terrace_passes.emit import index, shaped
+from terrace_dialects.shapes import dim_text, dims
+from terrace_passes.builders import index, shaped
 from terrace_passes.framework import module_pass
 from terrace_passes.legalize import arithmetic, control_flow, movement, sequential, winograd  # noqa: F401  # The rules.
 from terrace_passes.legalize.lowering import Lowering

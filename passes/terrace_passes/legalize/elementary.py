@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from terrace_dialects.dtypes import F32, I32
-from terrace_passes.emit.scalar import Scalar
+from terrace_passes.builders.scalar import Scalar
 
 # (exp(r) - 1 - r) / r^2, for |r| up to ln(2) / 2
 _EXP = (0.500000001, 0.166666667, 0.0416664642, 0.00833331084, 0.00139337307, 0.000198910804)

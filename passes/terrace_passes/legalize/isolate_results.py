@@ -1,10 +1,10 @@
 from torch_mlir import ir
 
 from terrace_dialects import bindings
-from terrace_passes import host
-from terrace_passes.emit import nest, shaped
+from terrace_passes.analysis import host
+from terrace_passes.builders import nest, shaped
+from terrace_passes.builders.rewriting import before
 from terrace_passes.framework import module_pass
-from terrace_passes.rewriting import before
 
 
 def _own_storage(value: ir.Value, block: ir.Block, is_output: bool) -> ir.Value | None:

@@ -5,16 +5,17 @@ from typing import Any, TypeVar
 
 from torch_mlir import ir
 
-from terrace_dialects import bindings, dims, dtypes, locations, ops
-from terrace_dialects.dims import Dim
+from terrace_dialects import bindings, dtypes, locations, ops
 from terrace_dialects.dtypes import DType
 from terrace_dialects.errors import IllFormed
+from terrace_dialects.shapes import dims
+from terrace_dialects.shapes.dims import Dim
 from terrace_dialects.tensor import Tensor, TensorType
 from terrace_passes import focus
-from terrace_passes.emit import nest, shaped, values
-from terrace_passes.emit.index import Index
-from terrace_passes.emit.nest import NestBuilder
-from terrace_passes.emit.scalar import Scalar, storage_type
+from terrace_passes.builders import nest, shaped, values
+from terrace_passes.builders.index import Index
+from terrace_passes.builders.nest import NestBuilder
+from terrace_passes.builders.scalar import Scalar, storage_type
 from terrace_passes.legalize.sizes import Sizes
 
 Point = list[Index]

@@ -5,13 +5,14 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from torch_mlir import ir
 
-from terrace_dialects import bindings, dims, dtypes, ops
+from terrace_dialects import bindings, dtypes, ops
+from terrace_dialects.shapes import dims
 from terrace_dialects.tensor import Tensor
-from terrace_passes.emit import control, index, shaped
-from terrace_passes.emit.index import Index
-from terrace_passes.emit.scalar import Scalar, storage_array, storage_type
+from terrace_passes.builders import control, index, shaped
+from terrace_passes.builders.index import Index
+from terrace_passes.builders.rewriting import has_one_use
+from terrace_passes.builders.scalar import Scalar, storage_array, storage_type
 from terrace_passes.legalize.lowering import Lowering, Point, lowers
-from terrace_passes.rewriting import has_one_use
 
 
 @lowers(ops.ConstantOp)

@@ -4,17 +4,18 @@ from collections.abc import Callable, Sequence
 
 from torch_mlir import ir
 
-from terrace_dialects import dims, dtypes, ops
+from terrace_dialects import dtypes, ops
 from terrace_dialects.dtypes import I64
+from terrace_dialects.shapes import dims
 from terrace_dialects.tensor import Tensor, TensorType
-from terrace_passes.emit import control, index, nest, shaped, values
-from terrace_passes.emit.control import State
-from terrace_passes.emit.index import Index
-from terrace_passes.emit.scalar import Scalar
+from terrace_passes.builders import control, index, nest, shaped, values
+from terrace_passes.builders.control import State
+from terrace_passes.builders.index import Index
+from terrace_passes.builders.rewriting import has_one_use
+from terrace_passes.builders.scalar import Scalar
 from terrace_passes.legalize.arithmetic import SCALAR_RULES
 from terrace_passes.legalize.lowering import Lowering, Point, lowers
 from terrace_passes.legalize.movement import checked_index
-from terrace_passes.rewriting import has_one_use
 
 
 def _as_one_task(

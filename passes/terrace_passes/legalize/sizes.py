@@ -10,14 +10,15 @@ from typing import Any
 
 from torch_mlir import ir
 
-from terrace_dialects import bindings, dims, limits, ops, program
-from terrace_dialects.dims import Dim, Expr
+from terrace_dialects import bindings, limits, ops, program
 from terrace_dialects.dtypes import F64
 from terrace_dialects.errors import IllFormed
-from terrace_passes.emit import index
-from terrace_passes.emit.index import Index
-from terrace_passes.emit.nest import TYPICAL
-from terrace_passes.emit.scalar import Scalar
+from terrace_dialects.shapes import dims
+from terrace_dialects.shapes.dims import Dim, Expr
+from terrace_passes.builders import index
+from terrace_passes.builders.index import Index
+from terrace_passes.builders.nest import TYPICAL
+from terrace_passes.builders.scalar import Scalar
 
 
 @dataclass(frozen=True)

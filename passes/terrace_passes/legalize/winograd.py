@@ -7,8 +7,8 @@ from torch_mlir import ir
 
 from terrace_dialects import bindings, dtypes
 from terrace_dialects.ops.winograd import WinogradInputOp, WinogradOutputOp, matrices
-from terrace_passes.emit.nest import SEPARABLE
-from terrace_passes.emit.scalar import Scalar
+from terrace_passes.builders.nest import SEPARABLE
+from terrace_passes.builders.scalar import Scalar
 from terrace_passes.legalize.lowering import Lowering, Point, lowers
 
 

@@ -11,13 +11,13 @@ from terrace_dialects import bindings, limits, locations, ops
 from terrace_dialects.bindings import DYNAMIC
 from terrace_dialects.errors import NotSupported
 from terrace_dialects.program import Port, Signature
-from terrace_passes.emit import index, shaped, values
-from terrace_passes.emit.index import Index
-from terrace_passes.emit.values import integer
+from terrace_passes.builders import index, shaped, values
+from terrace_passes.builders.index import Index
+from terrace_passes.builders.rewriting import before, replace
+from terrace_passes.builders.values import integer
 from terrace_passes.fuse.count_flops import Term, flops_of
 from terrace_passes.llvm import abi
 from terrace_passes.llvm.abi import Symbols, Words, pointer, to_word
-from terrace_passes.rewriting import before, replace
 
 ENTRY_SYMBOL = "terrace_main"
 _ON_THE_DEVICE = "input output weights arena allocate free".split()

@@ -3,13 +3,14 @@ from torch_mlir import ir
 from terrace_dialects import bindings, program
 from terrace_dialects.errors import IllFormed
 from terrace_dialects.program import Signature
-from terrace_passes import focus, host
+from terrace_passes import focus
+from terrace_passes.analysis import host
 from terrace_passes.framework import module_pass
 from terrace_passes.fuse.count_flops import flop_terms
+from terrace_passes.gpu.abi import lower_gpu_kernel
 from terrace_passes.llvm.abi import Symbols
-from terrace_passes.llvm.cpu_kernels import lower_cpu_kernel
-from terrace_passes.llvm.gpu_kernels import lower_gpu_kernel
 from terrace_passes.llvm.host_function import Kernels, lower_host
+from terrace_passes.llvm.task_functions import lower_cpu_kernel
 from terrace_passes.target import Target
 
 

@@ -5,8 +5,8 @@ from torch_mlir import ir
 
 from terrace_dialects import dtypes, locations, ops
 from terrace_dialects.tensor import Tensor
+from terrace_passes.builders.rewriting import has_one_use, rewrite
 from terrace_passes.framework import module_pass
-from terrace_passes.rewriting import has_one_use, rewrite
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from torch_mlir import ir
 
 from terrace_dialects import bindings, ops, program
 from terrace_dialects.tensor import Tensor
+from terrace_passes.builders.rewriting import rewrite
 from terrace_passes.framework import module_pass
-from terrace_passes.rewriting import rewrite
 
 # An op such as a broadcast is cheaper to run than its result is to store and read back.
 _FREE_ELEMENTS = 65536

@@ -1,7 +1,7 @@
 from torch_mlir import ir
 
 from terrace_dialects import bindings, ops
-from terrace_dialects.dims import Dim
+from terrace_dialects.shapes.dims import Dim
 from terrace_passes.framework import module_pass
 
 

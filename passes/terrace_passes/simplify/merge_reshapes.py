@@ -1,10 +1,10 @@
 from torch_mlir import ir
 
 from terrace_dialects import ops
-from terrace_dialects.dims import Shape
+from terrace_dialects.shapes.dims import Shape
 from terrace_dialects.tensor import Tensor
+from terrace_passes.builders.rewriting import rewrite
 from terrace_passes.framework import module_pass
-from terrace_passes.rewriting import rewrite
 
 
 def reshaped(source: Tensor, shape: Shape) -> Tensor:

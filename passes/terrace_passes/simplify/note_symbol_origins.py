@@ -2,9 +2,10 @@ from dataclasses import asdict, dataclass
 
 from torch_mlir import ir
 
-from terrace_dialects import bindings, dim_text, dims, locations, ops, program
+from terrace_dialects import bindings, locations, ops, program
+from terrace_dialects.shapes import dim_text, dims
 from terrace_dialects.tensor import Tensor
-from terrace_passes.emit import shaped
+from terrace_passes.builders import shaped
 from terrace_passes.framework import module_pass
 
 _ATTRIBUTE = "terrace.symbol_origins"

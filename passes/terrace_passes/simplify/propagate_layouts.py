@@ -5,11 +5,12 @@ from typing import Any
 
 from torch_mlir import ir
 
-from terrace_dialects import dims, ops
-from terrace_dialects.dims import Dim, Shape
+from terrace_dialects import ops
+from terrace_dialects.shapes import dims
+from terrace_dialects.shapes.dims import Dim, Shape
 from terrace_dialects.tensor import Tensor
+from terrace_passes.builders.rewriting import rewrite
 from terrace_passes.framework import module_pass
-from terrace_passes.rewriting import rewrite
 
 
 def _transposed(source: Tensor, permutation: Sequence[int]) -> Tensor:

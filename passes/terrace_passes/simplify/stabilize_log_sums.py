@@ -1,9 +1,9 @@
 from torch_mlir import ir
 
-from terrace_dialects import ops
+from terrace_dialects import composites, ops
 from terrace_dialects.tensor import Tensor
+from terrace_passes.builders.rewriting import rewrite
 from terrace_passes.framework import module_pass
-from terrace_passes.rewriting import rewrite
 
 
 def _stabilize(op: ops.UnaryOp) -> Tensor | None:
@@ -22,7 +22,9 @@ def _stabilize(op: ops.UnaryOp) -> Tensor | None:
         return None
     if largest.source != shifted.left or largest.axes != total.axes:
         return None
-    return ops.cast(ops.log_of_shifted_sum(ops.widen(shifted.tensor), total.axes), op.tensor.dtype)
+    return ops.cast(
+        composites.log_of_shifted_sum(ops.widen(shifted.tensor), total.axes), op.tensor.dtype
+    )
 
 
 @module_pass

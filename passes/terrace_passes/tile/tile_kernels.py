@@ -6,15 +6,16 @@ from collections.abc import Mapping, Sequence
 from torch_mlir import ir
 
 from terrace_dialects import bindings
-from terrace_passes import focus, host
-from terrace_passes.emit import control, index, nest, shaped
-from terrace_passes.emit.index import Index
-from terrace_passes.emit.nest import LOADS, Nest, Read
-from terrace_passes.emit.step import Step, steps_in
+from terrace_passes import focus
+from terrace_passes.analysis import host
+from terrace_passes.analysis.chain import FAR, Box, Chain
+from terrace_passes.analysis.step import Step, steps_in
+from terrace_passes.builders import control, index, nest, shaped
+from terrace_passes.builders.index import Index
+from terrace_passes.builders.nest import LOADS, Nest, Read
+from terrace_passes.builders.rewriting import before
+from terrace_passes.cpu.schedule import TAIL, Schedule
 from terrace_passes.framework import module_pass
-from terrace_passes.rewriting import before
-from terrace_passes.tile.chain import FAR, Box, Chain
-from terrace_passes.tile.schedule import TAIL, Schedule
 
 Parts = Mapping[ir.Value, tuple[ir.Value, Box]]
 """For each result that the task has computed a part of, that part and its place."""

@@ -5,10 +5,10 @@ import itertools
 from torch_mlir import ir
 
 from terrace_dialects import bindings
-from terrace_passes.emit import index
-from terrace_passes.emit.index import Index, Loop, Quotient, Remainder
-from terrace_passes.emit.nest import Read
-from terrace_passes.emit.step import Step
+from terrace_passes.analysis.step import Step
+from terrace_passes.builders import index
+from terrace_passes.builders.index import Index, Loop, Quotient, Remainder
+from terrace_passes.builders.nest import Read
 from terrace_passes.vectorize.memory import Buffer
 
 

@@ -2,11 +2,11 @@ from torch_mlir import ir
 from torch_mlir.dialects import func, scf
 
 from terrace_dialects import ops, program
-from terrace_passes import host
-from terrace_passes.emit import index, shaped
-from terrace_passes.emit.index import Index
+from terrace_passes.analysis import host
+from terrace_passes.builders import index, shaped
+from terrace_passes.builders.index import Index
+from terrace_passes.builders.rewriting import before, recompute
 from terrace_passes.framework import module_pass
-from terrace_passes.rewriting import before, recompute
 
 
 def _task_loop(kernel: func.FuncOp) -> scf.ForallOp | None:

@@ -8,11 +8,11 @@ from torch_mlir import ir
 from torch_mlir.dialects import vector
 
 from terrace_dialects import bindings
-from terrace_passes.emit import control, index, values
-from terrace_passes.emit.control import State
-from terrace_passes.emit.index import Index, Lane
-from terrace_passes.emit.replay import Replayer
-from terrace_passes.emit.step import Step
+from terrace_passes.analysis.step import Step
+from terrace_passes.builders import control, index, values
+from terrace_passes.builders.control import State
+from terrace_passes.builders.index import Index, Lane
+from terrace_passes.builders.replay import Replayer
 from terrace_passes.vectorize.memory import Buffer
 
 _NARROWEST = 4

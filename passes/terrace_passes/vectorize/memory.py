@@ -6,8 +6,8 @@ from torch_mlir import ir
 from torch_mlir.dialects import memref, vector
 
 from terrace_dialects import bindings
-from terrace_passes.emit import index, shaped, values
-from terrace_passes.emit.index import Index, Lane
+from terrace_passes.builders import index, shaped, values
+from terrace_passes.builders.index import Index, Lane
 
 
 class Buffer:

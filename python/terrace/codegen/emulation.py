@@ -13,11 +13,11 @@ from torch_mlir.dialects import llvm
 
 from terrace.errors import CompileError
 from terrace_dialects import bindings
-from terrace_passes.emit import values
-from terrace_passes.emit.values import integer
+from terrace_passes.builders import values
+from terrace_passes.builders.rewriting import before, replace
+from terrace_passes.builders.values import integer
+from terrace_passes.gpu.abi import BUFFERS
 from terrace_passes.llvm.abi import Symbols, Words, pointer
-from terrace_passes.llvm.gpu_kernels import BUFFERS
-from terrace_passes.rewriting import before, replace
 
 _MMA_TYPES = ("f16", "bf16", "tf32")
 _FRAGMENT_WORDS = 11

@@ -11,6 +11,7 @@ from torch_mlir import ir
 
 import terrace
 from terrace.codegen import emulation, gpu_code, linking, machine_code, targets
+from terrace.codegen.summary import summary_of
 from terrace.errors import InvalidModelError
 from terrace.loading.manifest import (
     CHUNK_BYTES,
@@ -26,12 +27,11 @@ from terrace.loading.manifest import (
 )
 from terrace.loading.native import loader_name, runtime_file
 from terrace.loading.structure import flat_structure
-from terrace.summary import summary_of
 from terrace_dialects.program import Port, Signature
 from terrace_dialects.workspace import Workspace
-from terrace_passes import host
-from terrace_passes.bufferize.insert_transfers import host_steps
+from terrace_passes.analysis import host
 from terrace_passes.bufferize.place_weights import weight_layout
+from terrace_passes.gpu.insert_transfers import host_steps
 from terrace_passes.target import Target
 
 

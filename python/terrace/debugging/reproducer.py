@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from terrace import compiler
 from terrace.debugging.comparison import Difference
 from terrace.debugging.graph import SourceTensor, Values, reached_from
 from terrace.debugging.subject import Subject
+from terrace.driver import compiler
 from terrace.errors import InputError, ResourceError, TerraceError
 from terrace.frontends.request import Request
 from terrace.loading.arrays import write_npz

@@ -13,15 +13,15 @@ import numpy as np
 from torch_mlir import ir
 from torch_mlir.dialects import func
 
-from terrace import compiler
 from terrace.codegen.package import spec_of
-from terrace.compiler import Settings
 from terrace.debugging.graph import SourceGraph, SourceTensor, Values
+from terrace.driver import compiler
+from terrace.driver.compiler import Settings
+from terrace.driver.sample_inputs import typical_feed
 from terrace.errors import InputError
 from terrace.frontends.request import Imported, Request
 from terrace.loading import arrays, key_values, structure
 from terrace.loading.model import Model
-from terrace.sample_inputs import typical_feed
 from terrace_dialects import bindings, program
 from terrace_dialects.program import Port, Signature
 from terrace_dialects.workspace import Workspace

@@ -10,10 +10,11 @@ from torch_mlir.dialects import func
 
 from terrace.errors import InvalidModelError, UnsupportedError
 from terrace.frontends.request import Request
-from terrace.text import printable
-from terrace_dialects import dim_text, dims, limits, locations, ops, program
+from terrace.loading.text import printable
+from terrace_dialects import limits, locations, ops, program
 from terrace_dialects.errors import IllFormed, NotSupported
 from terrace_dialects.program import Port, Signature
+from terrace_dialects.shapes import dim_text, dims
 from terrace_dialects.tensor import Tensor
 
 

@@ -12,8 +12,8 @@ from terrace.errors import InputError
 from terrace.loading import arrays
 from terrace.loading.manifest import TensorSpec
 from terrace.options import Dim, is_size
-from terrace_dialects import dims
-from terrace_dialects.dims import Shape
+from terrace_dialects.shapes import dims
+from terrace_dialects.shapes.dims import Shape
 from terrace_dialects.tensor import TensorType
 
 _TRACED_SIZE = 64

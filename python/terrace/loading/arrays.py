@@ -11,7 +11,7 @@ import numpy as np
 
 from terrace.errors import InputError, ResourceError
 from terrace.loading.manifest import TensorSpec, dtype_named
-from terrace.text import member_name
+from terrace.loading.text import member_name
 
 
 def is_torch_tensor(value: object) -> bool:

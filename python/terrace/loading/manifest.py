@@ -11,7 +11,7 @@ import numpy as np
 
 from terrace.errors import InvalidModelError, ResourceError, TerraceError
 from terrace.loading.structure import check_structure
-from terrace.text import printable
+from terrace.loading.text import printable
 
 FORMAT, FORMAT_VERSION = "terrace-model", 1
 MANIFEST, WEIGHTS, HEADER = "manifest.json", "weights.bin", "terrace.h"

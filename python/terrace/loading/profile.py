@@ -10,7 +10,7 @@ from typing import Any
 
 from terrace.errors import ResourceError
 from terrace.loading.native import Timing
-from terrace.text import printable
+from terrace.loading.text import printable
 
 _OPS_IN_A_ROW = 4
 

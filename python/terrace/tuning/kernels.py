@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from torch_mlir import ir
 
 from terrace.tuning.store import Store
-from terrace_passes import host
-from terrace_passes.emit.step import Step, steps_in
+from terrace_passes.analysis import host
+from terrace_passes.analysis.chain import Chain
+from terrace_passes.analysis.step import Step, steps_in
+from terrace_passes.cpu.choose_tiles import choose_schedules
+from terrace_passes.cpu.tuning import Schedules, are_valid
 from terrace_passes.target import Target
-from terrace_passes.tile.alternatives import Schedules, are_valid
-from terrace_passes.tile.chain import Chain
-from terrace_passes.tile.choose_tiles import choose_schedules
 
 
 @dataclass

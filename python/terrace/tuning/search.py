@@ -25,8 +25,8 @@ from terrace.tuning.kernels import families_of, stored_schedules
 from terrace.tuning.store import Store
 from terrace_dialects import program
 from terrace_passes import pipeline
+from terrace_passes.cpu.tuning import Schedules, neighbours
 from terrace_passes.target import Target
-from terrace_passes.tile.alternatives import Schedules, neighbours
 
 LEAST_GAIN = 0.03
 """Of a kernel's time, in each of two separate measurements. Less could be noise."""

@@ -10,10 +10,10 @@ import tempfile
 from dataclasses import asdict
 from pathlib import Path
 
-from terrace import cache
+from terrace.driver import cache
+from terrace_passes.cpu.schedule import Schedule
+from terrace_passes.cpu.tuning import Schedules
 from terrace_passes.target import Target
-from terrace_passes.tile.alternatives import Schedules
-from terrace_passes.tile.schedule import Schedule
 
 FORMAT = 1
 

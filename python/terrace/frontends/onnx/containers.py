@@ -11,11 +11,12 @@ from typing import TypeAlias
 
 import numpy as np
 
-from terrace_dialects import dims, dtypes, ops
+from terrace_dialects import dtypes, ops
 from terrace_dialects.definition import expect
-from terrace_dialects.dims import Dim
 from terrace_dialects.dtypes import DType
 from terrace_dialects.errors import NotSupported
+from terrace_dialects.shapes import dims
+from terrace_dialects.shapes.dims import Dim
 from terrace_dialects.tensor import Tensor, normalize_axis
 
 Common: TypeAlias = tuple[Dim | None, ...]

@@ -18,9 +18,10 @@ from terrace.frontends.onnx.origins import ConstantsNeeded
 from terrace.frontends.onnx.walker import Frame, Walker, check_opset
 from terrace.frontends.request import Imported, Request
 from terrace.loading.structure import flat_structure
-from terrace_dialects import dims, ops
+from terrace_dialects import ops
 from terrace_dialects.errors import IllFormed, NotSupported
 from terrace_dialects.program import Port
+from terrace_dialects.shapes import dims
 from terrace_dialects.tensor import Tensor, TensorType
 
 _UNNAMED = ("", "?", "-1", "None")

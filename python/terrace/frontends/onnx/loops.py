@@ -6,7 +6,7 @@ from contextlib import suppress
 from terrace.frontends.onnx.containers import PackedSequence, TensorList, Value
 from terrace.frontends.onnx.paths import Junction, Widened, hide_zeros
 from terrace_dialects import dtypes, ops
-from terrace_dialects.dims import Dim
+from terrace_dialects.shapes.dims import Dim
 from terrace_dialects.tensor import Tensor
 
 Step = Callable[[Tensor, list[Value]], tuple[Tensor | None, Sequence[Value], Sequence[Tensor]]]

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from torch_mlir import ir
 
 from terrace.frontends.assembly import Refused
-from terrace_dialects import bindings, dim_text, dims, ops
-from terrace_dialects.dims import Dim
+from terrace_dialects import bindings, ops
 from terrace_dialects.errors import NotSupported
+from terrace_dialects.shapes import dim_text, dims
+from terrace_dialects.shapes.dims import Dim
 from terrace_dialects.tensor import Tensor
 
 

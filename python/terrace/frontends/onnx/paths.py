@@ -12,10 +12,11 @@ from terrace.frontends.onnx.containers import (
     common_shape,
     zeros,
 )
-from terrace_dialects import dims, dtypes, ops
+from terrace_dialects import dtypes, ops
 from terrace_dialects.definition import expect
-from terrace_dialects.dims import Dim
 from terrace_dialects.dtypes import DType
+from terrace_dialects.shapes import dims
+from terrace_dialects.shapes.dims import Dim
 from terrace_dialects.tensor import Tensor
 from terrace_dialects.workspace import Workspace
 

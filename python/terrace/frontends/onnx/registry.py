@@ -17,10 +17,11 @@ import onnx
 from terrace.frontends.onnx.budget import Budget
 from terrace.frontends.onnx.containers import Value, as_tensor
 from terrace.frontends.onnx.origins import NotConstant
-from terrace_dialects import dims, dtypes, limits, ops
+from terrace_dialects import dtypes, limits, ops
 from terrace_dialects.definition import expect
-from terrace_dialects.dims import Dim
 from terrace_dialects.errors import IllFormed, NotSupported
+from terrace_dialects.shapes import dims
+from terrace_dialects.shapes.dims import Dim
 from terrace_dialects.tensor import Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])

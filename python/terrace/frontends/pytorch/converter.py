@@ -24,8 +24,9 @@ from terrace.frontends.pytorch.torch_dialect import (
 )
 from terrace.frontends.pytorch.types import dtype_of
 from terrace.loading import arrays
-from terrace_dialects import bindings, dims, dtypes, ops
+from terrace_dialects import bindings, dtypes, ops
 from terrace_dialects.errors import NotSupported
+from terrace_dialects.shapes import dims
 from terrace_dialects.tensor import Tensor, TensorType
 from terrace_dialects.workspace import Workspace
 

@@ -20,7 +20,7 @@ from terrace.frontends.pytorch.replayed_views import restore_places
 from terrace.frontends.pytorch.tracing import quietly, tracing
 from terrace.frontends.request import Request
 from terrace.loading import arrays
-from terrace_dialects import dims
+from terrace_dialects.shapes import dims
 
 
 def read_program(path: Path) -> ExportedProgram:

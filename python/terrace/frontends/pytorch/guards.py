@@ -10,8 +10,9 @@ from torch.export import ExportedProgram
 
 from terrace.frontends.assembly import require_range
 from terrace.frontends.pytorch.sizes import Sizes, expression_of
-from terrace_dialects import dim_text, dims, ops
-from terrace_dialects.dims import Dim
+from terrace_dialects import ops
+from terrace_dialects.shapes import dim_text, dims
+from terrace_dialects.shapes.dims import Dim
 
 
 def require_guard(condition: Dim, assumption: str) -> None:

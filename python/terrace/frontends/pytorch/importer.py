@@ -22,9 +22,10 @@ from terrace.frontends.pytorch.torch_dialect import TorchFunction, is_python, op
 from terrace.frontends.pytorch.types import dtype_of
 from terrace.frontends.request import Imported, Request
 from terrace.loading.structure import Tree, flat_structure
-from terrace_dialects import dims, dtypes, locations, ops
+from terrace_dialects import dtypes, locations, ops
 from terrace_dialects.errors import NotSupported
 from terrace_dialects.program import Port
+from terrace_dialects.shapes import dims
 from terrace_dialects.tensor import Tensor, TensorType
 
 

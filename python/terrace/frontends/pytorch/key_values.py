@@ -19,7 +19,7 @@ from terrace.frontends.pytorch import calling
 from terrace.frontends.request import Request
 from terrace.loading import arrays, key_values
 from terrace.loading.key_values import is_cache
-from terrace_dialects import dims
+from terrace_dialects.shapes import dims
 
 _ARGUMENT = "_terrace_argument"
 """The attribute by which a cache among the results is known as the one that was passed in."""

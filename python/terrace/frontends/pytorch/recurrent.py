@@ -15,7 +15,7 @@ from torch._decomp import decomposition_table
 from torch.nn import functional as F
 
 from terrace.frontends.pytorch.registry import Node, rule
-from terrace_dialects import ops
+from terrace_dialects import composites, ops
 from terrace_dialects.tensor import Tensor
 
 _LINEAR = torch.ops.aten.linear.default
@@ -47,12 +47,12 @@ def _tanh(x: Tensor) -> Tensor:
 
 def _lstm(new: Tensor, recalled: Tensor, state: list[Tensor]) -> list[Tensor]:
     admit, keep, candidate, show = _gates(recalled + new, 4)
-    memory = ops.sigmoid(keep) * state[1] + ops.sigmoid(admit) * _tanh(candidate)
-    return [ops.sigmoid(show) * _tanh(memory), memory]
+    memory = composites.sigmoid(keep) * state[1] + composites.sigmoid(admit) * _tanh(candidate)
+    return [composites.sigmoid(show) * _tanh(memory), memory]
 
 
 def _gru(new: Tensor, recalled: Tensor, state: list[Tensor]) -> list[Tensor]:
-    reset, update, _ = map(ops.sigmoid, _gates(recalled + new, 3))
+    reset, update, _ = map(composites.sigmoid, _gates(recalled + new, 3))
     candidate = _tanh(_gates(new, 3)[2] + reset * _gates(recalled, 3)[2])
     return [(state[0] - candidate) * update + candidate]
 
@@ -61,7 +61,7 @@ _CELLS: dict[str, Callable[[Tensor, Tensor, list[Tensor]], list[Tensor]]] = {
     "lstm": _lstm,
     "gru": _gru,
     "rnn_tanh": lambda new, recalled, state: [_tanh(recalled + new)],
-    "rnn_relu": lambda new, recalled, state: [ops.relu(recalled + new)],
+    "rnn_relu": lambda new, recalled, state: [composites.relu(recalled + new)],
 }
 """From the products of a step's input and of the hidden values, and the state, the next state."""
 

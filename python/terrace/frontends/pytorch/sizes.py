@@ -11,9 +11,10 @@ import sympy
 import torch
 from torch.utils._sympy.printers import PythonPrinter
 
-from terrace_dialects import dims, dtypes, ops
-from terrace_dialects.dims import Dim
+from terrace_dialects import dtypes, ops
 from terrace_dialects.errors import NotSupported
+from terrace_dialects.shapes import dims
+from terrace_dialects.shapes.dims import Dim
 from terrace_dialects.tensor import Tensor
 
 _UNARY: dict[str, Callable[[Dim], Dim]] = {

@@ -5,9 +5,10 @@ from typing import Any
 import torch
 
 from terrace.loading.manifest import dtype_named
-from terrace_dialects import dims, dtypes
+from terrace_dialects import dtypes
 from terrace_dialects.dtypes import DType
 from terrace_dialects.errors import NotSupported
+from terrace_dialects.shapes import dims
 from terrace_dialects.tensor import Tensor
 
 

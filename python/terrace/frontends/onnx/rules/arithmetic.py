@@ -6,7 +6,7 @@ import numpy as np
 
 from terrace.frontends.onnx import protos
 from terrace.frontends.onnx.registry import Node, rule
-from terrace_dialects import dtypes, ops
+from terrace_dialects import composites, dtypes, ops
 from terrace_dialects.definition import expect
 from terrace_dialects.tensor import Tensor
 
@@ -41,8 +41,8 @@ rule("Greater")(lambda node, a, b: a > b)
 rule("GreaterOrEqual")(lambda node, a, b: a >= b)
 rule("Not", "BitwiseNot")(lambda node, x: ~x)
 rule("Reciprocal")(lambda node, x: 1 / x)
-rule("Sign")(lambda node, x: ops.sign(x))
-rule("IsNaN")(lambda node, x: ops.is_nan(x))
+rule("Sign")(lambda node, x: composites.sign(x))
+rule("IsNaN")(lambda node, x: composites.is_nan(x))
 rule("Where")(lambda node, condition, a, b: ops.select(condition, a, b))
 
 
@@ -75,7 +75,7 @@ def mod(node: Node, a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
     expect(fmod in (0, 1), f"fmod must be 0 or 1, not {fmod}")
     if fmod:
         return ops.elementwise("rem", a, b)
-    remainder = ops.floor_mod(a, b)
+    remainder = composites.floor_mod(a, b)
     if not dtypes.is_float(a.dtype):
         return remainder
     zero_like_divisor = ops.select(b < 0, ops.constant(-0.0, a.dtype), 0.0)
@@ -105,7 +105,7 @@ def power(node: Node, base: Tensor, exponent: Tensor) -> Tensor:
         dtype = dtypes.F64
     elif not _fits(exponent, dtype):
         dtype = dtypes.F64 if dtypes.is_float(dtype) else dtypes.I64
-    return ops.cast(ops.power(ops.cast(base, dtype), ops.cast(exponent, dtype)), base.dtype)
+    return ops.cast(composites.power(ops.cast(base, dtype), ops.cast(exponent, dtype)), base.dtype)
 
 
 # `saturate` and `round_mode` apply only to 8-bit floats, which `dtype_of` refuses.

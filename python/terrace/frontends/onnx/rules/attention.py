@@ -4,10 +4,11 @@ import math
 
 from terrace.frontends.onnx.protos import dtype_of
 from terrace.frontends.onnx.registry import Node, rule
-from terrace_dialects import dims, dtypes, ops
+from terrace_dialects import composites, dtypes, ops
 from terrace_dialects.definition import expect
-from terrace_dialects.dims import Dim, Shape
 from terrace_dialects.dtypes import DType
+from terrace_dialects.shapes import dims
+from terrace_dialects.shapes.dims import Dim, Shape
 from terrace_dialects.tensor import Tensor
 
 
@@ -69,7 +70,7 @@ def _visible(
 def _probabilities(scores: Tensor, precision: int | None) -> Tensor:
     dtype = dtype_of(precision) if precision else scores.dtype
     expect(dtypes.is_float(dtype), f"softmax_precision is {dtype}")
-    return ops.cast(ops.softmax(ops.cast(scores, dtype), [3]), scores.dtype)
+    return ops.cast(composites.softmax(ops.cast(scores, dtype), [3]), scores.dtype)
 
 
 @rule("Attention", since=23)
@@ -114,7 +115,7 @@ def attention(
     value = ops.conform(value, (*key.shape[:3], value.shape[3]), "the value")
 
     query = ops.widen(query)
-    factor = 1 / ops.sqrt(ops.as_tensor(size, query.dtype)) if scale is None else scale
+    factor = 1 / composites.sqrt(ops.as_tensor(size, query.dtype)) if scale is None else scale
     raw = _grouped_product(query * factor, ops.move_axis(ops.widen(key), 2, 3))
     capped = ops.elementwise("tanh", raw / softcap) * softcap if softcap else raw
     right = 0 if is_causal else right_window_size

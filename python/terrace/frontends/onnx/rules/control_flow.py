@@ -9,9 +9,10 @@ from terrace.frontends.onnx.containers import Value, as_tensor, read_size
 from terrace.frontends.onnx.origins import NotConstant
 from terrace.frontends.onnx.paths import Junction, Widened, hide_zeros
 from terrace.frontends.onnx.registry import Node, rule
-from terrace_dialects import dims, dtypes, ops
+from terrace_dialects import dtypes, ops
 from terrace_dialects.definition import expect
-from terrace_dialects.dims import Dim
+from terrace_dialects.shapes import dims
+from terrace_dialects.shapes.dims import Dim
 from terrace_dialects.tensor import Tensor
 
 _Stepped = tuple[Tensor | None, Sequence[Value], Sequence[Tensor]]

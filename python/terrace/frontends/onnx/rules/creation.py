@@ -6,9 +6,10 @@ import numpy as np
 
 from terrace.frontends.onnx import protos
 from terrace.frontends.onnx.registry import Node, rule, sizes
-from terrace_dialects import dims, dtypes, ops
+from terrace_dialects import dtypes, ops
 from terrace_dialects.definition import expect
 from terrace_dialects.errors import NotSupported
+from terrace_dialects.shapes import dims
 from terrace_dialects.tensor import Tensor
 
 

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from terrace.frontends.onnx.registry import Node, rule, sizes
-from terrace_dialects import dims, dtypes, ops
+from terrace_dialects import composites, dtypes, ops
 from terrace_dialects.definition import expect
 from terrace_dialects.errors import NotSupported
+from terrace_dialects.shapes import dims
 from terrace_dialects.tensor import Tensor
 
 rule("Gather")(lambda node, x, indices, *, axis=0: ops.gather(x, indices, axis))
@@ -50,7 +51,7 @@ def _put_mean(x: Tensor, coordinates: Sequence[Tensor], updates: Tensor) -> Tens
         return ops.cast(ops.put_at(old / counts, coordinates, new / shares, "add"), x.dtype)
     whole, left_over = (
         ops.put_at(part(old, counts), coordinates, part(new, shares), "add")
-        for part in (ops.floor_divide, ops.floor_mod)
+        for part in (composites.floor_divide, composites.floor_mod)
     )
     return ops.cast(whole + left_over / counts, x.dtype)
 
@@ -113,7 +114,7 @@ def tensor_scatter(
         starts = ops.conform(write_indices, cache.shape[:1], "write_indices")
         steps += ops.reshape(starts, outer[0].shape)
         if mode == "circular":
-            steps = ops.floor_mod(steps, dims.maximum(capacity, 1))
+            steps = composites.floor_mod(steps, dims.maximum(capacity, 1))
         steps = ops.wrap_indices(steps, capacity, wrap=False)
     return ops.put_at(cache, [*outer, steps], update)
 

@@ -1,9 +1,9 @@
 """Matrix products, Einsum and determinants."""
 
 from terrace.frontends.onnx.registry import Node, rule
-from terrace_dialects import ops
+from terrace_dialects import composites, ops
+from terrace_dialects.composites import determinant, einsum
 from terrace_dialects.definition import expect
-from terrace_dialects.ops import determinant, einsum
 from terrace_dialects.tensor import Tensor
 
 rule("MatMul")(lambda node, a, b: ops.matmul(a, b))
@@ -28,4 +28,4 @@ def gemm(
     expect(fits, f"it needs two matrices, not {a.type} and {b.type}")
     left = ops.move_axis(a, -1, -2) if transA and a.rank > 1 else a
     right = ops.transpose(b, (1, 0)) if transB else b
-    return ops.scaled_product(left, right, alpha, c, beta)
+    return composites.scaled_product(left, right, alpha, c, beta)

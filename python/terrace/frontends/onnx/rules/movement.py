@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 from terrace.frontends.onnx.registry import Node, integers, rule, sizes
-from terrace_dialects import dims, limits, ops
+from terrace_dialects import limits, ops
 from terrace_dialects.definition import expect
-from terrace_dialects.dims import Dim
 from terrace_dialects.ops.parts import PAD_MODES
+from terrace_dialects.shapes import dims
+from terrace_dialects.shapes.dims import Dim
 from terrace_dialects.tensor import Tensor
 
 Operand = Tensor | Sequence[int]

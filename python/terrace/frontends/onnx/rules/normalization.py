@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 from terrace.frontends.onnx.protos import dtype_of
 from terrace.frontends.onnx.registry import Node, rule
-from terrace_dialects import dims, dtypes, ops
+from terrace_dialects import composites, dtypes, ops
+from terrace_dialects.composites import Window
 from terrace_dialects.definition import expect
-from terrace_dialects.ops import Window
+from terrace_dialects.shapes import dims
 from terrace_dialects.tensor import Tensor
 
 
@@ -19,9 +20,9 @@ def _stashed(x: Tensor, stash_type: int) -> Tensor:
 
 
 def _moments(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:
-    centre = ops.mean(x, axes)
+    centre = composites.mean(x, axes)
     deviation = x - centre
-    return centre, ops.mean(deviation * deviation, axes)
+    return centre, composites.mean(deviation * deviation, axes)
 
 
 @rule("BatchNormalization")
@@ -46,10 +47,10 @@ def batch_normalization(
         scale, bias, mean, variance = (ops.reshape(v, x.shape[1:]) for v in (scale, bias, *given))
     if not (training_mode if node.opset >= 14 else node.output_count > 1):
         expect(node.output_count <= 1, "it gives statistics only in training mode")
-        return [ops.reshape(ops.batch_norm(x, scale, bias, mean, variance, epsilon), shape)]
+        return [ops.reshape(composites.batch_norm(x, scale, bias, mean, variance, epsilon), shape)]
     moments = _moments(ops.widen(x), [0, *range(2, x.rank)])
     mean, variance = (ops.reshape(moment, x.shape[1:2]) for moment in moments)
-    result = ops.reshape(ops.batch_norm(x, scale, bias, mean, variance, epsilon), shape)
+    result = ops.reshape(composites.batch_norm(x, scale, bias, mean, variance, epsilon), shape)
     running, saved = [], []
     for old, current in zip(given, (mean, variance), strict=True):
         wide = ops.widen(old)
@@ -63,8 +64,10 @@ def batch_normalization(
 def instance_normalization(
     node: Node, x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5
 ) -> Tensor:
-    normal = ops.standardize(x, range(2, x.rank), epsilon)[0]
-    shifted = ops.scale_and_shift(normal, ops.along_channels(scale, x), ops.along_channels(bias, x))
+    normal = composites.standardize(x, range(2, x.rank), epsilon)[0]
+    shifted = composites.scale_and_shift(
+        normal, composites.along_channels(scale, x), composites.along_channels(bias, x)
+    )
     return ops.cast(shifted, x.dtype)
 
 
@@ -91,7 +94,7 @@ def group_normalization(
 
     if node.opset < 21:
         scale, bias = for_each_channel(scale), for_each_channel(bias)
-    result = ops.group_norm(_stashed(x, stash_type), num_groups, scale, bias, epsilon)
+    result = composites.group_norm(_stashed(x, stash_type), num_groups, scale, bias, epsilon)
     return ops.cast(result, x.dtype)
 
 
@@ -108,9 +111,11 @@ def layer_normalization(
 ) -> list[Tensor]:
     """It has no first opset, since exporters wrote it long before opset 17 defined it."""
     axes = range(x.axis(axis), x.rank)
-    normal, *statistics = ops.standardize(_stashed(x, stash_type), axes, epsilon)
+    normal, *statistics = composites.standardize(_stashed(x, stash_type), axes, epsilon)
     bias = None if bias is None else ops.stretch(bias, x.shape)
-    result = ops.cast(ops.scale_and_shift(normal, ops.stretch(scale, x.shape), bias), x.dtype)
+    result = ops.cast(
+        composites.scale_and_shift(normal, ops.stretch(scale, x.shape), bias), x.dtype
+    )
     return [result, *(ops.cast(statistic, dtype_of(stash_type)) for statistic in statistics)]
 
 
@@ -125,9 +130,13 @@ def rms_normalization(
     stash_type: int = 1,
 ) -> Tensor:
     x = _stashed(x, stash_type)
-    normal = x * (1 / ops.sqrt(ops.mean(x * x, range(x.axis(axis), x.rank)) + epsilon))
+    normal = x * (
+        1 / composites.sqrt(composites.mean(x * x, range(x.axis(axis), x.rank)) + epsilon)
+    )
     normal = ops.cast(normal, dtypes.F64) if scale.dtype == dtypes.F64 else normal
-    return ops.cast(ops.scale_and_shift(normal, ops.stretch(scale, x.shape), None), scale.dtype)
+    return ops.cast(
+        composites.scale_and_shift(normal, ops.stretch(scale, x.shape), None), scale.dtype
+    )
 
 
 @rule("LpNormalization")
@@ -138,7 +147,7 @@ def lp_normalization(node: Node, x: Tensor, *, axis: int = -1, p: int = 2) -> Te
     largest = ops.reduce("max", ops.elementwise("abs", wide), [axis])
     unit = wide / ops.select((largest > 0) & (largest < math.inf), largest, 1)
     total = ops.reduce("add", unit * unit if p == 2 else ops.elementwise("abs", unit), [axis])
-    norm = ops.sqrt(total) if p == 2 else total
+    norm = composites.sqrt(total) if p == 2 else total
     return ops.cast(unit / ops.select(ops.equal(norm, 0), 1, norm), x.dtype)
 
 
@@ -149,7 +158,7 @@ def mean_variance_normalization(
     """Its older function bodies subtract squares, which loses the variance under a large mean."""
     wide = ops.widen(x)
     centre, variance = _moments(wide, axes or range(x.rank))
-    return ops.cast((wide - centre) / (ops.sqrt(variance) + epsilon), x.dtype)
+    return ops.cast((wide - centre) / (composites.sqrt(variance) + epsilon), x.dtype)
 
 
 @rule("LRN")
@@ -162,6 +171,6 @@ def local_response_normalization(
     # The pooling window runs along the channels, and each pixel is a channel of the pool.
     squares = ops.reshape(wide * wide, (*x.shape[:2], dims.product(x.shape[2:])))
     window = Window((size,), (1,), (1,), ((size - 1) // 2,), (size // 2,))
-    total = ops.move_axis(ops.pool("add", ops.move_axis(squares, 2, 1), window, 0), 1, 2)
+    total = ops.move_axis(composites.pool("add", ops.move_axis(squares, 2, 1), window, 0), 1, 2)
     divisor = ops.elementwise("pow", bias + alpha / size * ops.reshape(total, x.shape), beta)
     return ops.cast(wide / divisor, x.dtype)

@@ -4,8 +4,8 @@ import math
 
 from terrace.frontends.onnx.registry import Node, integers, rule, sizes
 from terrace_dialects import ops
+from terrace_dialects.composites import formulas, selection
 from terrace_dialects.definition import expect
-from terrace_dialects.ops import formulas, selection
 from terrace_dialects.tensor import Tensor
 
 

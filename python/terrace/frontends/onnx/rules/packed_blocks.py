@@ -7,10 +7,11 @@ import numpy as np
 
 from terrace.frontends.onnx.protos import dtype_of
 from terrace.frontends.onnx.registry import Node, rule
-from terrace_dialects import dims, dtypes, ops
+from terrace_dialects import dtypes, ops
 from terrace_dialects.definition import expect
 from terrace_dialects.dtypes import F16, F32, I8, I32, DType
 from terrace_dialects.errors import NotSupported
+from terrace_dialects.shapes import dims
 from terrace_dialects.tensor import Tensor
 
 

@@ -6,9 +6,10 @@ import numpy as np
 
 from terrace.frontends.onnx.protos import dtype_of
 from terrace.frontends.onnx.registry import Node, find_rule, rule
-from terrace_dialects import dims, dtypes, ops
+from terrace_dialects import composites, dtypes, ops
 from terrace_dialects.definition import expect
 from terrace_dialects.dtypes import F32, F64, I32, DType
+from terrace_dialects.shapes import dims
 from terrace_dialects.tensor import Tensor
 
 Ints = Sequence[int] | None
@@ -36,7 +37,7 @@ def _saturated(steps: Tensor, zero_point: Tensor | None, dtype: DType) -> Tensor
     expect(dtypes.is_integer(dtype) and dtype.itemsize <= 2, f"cannot quantize to {dtype}")
     level = ops.elementwise("round", ops.widen(steps))
     level = level if zero_point is None else level + ops.cast(zero_point, level.dtype)
-    return ops.cast(ops.clamp(level, dtypes.lowest(dtype), dtypes.highest(dtype)), dtype)
+    return ops.cast(composites.clamp(level, dtypes.lowest(dtype), dtypes.highest(dtype)), dtype)
 
 
 @rule("QuantizeLinear", since=10)
@@ -218,6 +219,6 @@ def qlinear_conv(
         pads=pads,
         strides=strides,
     )
-    total = total if bias is None else total + ops.along_channels(bias, total)
+    total = total if bias is None else total + composites.along_channels(bias, total)
     scale = ops.reshape(x_scale, ()) * _spread(weights_scale, total, 1)
     return _requantized(total, scale, y_scale, y_zero)

@@ -6,10 +6,10 @@ import numpy as np
 
 from terrace.frontends.onnx.protos import dtype_of
 from terrace.frontends.onnx.registry import Node, rule
-from terrace_dialects import dtypes, ops
+from terrace_dialects import composites, dtypes, ops
+from terrace_dialects.composites import random
 from terrace_dialects.definition import expect
 from terrace_dialects.dtypes import F64, DType
-from terrace_dialects.ops import random
 from terrace_dialects.tensor import Tensor
 
 
@@ -88,7 +88,7 @@ def multinomial(
     expect(result in (dtypes.I32, dtypes.I64), f"it gives int32 or int64, not {result}")
     expect(logits.rank == 2, f"it takes a matrix of log-probabilities, not {logits.type}")
     logits = ops.cast(logits, F64)
-    weights = ops.exp(logits - ops.reduce("max", logits, [1]))
+    weights = composites.exp(logits - ops.reduce("max", logits, [1]))
     return random.categorical(weights, sample_size, result, seed)
 
 

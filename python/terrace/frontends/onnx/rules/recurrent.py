@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from terrace.frontends.onnx.registry import Node, rule
-from terrace_dialects import dims, dtypes, ops
+from terrace_dialects import composites, dtypes, ops
 from terrace_dialects.definition import expect
-from terrace_dialects.dims import Dim
 from terrace_dialects.errors import NotSupported
+from terrace_dialects.shapes import dims
+from terrace_dialects.shapes.dims import Dim
 from terrace_dialects.tensor import Tensor
 
 Floats = Sequence[float]
@@ -17,17 +18,17 @@ Cell = Callable[[Tensor, list[Tensor]], list[Tensor]]
 """From one step's projected input and the state, the next state. The hidden values come first."""
 
 _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float | None, ...]]] = {
-    "relu": (ops.relu, ()),
+    "relu": (composites.relu, ()),
     "tanh": (lambda x: ops.elementwise("tanh", x), ()),
-    "sigmoid": (ops.sigmoid, ()),
+    "sigmoid": (composites.sigmoid, ()),
     "affine": (lambda x, alpha, beta: x * alpha + beta, (1.0, 0.0)),
-    "leakyrelu": (ops.leaky_relu, (0.01,)),
+    "leakyrelu": (composites.leaky_relu, (0.01,)),
     "thresholdedrelu": (lambda x, alpha: ops.select(x < alpha, 0, x), (1.0,)),
     "scaledtanh": (lambda x, alpha, beta: ops.elementwise("tanh", x * beta) * alpha, (None, None)),
-    "hardsigmoid": (ops.hard_sigmoid, (0.2, 0.5)),
-    "elu": (ops.elu, (1.0,)),
+    "hardsigmoid": (composites.hard_sigmoid, (0.2, 0.5)),
+    "elu": (composites.elu, (1.0,)),
     "softsign": (lambda x: x / (1 + ops.elementwise("abs", x)), ()),
-    "softplus": (ops.softplus, ()),
+    "softplus": (composites.softplus, ()),
 }
 """Each function, and the defaults of the alpha and beta that it takes."""
 
@@ -68,7 +69,7 @@ class _Direction:
         return ops.narrow(x, x.rank - 1, first * self.hidden, count * self.hidden)
 
     def activate(self, which: int, x: Tensor) -> Tensor:
-        clipped = x if self.clip is None else ops.clamp(x, -self.clip, self.clip)
+        clipped = x if self.clip is None else composites.clamp(x, -self.clip, self.clip)
         return self.activations[which](clipped)
 
 

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 
 from terrace.frontends.onnx.registry import Node, integers, rule
-from terrace_dialects import dims, dtypes, ops
+from terrace_dialects import composites, dtypes, ops
+from terrace_dialects.shapes import dims
 from terrace_dialects.tensor import Tensor
 
 Formula = Callable[[Tensor, Sequence[int]], Tensor]
@@ -24,9 +25,9 @@ def _in_floats(formula: Formula) -> Formula:
 def _mean(x: Tensor, axes: Sequence[int]) -> Tensor:
     """The mean of integers rounds toward zero. They are summed as integers, to stay exact."""
     if dtypes.is_float(x.dtype):
-        return ops.mean(x, axes)
+        return composites.mean(x, axes)
     wide = x if x.dtype.itemsize == 8 else ops.cast(x, dtypes.I64)
-    return ops.cast(_sum(wide, axes) / dims.maximum(ops.count_along(x, axes), 1), x.dtype)
+    return ops.cast(_sum(wide, axes) / dims.maximum(composites.count_along(x, axes), 1), x.dtype)
 
 
 _FORMULAS: dict[str, Formula] = {
@@ -36,10 +37,10 @@ _FORMULAS: dict[str, Formula] = {
     "ReduceMax": lambda x, axes: ops.reduce("max", x, axes),
     "ReduceMean": _mean,
     "ReduceL1": lambda x, axes: _sum(ops.elementwise("abs", x), axes),
-    "ReduceL2": _in_floats(lambda x, axes: ops.sqrt(_sum(x * x, axes))),
-    "ReduceSumSquare": ops.rounds_once(lambda x, axes: _sum(x * x, axes)),
+    "ReduceL2": _in_floats(lambda x, axes: composites.sqrt(_sum(x * x, axes))),
+    "ReduceSumSquare": composites.rounds_once(lambda x, axes: _sum(x * x, axes)),
     "ReduceLogSum": _in_floats(lambda x, axes: ops.elementwise("log", _sum(x, axes))),
-    "ReduceLogSumExp": _in_floats(ops.log_sum_exp),
+    "ReduceLogSumExp": _in_floats(composites.log_sum_exp),
 }
 
 
@@ -75,7 +76,7 @@ def _register_position(name: str, kind: str) -> None:
     def position(
         node: Node, x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
     ) -> Tensor:
-        return ops.arg_reduce(kind, x, axis, bool(keepdims), last=bool(select_last_index))
+        return composites.arg_reduce(kind, x, axis, bool(keepdims), last=bool(select_last_index))
 
 
 _register_position("ArgMin", "min")

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from terrace.frontends.onnx.registry import Node, rule
 from terrace_dialects import dtypes, ops
+from terrace_dialects.composites import boxes as box_ops
+from terrace_dialects.composites.sampling import pick
 from terrace_dialects.definition import expect
-from terrace_dialects.ops import boxes as box_ops
-from terrace_dialects.ops.sampling import pick
 from terrace_dialects.tensor import Tensor
 
 

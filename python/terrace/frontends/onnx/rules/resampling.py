@@ -7,12 +7,13 @@ import numpy as np
 
 from terrace.frontends.onnx import registry
 from terrace.frontends.onnx.registry import Node, rule
-from terrace_dialects import dims, ops
+from terrace_dialects import ops
+from terrace_dialects.composites import resizing, sampling
+from terrace_dialects.composites.resizing import Method, Target
 from terrace_dialects.definition import expect
-from terrace_dialects.dims import Dim
 from terrace_dialects.errors import IllFormed
-from terrace_dialects.ops import resizing, sampling
-from terrace_dialects.ops.resizing import Method, Target
+from terrace_dialects.shapes import dims
+from terrace_dialects.shapes.dims import Dim
 from terrace_dialects.tensor import Tensor
 
 

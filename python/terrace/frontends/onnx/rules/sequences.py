@@ -15,10 +15,11 @@ from terrace.frontends.onnx.containers import (
     split_packed,
 )
 from terrace.frontends.onnx.registry import Node, rule
-from terrace_dialects import dims, dtypes, limits, ops
+from terrace_dialects import dtypes, limits, ops
 from terrace_dialects.definition import expect
-from terrace_dialects.dims import Dim
 from terrace_dialects.errors import IllFormed, NotSupported
+from terrace_dialects.shapes import dims
+from terrace_dialects.shapes.dims import Dim
 from terrace_dialects.tensor import Tensor
 
 _LONGEST_LIST = 256

@@ -9,10 +9,11 @@ from collections.abc import Sequence
 
 from terrace.frontends.onnx.protos import dtype_of
 from terrace.frontends.onnx.registry import Node, integers, rule, sizes
-from terrace_dialects import dims, dtypes, ops
+from terrace_dialects import dtypes, ops
 from terrace_dialects.definition import expect
-from terrace_dialects.dims import Dim
 from terrace_dialects.dtypes import F64
+from terrace_dialects.shapes import dims
+from terrace_dialects.shapes.dims import Dim
 from terrace_dialects.tensor import Tensor
 
 

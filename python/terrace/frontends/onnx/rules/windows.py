@@ -5,10 +5,11 @@ from dataclasses import replace
 
 from terrace.frontends.onnx.registry import Node, rule
 from terrace.frontends.onnx.registry import sizes as read_sizes
-from terrace_dialects import dims, ops
+from terrace_dialects import composites, ops
+from terrace_dialects.composites import Window, sampling, windows
 from terrace_dialects.definition import expect
-from terrace_dialects.dims import Dim, Shape
-from terrace_dialects.ops import Window, sampling, windows
+from terrace_dialects.shapes import dims
+from terrace_dialects.shapes.dims import Dim, Shape
 from terrace_dialects.tensor import Tensor
 
 Ints = Sequence[int] | None
@@ -83,7 +84,7 @@ def conv(
 ) -> Tensor:
     _kernel_of(weights, kernel_shape)
     window = _sliding(x, weights.shape[2:], strides, dilations, pads, auto_pad)
-    return ops.convolution(x, weights, bias, window, group)
+    return composites.convolution(x, weights, bias, window, group)
 
 
 @rule("DeformConv", since=19)
@@ -146,7 +147,7 @@ def conv_transpose(
             window, high=tuple(t - low for t, low in zip(totals, window.low, strict=True))
         )
     window = replace(window, high=tuple(a - b for a, b in zip(window.high, extra, strict=True)))
-    return ops.transposed_convolution(x, weights, bias, window, group)
+    return composites.transposed_convolution(x, weights, bias, window, group)
 
 
 @rule("MaxPool")
@@ -164,7 +165,7 @@ def max_pool(
 ) -> list[Tensor]:
     expect(storage_order in (0, 1), f"storage_order is {storage_order}")
     window = _sliding(x, kernel_shape, strides, dilations, pads, auto_pad)
-    pooled = ops.max_pool(x, window, _rounds_up(ceil_mode, auto_pad))
+    pooled = composites.max_pool(x, window, _rounds_up(ceil_mode, auto_pad))
     if node.output_count < 2:
         return [pooled]
     within, spatial = windows.max_pool_indices(x, pooled, window), x.shape[2:]
@@ -238,7 +239,7 @@ def average_pool(
     rounds_up = _rounds_up(ceil_mode, auto_pad)
     if rounds_up and count_include_pad and any(step > 1 for step in window.dilations):
         window, rounds_up = window.rounded_up(x.shape[2:]), False
-    return ops.average_pool(x, window, rounds_up, bool(count_include_pad))
+    return composites.average_pool(x, window, rounds_up, bool(count_include_pad))
 
 
 def _norm(x: Tensor, p: int, add_up: Callable[[Tensor], Tensor]) -> Tensor:
@@ -246,8 +247,10 @@ def _norm(x: Tensor, p: int, add_up: Callable[[Tensor], Tensor]) -> Tensor:
     magnitudes = ops.elementwise("abs", ops.widen(x))
     if p == 1:
         return ops.cast(add_up(magnitudes), x.dtype)
-    total = add_up(ops.power(magnitudes, ops.constant(p, magnitudes.dtype)))
-    return ops.cast(ops.sqrt(total) if p == 2 else ops.elementwise("pow", total, 1 / p), x.dtype)
+    total = add_up(composites.power(magnitudes, ops.constant(p, magnitudes.dtype)))
+    return ops.cast(
+        composites.sqrt(total) if p == 2 else ops.elementwise("pow", total, 1 / p), x.dtype
+    )
 
 
 @rule("LpPool")
@@ -266,7 +269,7 @@ def lp_pool(
     window = _sliding(x, kernel_shape, strides, dilations, pads, auto_pad)
     if _rounds_up(ceil_mode, auto_pad):
         window = window.rounded_up(x.shape[2:])
-    return _norm(x, p, lambda powers: ops.pool("add", powers, window, 0))
+    return _norm(x, p, lambda powers: composites.pool("add", powers, window, 0))
 
 
 @rule("GlobalLpPool")
@@ -279,5 +282,5 @@ def _rounds_up(ceil_mode: int, auto_pad: str) -> bool:
     return bool(ceil_mode) and auto_pad in ("", "NOTSET")
 
 
-rule("GlobalAveragePool")(lambda node, x: ops.mean(x, range(2, x.rank)))
+rule("GlobalAveragePool")(lambda node, x: composites.mean(x, range(2, x.rank)))
 rule("GlobalMaxPool")(lambda node, x: ops.reduce("max", x, range(2, x.rank)))

@@ -6,9 +6,9 @@ from functools import partial
 
 from terrace.frontends.pytorch.registry import Node, rule
 from terrace.frontends.pytorch.types import promoted
-from terrace_dialects import dtypes, ops
+from terrace_dialects import composites, dtypes, ops
+from terrace_dialects.composites.determinant import determinant
 from terrace_dialects.dtypes import BOOL
-from terrace_dialects.ops.determinant import determinant
 from terrace_dialects.tensor import Operand, Tensor
 
 _UNARY = [name for name, kind in ops.KINDS.items() if kind.arity == 1]
@@ -58,14 +58,14 @@ _register_shift("shl", "left")
 _register_shift("shr", "right")
 _register_binary(_overloads("mul"), lambda a, b: a & b if a.dtype == BOOL else a * b)
 _register_binary(_overloads("div"), lambda a, b: a / b)
-_register_binary((*_overloads("remainder"), "remainder.Scalar_Tensor"), ops.floor_mod)
+_register_binary((*_overloads("remainder"), "remainder.Scalar_Tensor"), composites.floor_mod)
 _register_binary(_overloads("fmod"), lambda a, b: ops.elementwise("rem", a, b))
-_register_binary(("floor_divide",), ops.floor_divide)
+_register_binary(("floor_divide",), composites.floor_divide)
 _register_binary(("atan2",), lambda a, b: ops.elementwise("atan2", a, b))
 _register_binary(("minimum",), ops.minimum)
 _register_binary(("maximum",), ops.maximum)
-_register_binary(("fmin",), lambda a, b: ops.select(ops.is_nan(b) | (a < b), a, b))
-_register_binary(("fmax",), lambda a, b: ops.select(ops.is_nan(b) | (a > b), a, b))
+_register_binary(("fmin",), lambda a, b: ops.select(composites.is_nan(b) | (a < b), a, b))
+_register_binary(("fmax",), lambda a, b: ops.select(composites.is_nan(b) | (a > b), a, b))
 
 _register_comparison("eq", ops.equal)
 _register_comparison("ne", ops.not_equal)
@@ -76,8 +76,8 @@ _register_comparison("ge", lambda a, b: a >= b)
 
 rule("bitwise_not", "logical_not")(lambda node, x: ~node.operand(x))
 rule("reciprocal")(lambda node, x: 1 / node.operand(x))
-rule("rsqrt")(lambda node, x: 1 / ops.sqrt(node.operand(x)))
-rule("isnan")(lambda node, x: ops.is_nan(x))
+rule("rsqrt")(lambda node, x: 1 / composites.sqrt(node.operand(x)))
+rule("isnan")(lambda node, x: composites.is_nan(x))
 rule("isinf")(lambda node, x: ops.equal(ops.elementwise("abs", ops.cast(x, dtypes.F64)), math.inf))
 rule("sign")(
     lambda node, x: x if x.dtype == BOOL else ops.cast(x > 0, x.dtype) - ops.cast(x < 0, x.dtype)
@@ -108,7 +108,7 @@ def sub(node: Node, x: Tensor, other: Operand, alpha: Operand) -> Tensor:
 def div(node: Node, x: Tensor, other: Operand, rounding_mode: str | None) -> Tensor:
     a, b = node.operand(x), node.operand(other)
     if rounding_mode == "floor":
-        return ops.floor_divide(a, b)
+        return composites.floor_divide(a, b)
     return ops.elementwise("trunc", a / b) if rounding_mode and dtypes.is_float(a.dtype) else a / b
 
 
@@ -116,26 +116,28 @@ def div(node: Node, x: Tensor, other: Operand, rounding_mode: str | None) -> Ten
 def power(node: Node, x: Operand, exponent: Operand) -> Tensor:
     """PyTorch takes square roots here, which differ from powers at -inf and -0."""
     if exponent in (0.5, -0.5):
-        root = ops.sqrt(node.operand(x))
+        root = composites.sqrt(node.operand(x))
         return root if exponent == 0.5 else 1 / root
-    return ops.power(node.operand(x), node.operand(exponent))
+    return composites.power(node.operand(x), node.operand(exponent))
 
 
 @rule("clamp", "clamp.Tensor")
 def clamp(node: Node, x: Tensor, min: Operand | None, max: Operand | None) -> Tensor:
     low, high = (None if limit is None else node.operand(limit) for limit in (min, max))
-    return ops.clamp(node.operand(x), low, high)
+    return composites.clamp(node.operand(x), low, high)
 
 
 rule("mm", "bmm")(lambda node, x, mat2: ops.matmul(x, mat2))
 rule("matmul")(lambda node, x, other: ops.matmul(x, other))
 rule("addmm")(
-    lambda node, x, mat1, mat2, beta, alpha: ops.scaled_product(mat1, mat2, alpha, x, beta)
+    lambda node, x, mat1, mat2, beta, alpha: composites.scaled_product(mat1, mat2, alpha, x, beta)
 )
-rule("addmv")(lambda node, x, mat, vec, beta, alpha: ops.scaled_product(mat, vec, alpha, x, beta))
+rule("addmv")(
+    lambda node, x, mat, vec, beta, alpha: composites.scaled_product(mat, vec, alpha, x, beta)
+)
 rule("_linalg_det")(lambda node, A: determinant(A))
 
 
 @rule("linear")
 def linear(node: Node, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    return ops.scaled_product(x, ops.move_axis(weight, 0, -1), 1, bias, 1)
+    return composites.scaled_product(x, ops.move_axis(weight, 0, -1), 1, bias, 1)

@@ -3,9 +3,9 @@
 import math
 
 from terrace.frontends.pytorch.registry import Node, rule
-from terrace_dialects import dtypes, ops
-from terrace_dialects.dims import Dim
+from terrace_dialects import composites, dtypes, ops
 from terrace_dialects.errors import NotSupported
+from terrace_dialects.shapes.dims import Dim
 from terrace_dialects.tensor import Tensor
 
 
@@ -33,7 +33,7 @@ def attention(
     query, key, value = map(node.operand, (query, key, value))
     if enable_gqa:
         key, value = (_with_heads(x, query.shape[-3]) for x in (key, value))
-    factor = 1 / ops.sqrt(node.operand(query.shape[-1])) if scale is None else scale
+    factor = 1 / composites.sqrt(node.operand(query.shape[-1])) if scale is None else scale
     scores = ops.matmul(query, ops.move_axis(key, -1, -2)) * factor
     if is_causal:
         rows, columns = map(ops.iota, scores.shape[-2:])
@@ -42,7 +42,7 @@ def attention(
         attn_mask = ops.select(attn_mask, node.operand(0), -math.inf)
     if attn_mask is not None:
         scores += node.operand(attn_mask)
-    weights = ops.softmax(scores, [-1])
+    weights = composites.softmax(scores, [-1])
     if attn_mask is not None:
         # A query that may attend to nothing gives zeros, where softmax gives NaN.
         weights = ops.select(ops.equal(ops.reduce("max", scores, [-1]), -math.inf), 0, weights)

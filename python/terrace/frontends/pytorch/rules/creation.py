@@ -8,10 +8,11 @@ import numpy as np
 
 from terrace.frontends.pytorch.guards import require_guard
 from terrace.frontends.pytorch.registry import Node, rule
-from terrace_dialects import dims, dtypes, ops
-from terrace_dialects.dims import Dim
+from terrace_dialects import dtypes, ops
 from terrace_dialects.errors import NotSupported
 from terrace_dialects.ops.indexing import require_all
+from terrace_dialects.shapes import dims
+from terrace_dialects.shapes.dims import Dim
 from terrace_dialects.tensor import Operand, Tensor
 
 rule("full")(lambda node, size, fill_value: ops.broadcast(node.operand(fill_value), size))

@@ -4,11 +4,12 @@ from collections.abc import Callable
 
 from terrace.frontends.pytorch.registry import Node, rule
 from terrace.frontends.pytorch.types import kind_for
-from terrace_dialects import dims, dtypes, ops
-from terrace_dialects.dims import Dim
+from terrace_dialects import composites, dtypes, ops
+from terrace_dialects.composites.selection import tally
 from terrace_dialects.errors import NotSupported
 from terrace_dialects.ops.indexing import require_all
-from terrace_dialects.ops.selection import tally
+from terrace_dialects.shapes import dims
+from terrace_dialects.shapes.dims import Dim
 from terrace_dialects.tensor import Operand, Tensor
 
 _KINDS = {"sum": "add", "mean": "add", "prod": "mul", "amax": "max", "amin": "min"}
@@ -62,7 +63,7 @@ def _combine(
     own = ops.broadcast(ops.constant(include_self, dtypes.I64), x.shape)
     counts = put(own, ops.broadcast(ops.constant(1, dtypes.I64), updates.shape), "add")
     divisor = ops.cast(ops.maximum(counts, 1), x.dtype)
-    return total / divisor if dtypes.is_float(x.dtype) else ops.floor_divide(total, divisor)
+    return total / divisor if dtypes.is_float(x.dtype) else composites.floor_divide(total, divisor)
 
 
 @rule("scatter_reduce.two")

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from terrace.frontends.pytorch.registry import Node, fixed, rule
-from terrace_dialects import dims, dtypes, ops
-from terrace_dialects.dims import Dim
+from terrace_dialects import dtypes, ops
 from terrace_dialects.errors import NotSupported
+from terrace_dialects.shapes import dims
+from terrace_dialects.shapes.dims import Dim
 from terrace_dialects.tensor import Tensor
 
 rule("view", "_unsafe_view")(lambda node, x, size: ops.reshape(x, size))

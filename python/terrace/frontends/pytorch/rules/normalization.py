@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from terrace.frontends.pytorch.registry import Node, rule
-from terrace_dialects import ops
-from terrace_dialects.dims import Dim
+from terrace_dialects import composites, ops
 from terrace_dialects.errors import NotSupported
+from terrace_dialects.shapes.dims import Dim
 from terrace_dialects.tensor import Tensor
 
 
@@ -20,7 +20,7 @@ def batch_norm(
     momentum: float,
     eps: float,
 ) -> Tensor:
-    return ops.batch_norm(x, weight, bias, running_mean, running_var, eps)
+    return composites.batch_norm(x, weight, bias, running_mean, running_var, eps)
 
 
 @rule("_native_batch_norm_legit_functional")
@@ -38,7 +38,7 @@ def batch_norm_with_a_mode(
     """The last two results are the statistics after the call."""
     if training:
         raise NotSupported("batch norm is in training mode; call .eval() on the model")
-    normal = ops.batch_norm(x, weight, bias, running_mean, running_var, eps)
+    normal = composites.batch_norm(x, weight, bias, running_mean, running_var, eps)
     return [normal, ops.iota(0), ops.iota(0), running_mean, running_var]
 
 
@@ -55,9 +55,9 @@ def batch_norm_of_the_batch(
     """Instance norm arrives as this, with the batch folded into the channels."""
     if not training:
         raise NotSupported("batch norm needs either running statistics or those of the batch")
-    normal = ops.standardize(x, [0, *range(2, x.rank)], eps)[0]
-    scale, shift = (None if v is None else ops.along_channels(v, x) for v in (weight, bias))
-    return ops.scale_and_shift(normal, scale, shift)
+    normal = composites.standardize(x, [0, *range(2, x.rank)], eps)[0]
+    scale, shift = (None if v is None else composites.along_channels(v, x) for v in (weight, bias))
+    return composites.scale_and_shift(normal, scale, shift)
 
 
 @rule("native_layer_norm")
@@ -69,8 +69,10 @@ def layer_norm(
     bias: Tensor | None,
     eps: float,
 ) -> list[Tensor]:
-    normal, *statistics = ops.standardize(x, range(x.rank - len(normalized_shape), x.rank), eps)
-    return [ops.scale_and_shift(normal, weight, bias), *statistics]
+    normal, *statistics = composites.standardize(
+        x, range(x.rank - len(normalized_shape), x.rank), eps
+    )
+    return [composites.scale_and_shift(normal, weight, bias), *statistics]
 
 
 @rule("native_group_norm")
@@ -85,4 +87,4 @@ def group_norm(
     group: int,
     eps: float,
 ) -> Tensor:
-    return ops.group_norm(x, group, weight, bias, eps)
+    return composites.group_norm(x, group, weight, bias, eps)

@@ -5,9 +5,10 @@ from collections.abc import Callable
 
 from terrace.frontends.pytorch.registry import Node, rule
 from terrace.frontends.pytorch.types import promoted
-from terrace_dialects import dims, dtypes, ops
-from terrace_dialects.dims import Dim
-from terrace_dialects.ops import selection
+from terrace_dialects import composites, dtypes, ops
+from terrace_dialects.composites import selection
+from terrace_dialects.shapes import dims
+from terrace_dialects.shapes.dims import Dim
 from terrace_dialects.tensor import Operand, Tensor
 
 
@@ -46,8 +47,8 @@ def kth_value(node: Node, x: Tensor, k: Dim, dim: int, keepdim: bool) -> list[Te
 def _register_median(name: str, skips_nan: bool) -> None:
     def rank(rows: Tensor) -> Tensor:
         """NaN sorts last, so the first of them comes just after the numbers."""
-        numbers = ops.reduce("add", ops.cast(~ops.is_nan(rows), dtypes.I64), [-1])
-        middle = ops.relu(numbers - 1) / 2
+        numbers = ops.reduce("add", ops.cast(~composites.is_nan(rows), dtypes.I64), [-1])
+        middle = composites.relu(numbers - 1) / 2
         return middle if skips_nan else ops.select(numbers < rows.shape[-1], numbers, middle)
 
     rule(f"{name}.dim")(lambda node, x, dim, keepdim: _ranked(x, dim, keepdim, rank))

@@ -7,11 +7,12 @@ Values have PyTorch's distribution, and each op draws its own. They are not PyTo
 from collections.abc import Sequence
 
 from terrace.frontends.pytorch.registry import Node, rule
-from terrace_dialects import dims, dtypes, ops
-from terrace_dialects.dims import Dim
+from terrace_dialects import dtypes, ops
+from terrace_dialects.composites import random, selection
 from terrace_dialects.errors import NotSupported
-from terrace_dialects.ops import random, selection
 from terrace_dialects.ops.indexing import require_all
+from terrace_dialects.shapes import dims
+from terrace_dialects.shapes.dims import Dim
 from terrace_dialects.tensor import Operand, Tensor
 
 Size = Sequence[Dim]

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 from terrace.frontends.pytorch.registry import Node, rule
 from terrace.frontends.pytorch.types import kind_for
-from terrace_dialects import dims, dtypes, ops
-from terrace_dialects.ops.formulas import log_add_exp
+from terrace_dialects import composites, dtypes, ops
+from terrace_dialects.composites.formulas import log_add_exp
+from terrace_dialects.shapes import dims
 from terrace_dialects.tensor import Tensor
 
 Axes = Sequence[int] | int | None
@@ -23,7 +24,9 @@ def _register(kind: str, *names: str) -> None:
     def reduce(node: Node, x: Tensor, dim: Axes = None, keepdim: bool = False) -> Tensor:
         axes, x = _axes(x, dim), node.operand(x)
         if kind in ("min", "max"):
-            ops.require(dims.less(0, ops.count_along(x, axes)), f"an axis of size 0 has no {kind}")
+            ops.require(
+                dims.less(0, composites.count_along(x, axes)), f"an axis of size 0 has no {kind}"
+            )
         return ops.reduce(kind_for(kind, x.dtype), x, axes, keepdim)
 
 
@@ -31,9 +34,9 @@ def _register_position(kind: str) -> None:
     @rule(f"arg{kind}")
     def position(node: Node, x: Tensor, dim: int | None, keepdim: bool) -> Tensor:
         if dim is None or x.rank == 0:
-            flat = ops.arg_reduce(kind, ops.reshape(x, [x.size]), 0, keep_axis=False)
+            flat = composites.arg_reduce(kind, ops.reshape(x, [x.size]), 0, keep_axis=False)
             return ops.reshape(flat, (1,) * x.rank * keepdim)
-        return ops.arg_reduce(kind, x, dim, keepdim)
+        return composites.arg_reduce(kind, x, dim, keepdim)
 
     @rule(f"{kind}.dim")
     def with_position(node: Node, x: Tensor, dim: int, keepdim: bool) -> list[Tensor]:
@@ -54,15 +57,17 @@ def any_true(node: Node, x: Tensor, dim: Axes = None, keepdim: bool = False) -> 
 
 @rule("mean", "mean.dim")
 def mean(node: Node, x: Tensor, dim: Axes = None, keepdim: bool = False) -> Tensor:
-    return ops.mean(node.operand(x), _axes(x, dim), keepdim)
+    return composites.mean(node.operand(x), _axes(x, dim), keepdim)
 
 
 @rule("var.correction")
 def variance(node: Node, x: Tensor, dim: Axes, correction: float | None, keepdim: bool) -> Tensor:
     axes, x = _axes(x, dim), node.operand(x)
-    deviation = x - ops.mean(x, axes)
-    freedom = node.operand(ops.count_along(x, axes)) - (1 if correction is None else correction)
-    return ops.reduce("add", deviation * deviation, axes, keepdim) / ops.relu(freedom)
+    deviation = x - composites.mean(x, axes)
+    freedom = node.operand(composites.count_along(x, axes)) - (
+        1 if correction is None else correction
+    )
+    return ops.reduce("add", deviation * deviation, axes, keepdim) / composites.relu(freedom)
 
 
 @rule("var_mean.correction")
@@ -89,7 +94,10 @@ def _register_running_extreme(kind: str) -> None:
         if x.rank == 0:
             return [x, ops.constant(0, dtypes.I64)]
         best, own = ops.scan(kind, x, dim), ops.positions_along(x.shape, x.axis(dim))
-        return [best, ops.scan("max", ops.select(ops.equal(x, best) | ops.is_nan(x), own, 0), dim)]
+        return [
+            best,
+            ops.scan("max", ops.select(ops.equal(x, best) | composites.is_nan(x), own, 0), dim),
+        ]
 
 
 _register_running_extreme("min")
@@ -117,11 +125,11 @@ def distances(node: Node, x1: Tensor, x2: Tensor, p: float, compute_mode: int | 
     gaps = ops.unsqueeze(node.operand(x1), [-2]) - ops.unsqueeze(node.operand(x2), [-3])
     gaps = ops.elementwise("abs", gaps)
     if p == math.inf:
-        return ops.relu(ops.reduce("max", gaps, [-1], keep_axes=False))
+        return composites.relu(ops.reduce("max", gaps, [-1], keep_axes=False))
     if p in (0, 1):
-        return ops.reduce("add", gaps if p else ops.sign(gaps), [-1], keep_axes=False)
-    total = ops.reduce("add", ops.power(gaps, node.operand(p)), [-1], keep_axes=False)
-    return ops.sqrt(total) if p == 2 else ops.power(total, node.operand(1 / p))
+        return ops.reduce("add", gaps if p else composites.sign(gaps), [-1], keep_axes=False)
+    total = ops.reduce("add", composites.power(gaps, node.operand(p)), [-1], keep_axes=False)
+    return composites.sqrt(total) if p == 2 else composites.power(total, node.operand(1 / p))
 
 
 @rule("_pdist_forward")

@@ -8,11 +8,12 @@ from collections.abc import Iterator, Sequence
 
 from terrace.frontends.pytorch.registry import Node, rule
 from terrace.frontends.pytorch.sizes import exact_ratio
-from terrace_dialects import dims, dtypes, ops
-from terrace_dialects.dims import Dim
+from terrace_dialects import composites, dtypes, ops
+from terrace_dialects.composites import sampling
 from terrace_dialects.dtypes import DType
 from terrace_dialects.errors import NotSupported
-from terrace_dialects.ops import sampling
+from terrace_dialects.shapes import dims
+from terrace_dialects.shapes.dims import Dim
 from terrace_dialects.tensor import Tensor
 
 Sizes = Sequence[Dim] | None
@@ -83,7 +84,7 @@ def linear(
         else:
             # PyTorch copies an axis that keeps its size, whatever the factor.
             is_same = ops.as_tensor(dims.equal(old, new), dtypes.BOOL)
-            positions = ops.select(is_same, own, ops.relu(_centres(own, step)))
+            positions = ops.select(is_same, own, composites.relu(_centres(own, step)))
         first = ops.minimum(ops.cast(positions, dtypes.I64), old - 1)
         low, high = (
             ops.gather(x, i, axis, False) for i in (first, ops.minimum(first + 1, old - 1))
@@ -135,7 +136,7 @@ def _register_antialiased(name: str, mode: str) -> None:
             step += (1 - step) * dims.equal(old, new)
             centres, width = (node.operand(ops.iota(new)) + 0.5) * step, ops.maximum(step, 1)
             first, end = (
-                ops.clamp(ops.elementwise("floor", centres + width * reach + 0.5), 0, old)
+                composites.clamp(ops.elementwise("floor", centres + width * reach + 0.5), 0, old)
                 for reach in (-radius, radius)
             )
             taps = first + _taps(node, 2 * radius * widest + 1)

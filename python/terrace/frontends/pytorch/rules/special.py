@@ -5,11 +5,11 @@ import math
 import numpy as np
 
 from terrace.frontends.pytorch.registry import Node, rule
-from terrace_dialects import ops
+from terrace_dialects import composites, ops
 from terrace_dialects.dtypes import F64
 from terrace_dialects.tensor import Operand, Tensor
 
-rule("exp2")(lambda node, x: ops.power(node.operand(2), node.operand(x)))
+rule("exp2")(lambda node, x: composites.power(node.operand(2), node.operand(x)))
 
 
 def _abs(x: Tensor) -> Tensor:
@@ -63,7 +63,7 @@ def hypotenuse(node: Node, x: Tensor, other: Tensor) -> Tensor:
     longer = ops.maximum(a, b)
     ratio = ops.select(longer > 0, ops.minimum(a, b) / longer, 0)
     is_infinite = ops.equal(a, math.inf) | ops.equal(b, math.inf)
-    return ops.select(is_infinite, math.inf, longer * ops.sqrt(1 + ratio * ratio))
+    return ops.select(is_infinite, math.inf, longer * composites.sqrt(1 + ratio * ratio))
 
 
 @rule("erfc")
@@ -73,7 +73,7 @@ def erfc(node: Node, x: Tensor) -> Tensor:
     tail_start, depth = (2.5, 36) if node.dtype == F64 else (4, 10)
     for term in range(depth, 0, -1):
         fraction = x + term / 2 / fraction
-    tail = ops.exp(-x * x) / (fraction * math.sqrt(math.pi))
+    tail = composites.exp(-x * x) / (fraction * math.sqrt(math.pi))
     return ops.select(x > tail_start, tail, 1 - ops.elementwise("erf", x))
 
 
@@ -83,8 +83,14 @@ def erfinv(node: Node, x: Tensor) -> Tensor:
     x = ops.cast(node.operand(x), F64)
     scaled_log = ops.elementwise("log1p", -x * x) / 0.147
     offset = 2 / (math.pi * 0.147) + scaled_log * (0.147 / 2)
-    root = ops.sqrt(ops.relu(ops.sqrt(offset * offset - scaled_log) - offset)) * ops.sign(x)
+    root = composites.sqrt(
+        composites.relu(composites.sqrt(offset * offset - scaled_log) - offset)
+    ) * composites.sign(x)
     for _ in range(2):
-        step = (ops.elementwise("erf", root) - x) * ops.exp(root * root) * (math.sqrt(math.pi) / 2)
+        step = (
+            (ops.elementwise("erf", root) - x)
+            * composites.exp(root * root)
+            * (math.sqrt(math.pi) / 2)
+        )
         root -= step / (1 + root * step)
     return ops.select(ops.equal(_abs(x), 1), x * math.inf, root)

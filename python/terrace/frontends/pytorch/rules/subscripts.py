@@ -7,8 +7,9 @@ from torch_mlir import ir
 
 from terrace.frontends.pytorch.registry import Node, rule
 from terrace.frontends.pytorch.types import kind_for
-from terrace_dialects import dims, dtypes, ops
-from terrace_dialects.dims import Dim, Shape
+from terrace_dialects import dtypes, ops
+from terrace_dialects.shapes import dims
+from terrace_dialects.shapes.dims import Dim, Shape
 from terrace_dialects.tensor import Tensor
 
 Subscripts = Sequence[Tensor | None]

@@ -3,10 +3,11 @@
 import numpy as np
 
 from terrace.frontends.pytorch.registry import Node, fixed, rule
-from terrace_dialects import dims, dtypes, ops
-from terrace_dialects.dims import Dim
-from terrace_dialects.ops import boxes as box_ops
-from terrace_dialects.ops.sampling import deformable_convolution, pick
+from terrace_dialects import composites, dtypes, ops
+from terrace_dialects.composites import boxes as box_ops
+from terrace_dialects.composites.sampling import deformable_convolution, pick
+from terrace_dialects.shapes import dims
+from terrace_dialects.shapes.dims import Dim
 from terrace_dialects.tensor import Tensor
 
 _MOST_SHIFTED_BOXES = 1000
@@ -88,7 +89,7 @@ def deform_conv2d(
 ) -> Tensor:
     strides = fixed((stride_h, stride_w), "a stride")
     dilations = fixed((dilation_h, dilation_w), "a dilation")
-    window = ops.Window(weight.shape[2:], strides, dilations, (pad_h, pad_w), (pad_h, pad_w))
+    window = composites.Window(weight.shape[2:], strides, dilations, (pad_h, pad_w), (pad_h, pad_w))
     counts = fixed((groups, offset_groups), "the number of groups")
     return deformable_convolution(
         x, weight, offset, bias, mask if use_mask else None, window, *counts

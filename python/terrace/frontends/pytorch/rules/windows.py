@@ -6,9 +6,10 @@ from functools import partial
 from typing import Any
 
 from terrace.frontends.pytorch.registry import Node, fixed, rule
-from terrace_dialects import dims, dtypes, ops
-from terrace_dialects.dims import Dim
-from terrace_dialects.ops import Window, windows
+from terrace_dialects import composites, dtypes, ops
+from terrace_dialects.composites import Window, windows
+from terrace_dialects.shapes import dims
+from terrace_dialects.shapes.dims import Dim
 from terrace_dialects.tensor import Tensor
 
 Sizes = Sequence[Dim]
@@ -52,7 +53,7 @@ def _with_positions(
         if not dtypes.is_float(x.dtype):
             return first
         own = ops.reshape(ops.iota(dims.product(spatial)), spatial)
-        return ops.maximum(first, pool(ops.select(ops.is_nan(x), own, 0)))
+        return ops.maximum(first, pool(ops.select(composites.is_nan(x), own, 0)))
 
     return [_batched(x, rank, pool), _batched(x, rank, positions)]
 
@@ -70,7 +71,7 @@ def _locate_adaptive_maxima(x: Tensor, pooled: Tensor) -> Tensor:
         coordinates.append(ops.minimum(tap, (scaled + (old - 1)) / new))
     flat, taps = ops.flat_positions(coordinates, spatial), range(2, 2 + rank)
     values = ops.gather(ops.reshape(x, (*x.shape[:2], area)), flat, 2, wrap=False)
-    is_best = ops.equal(values, ops.unsqueeze(pooled, taps)) | ops.is_nan(values)
+    is_best = ops.equal(values, ops.unsqueeze(pooled, taps)) | composites.is_nan(values)
     return ops.reduce("min", ops.select(is_best, flat, area), taps, keep_axes=False)
 
 
@@ -90,9 +91,9 @@ def convolution(
     rank = weight.rank - 2
     window = _window(rank, weight.shape[2:], stride, padding, dilation)
     if not transposed:
-        return ops.convolution(x, weight, bias, window, groups)
+        return composites.convolution(x, weight, bias, window, groups)
     high = tuple(a - b for a, b in zip(window.high, _per_axis(output_padding, rank), strict=True))
-    return ops.transposed_convolution(x, weight, bias, replace(window, high=high), groups)
+    return composites.transposed_convolution(x, weight, bias, replace(window, high=high), groups)
 
 
 def _register_pools(rank: int) -> None:
@@ -107,7 +108,7 @@ def _register_pools(rank: int) -> None:
         ceil_mode: bool,
     ) -> Tensor:
         window = _window(rank, kernel_size, stride, padding, dilation)
-        return _batched(x, rank, lambda x: ops.max_pool(x, window, ceil_mode))
+        return _batched(x, rank, lambda x: composites.max_pool(x, window, ceil_mode))
 
     @rule(f"max_pool{rank}d_with_indices")
     def max_pool_with_indices(
@@ -120,7 +121,7 @@ def _register_pools(rank: int) -> None:
         ceil_mode: bool,
     ) -> list[Tensor]:
         window = _window(rank, kernel_size, stride, padding, dilation)
-        pool = partial(ops.max_pool, window=window, ceil_mode=ceil_mode)
+        pool = partial(composites.max_pool, window=window, ceil_mode=ceil_mode)
         return _with_positions(x, rank, pool, partial(windows.max_pool_indices, window=window))
 
     @rule(f"avg_pool{rank}d")
@@ -138,7 +139,9 @@ def _register_pools(rank: int) -> None:
         return _batched(
             x,
             rank,
-            lambda x: ops.average_pool(x, window, ceil_mode, count_include_pad, divisor_override),
+            lambda x: composites.average_pool(
+                x, window, ceil_mode, count_include_pad, divisor_override
+            ),
         )
 
     decomposed = [f"_adaptive_avg_pool{rank}d"] if rank > 1 else []
@@ -146,12 +149,12 @@ def _register_pools(rank: int) -> None:
     @rule(f"adaptive_avg_pool{rank}d", *decomposed)
     def adaptive_average_pool(node: Node, x: Tensor, output_size: Sizes) -> Tensor:
         return _batched(
-            x, rank, lambda x: ops.adaptive_average_pool(x, _per_axis(output_size, rank))
+            x, rank, lambda x: composites.adaptive_average_pool(x, _per_axis(output_size, rank))
         )
 
     @rule(f"adaptive_max_pool{rank}d")
     def adaptive_max_pool(node: Node, x: Tensor, output_size: Sizes) -> list[Tensor]:
-        pool = partial(ops.adaptive_pool, "max", sizes=_per_axis(output_size, rank))
+        pool = partial(composites.adaptive_pool, "max", sizes=_per_axis(output_size, rank))
         return _with_positions(x, rank, pool, _locate_adaptive_maxima)
 
 

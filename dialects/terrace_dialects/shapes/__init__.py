@@ -1,0 +1,1 @@
+"""Symbolic sizes: their algebra, their bounds and their text."""

@@ -1,0 +1,1 @@
+"""Reading IR: kernels, their steps, and the contractions among those. Nothing here changes it."""

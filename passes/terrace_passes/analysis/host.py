@@ -1,0 +1,65 @@
+"""Telling the host function from the kernels that it calls."""
+
+from torch_mlir import ir
+from torch_mlir.dialects import func, gpu
+
+from terrace_dialects import bindings, program
+from terrace_passes.builders.nest import Nest, is_nest
+
+KERNEL = "terrace.kernel"
+GPU_MODULE = "kernels"
+WRITTEN = "terrace.written"
+"""On each argument that a GPU kernel writes."""
+CONTROL_FLOW = ("scf.if", "scf.while")
+
+
+def kernels(module: ir.Module) -> list[func.FuncOp]:
+    return [function for function in program.functions(module) if KERNEL in function.attributes]
+
+
+def gpu_module(module: ir.Module) -> gpu.GPUModuleOp | None:
+    return next((op for op in module.body.operations if isinstance(op, gpu.GPUModuleOp)), None)
+
+
+def gpu_kernels(module: ir.Module) -> list[gpu.GPUFuncOp]:
+    holder = gpu_module(module)
+    return [] if holder is None else list(bindings.body_of(holder).operations)
+
+
+def is_sequential(kernel: func.FuncOp) -> bool:
+    """Whether a lowering rule wrote its loops, because its steps depend on each other."""
+    return not any(map(is_nest, bindings.walk(kernel)))
+
+
+def written_arguments(kernel: func.FuncOp) -> list[int]:
+    """Their positions, in a kernel that is on buffers."""
+    positions = set()
+    for op in bindings.walk(kernel):
+        if is_nest(op) or bindings.op_name(op) == "memref.store":
+            buffer = Nest(op).destination if is_nest(op) else op.operands[1]
+            while bindings.producer_name(buffer) in ("memref.subview", "memref.cast"):
+                buffer = buffer.owner.operands[0]
+            if bindings.producer_name(buffer) != "memref.alloc":
+                positions.add(list(kernel.arguments).index(buffer))
+    return sorted(positions)
+
+
+def hosts(module: ir.Module) -> list[func.FuncOp]:
+    return [
+        f for f in program.functions(module) if KERNEL not in f.attributes and not f.is_external
+    ]
+
+
+def host_blocks(module: ir.Module) -> list[ir.Block]:
+    """The blocks of host functions and of their control flow, outer ones first."""
+    blocks = [function.entry_block for function in hosts(module)]
+    for block in blocks:
+        for op in block.operations:
+            if bindings.op_name(op) in CONTROL_FLOW:
+                blocks.extend(bindings.blocks_in(op))
+    return blocks
+
+
+def calls(module: ir.Module) -> list[func.CallOp]:
+    ops = (op for block in host_blocks(module) for op in block.operations)
+    return [op for op in ops if isinstance(op, func.CallOp)]

@@ -1,0 +1,39 @@
+import math
+from functools import partial
+
+from torch_mlir import ir
+
+from terrace_passes.analysis.chain import Chain
+from terrace_passes.analysis.step import Step
+from terrace_passes.cpu import chain_costs
+from terrace_passes.framework import module_pass
+from terrace_passes.fuse.chaining import Kernel, mark_chains
+from terrace_passes.target import Target
+
+LEAST_POINTS = 2**13
+"""A smaller step is not worth the search, nor losing the chance to share its code."""
+
+
+def _joins(step: Step, kernel: Kernel, target: Target, known: dict[str, float]) -> bool:
+    if math.prod(step.typical_extents) < LEAST_POINTS:
+        return False
+    apart = kernel.cycles or chain_costs.lone_cycles(kernel.steps[-1], target)
+    apart += chain_costs.lone_cycles(step, target) + chain_costs.storing_cycles(step, target)
+    chain = Chain([step, *kernel.steps])
+    key = f"{chain.signature} {[len(s.last.body_ops) for s in chain.steps]}"
+    if key not in known:  # A network repeats its layers, and the search takes time.
+        known[key] = chain_costs.best_tile(chain, target)[1]
+    if (together := known[key]) >= apart:
+        return False
+    kernel.cycles = together
+    return True
+
+
+@module_pass
+def chain_steps(module: ir.Module) -> None:
+    """Mark the results that are cheaper to compute tile by tile, in the kernel that uses them.
+
+    They then stay in cache. That fuses softmax, norms and attention however they were written,
+    Winograd's three steps, and a convolution with the next, at the price of any overlap of windows.
+    """
+    mark_chains(module, partial(_joins, target=Target.of(module), known={}))

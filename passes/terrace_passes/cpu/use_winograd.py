@@ -1,0 +1,123 @@
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from torch_mlir import ir
+
+from terrace_dialects import bindings, dtypes, ops, program
+from terrace_dialects.ops import winograd
+from terrace_dialects.shapes import dims
+from terrace_dialects.shapes.dims import Dim
+from terrace_dialects.tensor import Tensor
+from terrace_passes.builders.rewriting import rewrite
+from terrace_passes.cpu import costs
+from terrace_passes.framework import module_pass
+from terrace_passes.target import Target
+
+SWITCH = "terrace.winograd"
+"""A module attribute, false to leave every convolution as it is."""
+_LEAST_GAIN = 1.1
+"""Less would not repay the larger weights and the coarser rounding."""
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A 3 x 3 convolution, by the typical sizes of its result."""
+
+    images: int
+    height: int
+    width: int
+    channels: int
+    filters: int
+
+    def cycles(self, tile: int, target: Target, phases: int = 1) -> float:
+        """Tile 1 is the direct method. For the others, a dilation splits each axis in `phases`."""
+        counts = (-(-size // (tile * phases)) * phases for size in (self.height, self.width))
+        rows = self.images * math.prod(counts)
+        products, width = (tile + 2) ** 2 if tile > 1 else 9, target.panel_width(4)
+        steps_of_panels = products * self.channels * -(-self.filters // width)
+        multiplying = steps_of_panels * costs.rows_cycles(rows, 6, target)
+        reading = steps_of_panels * width * 4 * costs.MEMORY_CYCLES_PER_BYTE
+        lanes = target.lanes(4)
+        vectors = rows * products * (-(-self.channels // lanes) + -(-self.filters // lanes))
+        transforming = vectors * costs.TRANSFORM_CYCLES * min(phases, 2) if tile > 1 else 0
+        return max(multiplying, reading) + min(multiplying, reading) / 4 + transforming
+
+    def best_tile(self, target: Target, phases: int = 1) -> int:
+        times = {tile: self.cycles(tile, target, phases) * _LEAST_GAIN for tile in winograd.POINTS}
+        times[1] = self.cycles(1, target)
+        return min(times, key=times.__getitem__)
+
+
+def _extended(source: Tensor, height: Dim, width: Dim) -> Tensor:
+    """With zeros below and to the right, in the same step as the layer's own padding."""
+    op = source.producer
+    low: dims.Shape = (0,) * 4
+    if isinstance(op, ops.PadOp) and op.mode == "constant" and ops.known_value(op.fill) == 0:
+        source, low = (op.source, op.low) if op.high[0] == op.high[3] == 0 else (source, low)
+    high = [height - low[1] - source.shape[1], width - low[2] - source.shape[2]]
+    if all(amount == 0 for amount in (*low, *high)):
+        return source
+    zero = ops.constant(0, source.dtype)
+    return ops.PadOp.build(source=source, fill=zero, low=low, high=(0, *high, 0), mode="constant")
+
+
+def _convolve(source: Tensor, weights: Tensor, tile: int) -> Tensor:
+    batch, *sizes, _ = source.shape
+    filters = winograd.transformed_filters(np.asarray(ops.known_value(weights)), tile)
+    right = ops.constant(filters[:, :, None, None], name=ops.weight_name(weights))
+    whole = [dims.ceildiv(size - 2, tile) * tile + 2 for size in sizes]
+    left = winograd.WinogradInputOp.build(source=_extended(source, *whole), tile=tile)
+    shape = (batch, *(size - 2 for size in sizes), weights.shape[-1])
+    return winograd.WinogradOutputOp.build(source=ops.matmul(left, right), tile=tile, shape=shape)
+
+
+def _convolve_phases(op: ops.ConvOp, tile: int, step: int) -> Tensor:
+    """Pixels that are a dilation apart form images of their own, which need no dilation."""
+    batch, height, width, filters = op.shape
+    rows, columns, channels = (
+        dims.ceildiv(height, step),
+        dims.ceildiv(width, step),
+        op.source.shape[3],
+    )
+    source = _extended(op.source, (rows + 2) * step, (columns + 2) * step)
+    source = ops.reshape(source, (batch, rows + 2, step, columns + 2, step, channels))
+    source = ops.transpose(source, [0, 2, 4, 1, 3, 5])
+    source = ops.reshape(source, (batch * step * step, rows + 2, columns + 2, channels))
+    result = _convolve(source, op.weights, tile)
+    result = ops.reshape(result, (batch, step, step, rows, columns, filters))
+    result = ops.transpose(result, [0, 3, 1, 4, 2, 5])
+    result = ops.reshape(result, (batch, rows * step, columns * step, filters))
+    return ops.narrow(ops.narrow(result, 1, 0, height), 2, 0, width)
+
+
+@module_pass
+def use_winograd(module: ir.Module) -> None:
+    """Compute 3 x 3 convolutions by Winograd's method, where a cost model says that it is faster.
+
+    Larger tiles multiply less, but have more weights to read, so small images get small tiles.
+    Expects constant weights that are not yet packed.
+    """
+    target, typical = Target.of(module), program.typical_sizes(module)
+
+    def convert(op: ops.ConvOp) -> Tensor | None:
+        """conv(x, w) -> winograd_output(matmul(winograd_input(x), G w G'))"""
+        weights, step = op.weights, op.dilations[0]
+        if (op.strides, op.dilations, op.groups) != ((1, 1), (step, step), 1) or op.packed:
+            return None
+        if weights.shape[:2] != (3, 3) or weights.dtype != dtypes.F32:
+            return None
+        if not ops.is_constant(weights) or not np.isfinite(ops.known_value(weights)).all():  # type: ignore[arg-type]
+            return None
+        sizes = (
+            program.typical_size(size, typical) for size in (*op.shape[:3], *weights.shape[2:])
+        )
+        tile = Layer(*sizes).best_tile(target, step)
+        if tile == 1:
+            return None
+        return (
+            _convolve(op.source, weights, tile) if step == 1 else _convolve_phases(op, tile, step)
+        )
+
+    if bindings.get_attribute(module.operation, SWITCH, True):
+        rewrite(module, {ops.ConvOp: convert})

@@ -1,1 +1,0 @@
-"""A thin layer over the bindings that lets the building of loops and arithmetic read like both."""

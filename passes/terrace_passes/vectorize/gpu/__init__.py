@@ -1,1 +1,0 @@
-"""The GPU's form of this phase: launches, threads and shared memory."""

@@ -1,0 +1,250 @@
+"""One compilation, from a source model to IR or to a loaded library."""
+
+import itertools
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from torch_mlir import ir
+
+from terrace.codegen import cuda_toolkit, linking, package, targets
+from terrace.codegen.summary import summary_of
+from terrace.driver import cache
+from terrace.driver.failures import lower_or_leave_reproducer
+from terrace.driver.sample_inputs import typical_feed
+from terrace.errors import (
+    CompileError,
+    InputError,
+    InvalidModelError,
+    ResourceError,
+    UnsupportedError,
+)
+from terrace.frontends.assembly import Refused
+from terrace.frontends.request import Imported, Request
+from terrace.frontends.sources import import_source
+from terrace.loading.model import Model, as_path
+from terrace.options import Options
+from terrace.tuning.kernels import use_stored_schedules
+from terrace.tuning.store import Store
+from terrace_dialects import bindings, program
+from terrace_dialects.errors import IllFormed, NotSupported
+from terrace_dialects.workspace import Workspace
+from terrace_passes import pipeline
+from terrace_passes.bufferize.place_weights import weight_layout
+from terrace_passes.cpu import use_winograd
+from terrace_passes.framework import Observer, Pass, PassFailure, finished_phase
+from terrace_passes.gpu.choose_block_tiles import TF32
+from terrace_passes.gpu.insert_transfers import host_steps
+from terrace_passes.target import Target
+
+
+@dataclass(frozen=True)
+class Settings:
+    target: str = "cpu"
+    """Or several, with commas between them."""
+    options: Options = field(default_factory=Options)
+    threads: int | None = 1
+    emulate: bool = False
+
+    @property
+    def dump_dir(self) -> Path | None:
+        given = self.options.dump_dir
+        return None if given is None else as_path(given, "dump_dir")
+
+
+@contextmanager
+def compiling(workspace: Workspace | None = None) -> Iterator[None]:
+    """A workspace, in which the errors of the layers below become public ones."""
+    try:
+        with workspace or Workspace():
+            yield
+    except IllFormed as error:
+        raise InvalidModelError(str(error)) from None
+    except NotSupported as error:
+        raise UnsupportedError(str(error)) from None
+    except (PassFailure, ir.MLIRError) as error:
+        raise CompileError(str(error)) from error
+    except OSError as error:
+        raise ResourceError(str(error)) from error
+    except MemoryError:
+        raise ResourceError("there is not enough memory to compile the model") from None
+
+
+def _attach(settings: Settings, module: ir.Module) -> None:
+    (name,) = targets.best_first(settings.target)
+    if not Target.is_attached(module):
+        targets.describe(name).attach(module)
+    elif name != "cpu" and (own := Target.of(module)) != targets.describe(name):
+        raise InputError(f"this IR was lowered for {own.gpus or own.cpu}, not {name}")
+    if settings.emulate and not Target.of(module).gpus:
+        raise InputError("emulate=True runs a GPU's kernels on the CPU, so it needs target='cuda'")
+    if settings.options.tf32:
+        bindings.set_attribute(module.operation, TF32, True)
+    if not settings.options.winograd:
+        bindings.set_attribute(module.operation, use_winograd.SWITCH, False)
+
+
+def import_model(request: Request, settings: Settings) -> Imported:
+    if len(targets.best_first(settings.target)) > 1:
+        raise InputError("only compiling takes several targets; give one")
+    imported = import_source(request)
+    _attach(settings, imported.module)
+    return imported
+
+
+def _dumper(module: ir.Module, settings: Settings) -> Observer | None:
+    if (folder := settings.dump_dir) is None:
+        return None
+    numbers = itertools.count(1)
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "00-import.mlir").write_text(program.to_text(module), "utf-8")
+
+    def dump(step: Pass, module: ir.Module) -> None:
+        program.forget_stale_weight_file(module)
+        name = f"{next(numbers):02}-{step.name.partition(',')[0]}.mlir"
+        (folder / name).write_text(program.to_text(module), "utf-8")
+
+    return dump
+
+
+def _is_before(phase: str, other: str) -> bool:
+    return phase in pipeline.PHASE_NAMES[: pipeline.PHASE_NAMES.index(other)]
+
+
+def _lower(module: ir.Module, until: str, settings: Settings, observer: Observer | None) -> None:
+    def run(module: ir.Module, observer: Observer) -> None:
+        """Stored tuning results go in between the phases that make kernels and that tile them."""
+        tiles = _is_before(finished_phase(module), "tile") and not _is_before(until, "tile")
+        if tiles and not Target.of(module).gpus:
+            pipeline.lower(module, "fuse", observer)
+            use_stored_schedules(module)
+        pipeline.lower(module, until, observer)
+
+    lower_or_leave_reproducer(module, run, observer, settings.dump_dir)
+
+
+def write_model(
+    module: ir.Module, folder: Path, settings: Settings, observer: Observer | None = None
+) -> None:
+    _lower(module, "llvm", settings, observer)
+    package.write(module, folder, settings.dump_dir, settings.emulate)
+
+
+def _tune(
+    module: ir.Module,
+    request: Request,
+    settings: Settings,
+    observer: Observer | None,
+    seconds: float,
+) -> None:
+    from terrace.tuning.search import Search
+
+    if Target.of(module).gpus:
+        raise UnsupportedError("only models for the CPU can be tuned")
+    if not _is_before(finished_phase(module), "tile"):
+        raise InputError("IR that is already tiled cannot be tuned")
+    _lower(module, "fuse", settings, observer)
+    Search(module, typical_feed(module, request), settings.threads).run(seconds)
+
+
+def lower(
+    request: Request, settings: Settings, until: str, weights: str | os.PathLike[str] | None
+) -> str:
+    if until not in pipeline.PHASE_NAMES:
+        raise InputError(f"until={until!r} is not a phase: {', '.join(pipeline.PHASE_NAMES)}")
+    with compiling():
+        module = import_model(request, settings).module
+        _lower(module, until, settings, _dumper(module, settings))
+        if weights is not None:
+            program.save_weights(module, as_path(weights, "weights"))
+        program.forget_stale_weight_file(module)
+        return program.to_text(module)
+
+
+def summarize(request: Request, settings: Settings) -> dict[str, Any]:
+    """Facts about a source model, without generating its code, and even if it is refused."""
+    with compiling():
+        try:
+            module = import_model(request, settings).module
+        except Refused as error:
+            refused = [{"op": what, "places": places} for what, places in error.places.items()]
+            inputs = list(map(package.spec_of, error.inputs))
+            return {"inputs": inputs, "ops": error.ops, "unsupported": refused}
+        if _is_before(finished_phase(module), "bufferize"):
+            _lower(module, "bufferize", settings, None)
+        signature, target = program.Signature.of(module), Target.of(module)
+        assert signature
+        facts = {
+            "inputs": list(map(package.spec_of, signature.inputs)),
+            "outputs": list(map(package.spec_of, signature.outputs)),
+            "cpu": target.cpu,
+            "weight_bytes": max((x.offset + x.size for x in weight_layout(module)), default=0),
+            "unsupported": [],
+        }
+        if target.gpus:
+            steps = list(map(asdict, host_steps(module)))
+            facts |= {"gpus": target.gpus.split(","), "host_steps": steps}
+        return facts | summary_of(module)
+
+
+def _surroundings(module: ir.Module, settings: Settings) -> str:
+    """What decides the result, apart from the module and the compiler itself."""
+    target = Target.of(module)
+    linker = linking.cross_compiler(targets.machine_of(target)), os.environ.get("CC")
+    if target.gpus:
+        return repr((linker, cuda_toolkit.find().version, settings.emulate))
+    return repr((linker, Store(target).digest()))
+
+
+def _write_target(
+    module: ir.Module,
+    folder: Path,
+    request: Request,
+    settings: Settings,
+    use_cache: bool,
+    tune: float,
+) -> None:
+    _attach(settings, module)
+    digest = cache.digest_of(module) if use_cache and settings.dump_dir is None else None
+    observer = _dumper(module, settings)
+    if tune:
+        _tune(module, request, settings, observer, tune)
+    key = digest and cache.key_of(digest, _surroundings(module, settings))
+    if not key or not cache.fetch(key, folder):
+        write_model(module, folder, settings, observer)
+        if key:
+            cache.store(key, folder)
+
+
+def _write_targets(
+    module: ir.Module, folder: Path, request: Request, settings: Settings, use_cache: bool
+) -> None:
+    workspace, text = Workspace.current(), program.to_text(module)
+    weights, parts = workspace.weights, list[Path]()
+    for name in targets.best_first(settings.target):
+        parts.append(part := folder.with_name(name.replace(":", "-")))
+        options = replace(
+            settings.options, dump_dir=settings.dump_dir and settings.dump_dir / part.name
+        )
+        own, workspace.weights = replace(settings, target=name, options=options), weights.copy()
+        _write_target(ir.Module.parse(text), part, request, own, use_cache, tune=0)
+    package.merge(parts, folder)
+
+
+def build(request: Request, settings: Settings, use_cache: bool, tune: float) -> Model:
+    has_several = len(targets.best_first(settings.target)) > 1
+    if has_several and tune:
+        raise InputError("tune one target at a time; a compile for several then uses the results")
+    with compiling(), tempfile.TemporaryDirectory(prefix="terrace-") as scratch:
+        imported, folder = import_source(request), Path(scratch) / "model"
+        module, rebuild_result = imported.module, imported.rebuild_result
+        del imported  # Its trace holds a whole copy of the source.
+        if has_several:
+            _write_targets(module, folder, request, settings, use_cache)
+        else:
+            _write_target(module, folder, request, settings, use_cache, tune)
+        return Model(folder, settings.threads, rebuild_result)
