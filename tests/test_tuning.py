@@ -8,6 +8,7 @@ import terrace
 from support.arrays import random
 from support.onnx_models import parse
 from terrace.tuning import search
+from terrace_passes.cpu import tuning
 from terrace_passes.cpu.tuning import neighbours
 from terrace_tools import cli
 
@@ -46,7 +47,7 @@ def other_code(steps, current, target):
 
 def test_results_are_used_by_later_compiles_and_change_no_bit(results):
     before, untuned = tiled(), terrace.compile(MODEL, shapes=SHAPES)
-    with gaining(-100), mock.patch.object(search, "neighbours", other_code):
+    with gaining(-100), mock.patch.object(tuning, "neighbours", other_code):
         tuned = terrace.compile(MODEL, shapes=SHAPES, tune=0.1)
     assert results() and tiled() != before
     later = terrace.compile(MODEL, shapes=SHAPES)

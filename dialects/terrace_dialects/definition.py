@@ -16,6 +16,7 @@ from torch_mlir import ir
 from torch_mlir.dialects import ext
 
 from terrace_dialects import bindings, dtypes
+from terrace_dialects.dtypes import DType
 from terrace_dialects.errors import IllFormed, NotSupported
 from terrace_dialects.shapes import dim_text
 from terrace_dialects.shapes.dims import Dim
@@ -23,6 +24,7 @@ from terrace_dialects.tensor import Tensor, TensorType
 
 Ints = tuple[int, ...]
 Dims = tuple[Dim, ...]
+Names = tuple[str, ...]
 
 PURE = [ext.Pure]
 
@@ -48,11 +50,17 @@ def _dense(attribute: ir.Attribute) -> np.ndarray:
     return dtypes.dense_array(attribute)
 
 
+def _type_attribute(dtype: DType) -> ir.Attribute:
+    return ir.TypeAttr.get(dtypes.to_mlir(dtype))
+
+
 _CODECS: dict[Any, _Codec] = {
     int: _Codec(ir.IntegerAttr),
     bool: _Codec(ir.IntegerAttr),
     str: _Codec(ir.StringAttr),
     Ints: _Codec(ir.ArrayAttr, decode=_integers),
+    Names: _Codec(ir.ArrayAttr, decode=tuple),
+    DType: _Codec(ir.TypeAttr, _type_attribute, lambda kind: dtypes.from_mlir(kind.value)),
     Dim: _Codec(ir.IntegerAttr | ir.StringAttr, dim_text.encode, dim_text.decode),
     Dims: _Codec(
         ir.ArrayAttr,

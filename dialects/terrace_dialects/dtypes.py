@@ -43,6 +43,12 @@ def to_mlir(dtype: DType) -> ir.Type:
     return ir.Type.parse(_SPELLINGS[supported(dtype)])
 
 
+def to_storage(dtype: DType) -> ir.Type:
+    """The element type from `legalize` onward, where only f16, f32 and f64 are not plain bits."""
+    is_native_float = is_float(dtype) and dtype != BF16
+    return to_mlir(dtype) if is_native_float else ir.IntegerType.get_signless(8 * dtype.itemsize)
+
+
 def from_mlir(element: ir.Type) -> DType:
     spelling = str(element).replace("si", "i")  # The torch dialect marks integers as signed.
     if spelling not in _BY_SPELLING:

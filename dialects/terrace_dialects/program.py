@@ -10,6 +10,7 @@ from torch_mlir import ir
 from torch_mlir.dialects import func
 
 from terrace_dialects import bindings
+from terrace_dialects.attributes import MODULE, Attribute
 from terrace_dialects.errors import IllFormed
 from terrace_dialects.ops import WeightOp
 from terrace_dialects.shapes import dim_text, dims
@@ -19,7 +20,11 @@ from terrace_dialects.workspace import Workspace
 
 ENTRY = "main"
 _UNKNOWN_SIZE = 64
-_WEIGHT_FILE = "terrace.weight_file"
+_WEIGHT_FILE = Attribute("weight_file", str, MODULE)
+_PORTS = [Attribute(name, list[dict[str, Any]], MODULE) for name in ("inputs", "outputs")]
+_STRUCTURE = Attribute("structure", str, MODULE)
+_TYPICAL_SIZES = Attribute("typical_sizes", dict[str, int], MODULE)
+_SOURCE_OPS = Attribute("source_ops", list[tuple[str, int]], MODULE)
 
 
 @dataclass(frozen=True)
@@ -42,27 +47,24 @@ class Signature:
     """How arguments and results nest around the ports, as JSON that only the loader reads."""
 
     def attach(self, module: ir.Module) -> None:
-        for key, ports in (("terrace.inputs", self.inputs), ("terrace.outputs", self.outputs)):
+        for attribute, ports in zip(_PORTS, (self.inputs, self.outputs), strict=True):
             entries = [{"name": p.name, "type": ir.TypeAttr.get(p.type.to_mlir())} for p in ports]
-            bindings.set_attribute(module.operation, key, entries)
+            attribute.set(module, entries)
         if self.structure is not None:
-            bindings.set_attribute(
-                module.operation, "terrace.structure", json.dumps(self.structure)
-            )
+            _STRUCTURE.set(module, json.dumps(self.structure))
 
     @staticmethod
     def of(module: ir.Module) -> "Signature | None":
-        op = module.operation
-        if "terrace.inputs" not in op.attributes:
+        if not all(attribute.is_on(module) for attribute in _PORTS):
             return None
         inputs, outputs = (
             [
                 Port(entry["name"], TensorType.from_mlir(entry["type"].value))
-                for entry in bindings.get_attribute(op, key)
+                for entry in attribute.get(module) or []
             ]
-            for key in ("terrace.inputs", "terrace.outputs")
+            for attribute in _PORTS
         )
-        structure = json.loads(bindings.get_attribute(op, "terrace.structure", "null"))
+        structure = json.loads(_STRUCTURE.get(module) or "null")
         return Signature(inputs, outputs, structure)
 
     @staticmethod
@@ -98,12 +100,12 @@ def set_function_type(function: func.FuncOp) -> None:
 def set_typical_sizes(module: ir.Module, sizes: dict[dims.Expr, int]) -> None:
     if sizes:
         entries = {str(symbol): size for symbol, size in sizes.items()}
-        bindings.set_attribute(module.operation, "terrace.typical_sizes", entries)
+        _TYPICAL_SIZES.set(module, entries)
 
 
 def typical_sizes(module: ir.Module) -> dict[Any, int]:
     """The value of each symbol that schedules should be chosen for."""
-    entries = bindings.get_attribute(module.operation, "terrace.typical_sizes", {})
+    entries = _TYPICAL_SIZES.get(module) or {}
     return {dim_text.parse(symbol): size for symbol, size in entries.items()}
 
 
@@ -116,31 +118,31 @@ def typical_size(dim: dims.Dim, typical: dict[Any, int]) -> int:
 
 
 def set_source_ops(module: ir.Module, counts: Mapping[str, int]) -> None:
-    bindings.set_attribute(module.operation, "terrace.source_ops", list(counts.items()))
+    _SOURCE_OPS.set(module, list(counts.items()))
 
 
 def source_ops(module: ir.Module) -> dict[str, int]:
     """How many ops of each kind the source model has."""
-    return dict(bindings.get_attribute(module.operation, "terrace.source_ops", []))
+    return dict(_SOURCE_OPS.get(module) or [])
 
 
 def parse(text: str, folder: Path) -> ir.Module:
     """Read IR into the current workspace. A relative weight file is looked for in `folder`."""
     module = ir.Module.parse(text)
-    path = bindings.get_attribute(module.operation, _WEIGHT_FILE)
+    path = _WEIGHT_FILE.get(module)
     Workspace.current().weights = Weights(folder / path if path else None)
     return module
 
 
 def save_weights(module: ir.Module, path: Path) -> None:
     Workspace.current().weights.save(path)
-    bindings.set_attribute(module.operation, _WEIGHT_FILE, str(path.resolve()))
+    _WEIGHT_FILE.set(module, str(path.resolve()))
 
 
 def forget_stale_weight_file(module: ir.Module) -> None:
     """Once passes have made new weights, the file's names may stand for other values."""
-    if Workspace.current().weights.changed and _WEIGHT_FILE in module.operation.attributes:
-        del module.operation.attributes[_WEIGHT_FILE]
+    if Workspace.current().weights.changed:
+        _WEIGHT_FILE.drop(module)
 
 
 def drop_unused_weights(module: ir.Module) -> None:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
-from typing import TypeAlias
+from typing import ClassVar, TypeAlias
 
 from torch_mlir import ir
 
@@ -77,17 +77,13 @@ def mlir_sizes(shape: Sequence[Dim]) -> list[int]:
     return [bindings.DYNAMIC if isinstance(dim, dims.Expr) else dim for dim in shape]
 
 
-def _apply(kind: str, *operands: Operand) -> Tensor:
-    from terrace_dialects.ops import elementwise  # The ops are defined in terms of this module.
-
-    return elementwise(kind, *operands)
-
-
 @dataclass(frozen=True)
 class Tensor:
     """An SSA value of the dialect. Arithmetic on it builds ops, with NumPy's broadcasting."""
 
     value: ir.Value
+    elementwise: ClassVar[Callable[..., Tensor]]
+    """Set by `ops.pointwise`, whose ops are defined in terms of this class."""
 
     @cached_property
     def type(self) -> TensorType:
@@ -118,53 +114,53 @@ class Tensor:
         return normalize_axis(axis, self.rank)
 
     def __add__(self, other: Operand) -> Tensor:
-        return _apply("add", self, other)
+        return Tensor.elementwise("add", self, other)
 
     def __radd__(self, other: Operand) -> Tensor:
-        return _apply("add", other, self)
+        return Tensor.elementwise("add", other, self)
 
     def __sub__(self, other: Operand) -> Tensor:
-        return _apply("sub", self, other)
+        return Tensor.elementwise("sub", self, other)
 
     def __rsub__(self, other: Operand) -> Tensor:
-        return _apply("sub", other, self)
+        return Tensor.elementwise("sub", other, self)
 
     def __mul__(self, other: Operand) -> Tensor:
-        return _apply("mul", self, other)
+        return Tensor.elementwise("mul", self, other)
 
     def __rmul__(self, other: Operand) -> Tensor:
-        return _apply("mul", other, self)
+        return Tensor.elementwise("mul", other, self)
 
     def __truediv__(self, other: Operand) -> Tensor:
-        return _apply("div", self, other)
+        return Tensor.elementwise("div", self, other)
 
     def __rtruediv__(self, other: Operand) -> Tensor:
-        return _apply("div", other, self)
+        return Tensor.elementwise("div", other, self)
 
     def __neg__(self) -> Tensor:
-        return _apply("neg", self)
+        return Tensor.elementwise("neg", self)
 
     def __lt__(self, other: Operand) -> Tensor:
-        return _apply("lt", self, other)
+        return Tensor.elementwise("lt", self, other)
 
     def __le__(self, other: Operand) -> Tensor:
-        return _apply("le", self, other)
+        return Tensor.elementwise("le", self, other)
 
     def __gt__(self, other: Operand) -> Tensor:
-        return _apply("lt", other, self)
+        return Tensor.elementwise("lt", other, self)
 
     def __ge__(self, other: Operand) -> Tensor:
-        return _apply("le", other, self)
+        return Tensor.elementwise("le", other, self)
 
     def __and__(self, other: Operand) -> Tensor:
-        return _apply("and", self, other)
+        return Tensor.elementwise("and", self, other)
 
     def __or__(self, other: Operand) -> Tensor:
-        return _apply("or", self, other)
+        return Tensor.elementwise("or", self, other)
 
     def __invert__(self) -> Tensor:
         all_ones = -1 if self.dtype.kind == "i" else dtypes.highest(self.dtype)
-        return _apply("xor", self, all_ones)
+        return Tensor.elementwise("xor", self, all_ones)
 
     def __bool__(self) -> bool:
         raise TypeError("a tensor has no truth value at compile time")

@@ -18,7 +18,7 @@ func.func @argsort_of_a_vector(%a: tensor<9xf32>) {
 
 func.func @five_coordinates(%a: tensor<1x9x5xf32>, %b: tensor<1x9xi1>, %c: tensor<f32>, %d: tensor<i64>) {
   // expected-error @below {{needs rows of float boxes}}
-  %r = "terrace.suppress"(%a, %b, %b, %c, %d)
+  %r = "terrace.nms"(%a, %b, %b, %c, %d)
     : (tensor<1x9x5xf32>, tensor<1x9xi1>, tensor<1x9xi1>, tensor<f32>, tensor<i64>) -> tensor<1x9xi1>
   return
 }
@@ -27,7 +27,7 @@ func.func @five_coordinates(%a: tensor<1x9x5xf32>, %b: tensor<1x9xi1>, %c: tenso
 
 func.func @too_few_candidates(%a: tensor<1x9x4xf32>, %b: tensor<1x8xi1>, %c: tensor<f32>, %d: tensor<i64>) {
   // expected-error @below {{needs bool[1, 9] candidates}}
-  %r = "terrace.suppress"(%a, %b, %b, %c, %d)
+  %r = "terrace.nms"(%a, %b, %b, %c, %d)
     : (tensor<1x9x4xf32>, tensor<1x8xi1>, tensor<1x8xi1>, tensor<f32>, tensor<i64>) -> tensor<1x9xi1>
   return
 }
@@ -36,7 +36,7 @@ func.func @too_few_candidates(%a: tensor<1x9x4xf32>, %b: tensor<1x8xi1>, %c: ten
 
 func.func @threshold_type(%a: tensor<1x9x4xf32>, %b: tensor<1x9xi1>, %c: tensor<f64>, %d: tensor<i64>) {
   // expected-error @below {{needs a threshold like a coordinate}}
-  %r = "terrace.suppress"(%a, %b, %b, %c, %d)
+  %r = "terrace.nms"(%a, %b, %b, %c, %d)
     : (tensor<1x9x4xf32>, tensor<1x9xi1>, tensor<1x9xi1>, tensor<f64>, tensor<i64>) -> tensor<1x9xi1>
   return
 }
@@ -45,7 +45,7 @@ func.func @threshold_type(%a: tensor<1x9x4xf32>, %b: tensor<1x9xi1>, %c: tensor<
 
 func.func @limit_type(%a: tensor<1x9x4xf32>, %b: tensor<1x9xi1>, %c: tensor<f32>, %d: tensor<i32>) {
   // expected-error @below {{needs an int64 scalar limit}}
-  %r = "terrace.suppress"(%a, %b, %b, %c, %d)
+  %r = "terrace.nms"(%a, %b, %b, %c, %d)
     : (tensor<1x9x4xf32>, tensor<1x9xi1>, tensor<1x9xi1>, tensor<f32>, tensor<i32>) -> tensor<1x9xi1>
   return
 }
@@ -54,7 +54,7 @@ func.func @limit_type(%a: tensor<1x9x4xf32>, %b: tensor<1x9xi1>, %c: tensor<f32>
 
 func.func @restarts_type(%a: tensor<1x9x4xf32>, %b: tensor<1x9xi1>, %c: tensor<f32>, %d: tensor<i64>) {
   // expected-error @below {{needs bool[1, 9] restarts}}
-  %r = "terrace.suppress"(%a, %b, %c, %c, %d)
+  %r = "terrace.nms"(%a, %b, %c, %c, %d)
     : (tensor<1x9x4xf32>, tensor<1x9xi1>, tensor<f32>, tensor<f32>, tensor<i64>) -> tensor<1x9xi1>
   return
 }

@@ -181,12 +181,12 @@ func.func @argsort(%a: tensor<2x9xf32>) {
   return
 }
 
-// CHECK-LABEL: func @suppress(
+// CHECK-LABEL: func @nms(
 // CHECK-SAME: %[[A:[^:]+]]: tensor<1x9x4xf32>, %[[B:[^:]+]]: tensor<1x9xi1>, %[[C:[^:]+]]: tensor<f32>, %[[D:[^:]+]]: tensor<i64>
-// CHECK-NEXT: "terrace.suppress"(%[[A]], %[[B]], %[[B]], %[[C]], %[[D]])
+// CHECK-NEXT: "terrace.nms"(%[[A]], %[[B]], %[[B]], %[[C]], %[[D]])
 // CHECK-SAME: -> tensor<1x9xi1>
-func.func @suppress(%a: tensor<1x9x4xf32>, %b: tensor<1x9xi1>, %c: tensor<f32>, %d: tensor<i64>) {
-  %r = "terrace.suppress"(%a, %b, %b, %c, %d)
+func.func @nms(%a: tensor<1x9x4xf32>, %b: tensor<1x9xi1>, %c: tensor<f32>, %d: tensor<i64>) {
+  %r = "terrace.nms"(%a, %b, %b, %c, %d)
     : (tensor<1x9x4xf32>, tensor<1x9xi1>, tensor<1x9xi1>, tensor<f32>, tensor<i64>) -> tensor<1x9xi1>
   return
 }

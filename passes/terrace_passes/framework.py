@@ -2,25 +2,25 @@
 
 import inspect
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from torch_mlir import ir
 
 from terrace_dialects import bindings, locations
+from terrace_dialects.attributes import MODULE, Attribute
 from terrace_dialects.errors import IllFormed, NotSupported
 from terrace_passes import focus
-from terrace_passes.target import Target
 
-_PHASE = "terrace.phase"
+_PHASE = Attribute("phase", str, MODULE)
 
 
 class PassFailure(Exception):
     """A pass broke, or left IR that does not verify. Either is a fault of the compiler's."""
 
-    def __init__(self, message: str, step: str, passes_run: int = 0) -> None:
-        """`step` is what `terrace-opt` calls it. If it is a phase, some of its passes have run."""
+    def __init__(self, message: str, flag: str, passes_run: int = 0) -> None:
+        """`flag` is what `terrace-opt` calls it. If it is a phase, some of its passes have run."""
         super().__init__(message)
-        self.step, self.passes_run = step, passes_run
+        self.flag, self.passes_run = flag, passes_run
 
 
 def _place_of(error: Exception, module: ir.Module) -> str:
@@ -43,8 +43,6 @@ class Pass:
     name: str
     summary: str
     apply: Callable[[ir.Module], None]
-    device: str | None = None
-    """`cpu` or `gpu`, if a phase runs it only for such targets."""
 
     def run(self, module: ir.Module, after_each: "Observer | None" = None) -> None:
         try:
@@ -71,14 +69,6 @@ def upstream(pipeline: str) -> Pass:
     return Pass(pipeline, "", lambda module: bindings.run_upstream(pipeline, module))
 
 
-def on_cpu(step: Pass) -> Pass:
-    return replace(step, device="cpu")
-
-
-def on_gpu(step: Pass) -> Pass:
-    return replace(step, device="gpu")
-
-
 Observer = Callable[[Pass, ir.Module], None]
 
 
@@ -90,18 +80,16 @@ class Phase:
     """The dialects and single ops that may remain."""
 
     def run(self, module: ir.Module, after_each: Observer | None = None) -> None:
-        device = "gpu" if Target.of(module).gpus else "cpu"
-        steps = [step for step in self.passes if step.device in (None, device)]
-        for step in steps:
-            step.run(module, after_each)
+        for each in self.passes:
+            each.run(module, after_each)
         for op in bindings.walk(module.operation):
             name = bindings.op_name(op)
             if name not in self.leaves and name.partition(".")[0] not in self.leaves:
                 place = locations.describe(op.location) or "an unknown place"
                 message = f"the phase {self.name} left {name}, from {place}"
-                raise PassFailure(message, f"terrace-{self.name}", len(steps))
-        bindings.set_attribute(module.operation, _PHASE, self.name)
+                raise PassFailure(message, f"terrace-{self.name}", len(self.passes))
+        _PHASE.set(module, self.name)
 
 
 def finished_phase(module: ir.Module) -> str:
-    return bindings.get_attribute(module.operation, _PHASE, "import")
+    return _PHASE.get(module) or "import"

@@ -1,13 +1,35 @@
-"""A target is data: every schedule is derived from these few numbers."""
+"""A target is data: a processor for the host function, and what can multiply on it or beside it."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, fields
+from typing import Literal, Self
 
 from torch_mlir import ir
 
-from terrace_dialects import bindings
+from terrace_dialects import attributes
+from terrace_dialects.attributes import MODULE, Attribute
+from terrace_dialects.dtypes import DType
 from terrace_dialects.errors import IllFormed
 
-_ATTRIBUTE = "terrace.target"
+TARGET = Attribute("target", dict[str, int | str], MODULE)
+
+Major = Literal["k", "mn"]
+"""Which of a factor's elements are neighbours in memory: those along the sum, or across it."""
+
+
+@dataclass(frozen=True)
+class Instruction:
+    """One way to multiply. A back end has an emitter of the same name."""
+
+    name: str
+    factors: DType
+    total: DType
+    shape: tuple[int, int, int]
+    """Its least rows, columns and terms."""
+    majors: tuple[Major, ...]
+    """The layouts in which it can take a factor, the best first."""
+    throughput: float
+    """Multiply-adds in a cycle of one core or multiprocessor."""
 
 
 @dataclass(frozen=True)
@@ -17,29 +39,24 @@ class Target:
     triple: str = "x86_64-unknown-linux-gnu"
     cpu: str = "x86-64-v3"
     features: str = ""
-    vector_bytes: int = 32
-    vector_registers: int = 16
-    l2_bytes: int = 512 * 1024
-    gpus: str = ""
-    """NVIDIA architectures, as in `sm_80,sm_90`. With any, the other fields describe the host."""
 
-    def lanes(self, element_bytes: int) -> int:
-        return self.vector_bytes // element_bytes
+    @property
+    def name(self) -> str:
+        return self.cpu
 
-    def panel_width(self, element_bytes: int) -> int:
-        """Columns of a register tile: with six rows, it fills three quarters of the registers."""
-        return self.lanes(element_bytes) * self.vector_registers // 8
+    @property
+    def instructions(self) -> Sequence[Instruction]:
+        """The fastest first."""
+        raise NotImplementedError
 
     def attach(self, module: ir.Module) -> None:
-        bindings.set_attribute(module.operation, _ATTRIBUTE, asdict(self))
+        TARGET.set(module, asdict(self))
 
-    @staticmethod
-    def of(module: ir.Module) -> "Target":
+    @classmethod
+    def of(cls, module: ir.Module) -> Self:
+        given = TARGET.get(module) or {}
+        own = {field.name: given[field.name] for field in fields(cls) if field.name in given}
         try:
-            return Target(**bindings.get_attribute(module.operation, _ATTRIBUTE, {}))
+            return attributes.convert(own, cls)
         except TypeError as error:
-            raise IllFormed(f"cannot read the attribute {_ATTRIBUTE}: {error}") from None
-
-    @staticmethod
-    def is_attached(module: ir.Module) -> bool:
-        return _ATTRIBUTE in module.operation.attributes
+            raise IllFormed(f"cannot read the attribute {TARGET.name}: {error}") from None

@@ -21,8 +21,7 @@ from terrace.loading.model import Model, load
 from terrace.loading.profile import KernelTime, Profile
 from terrace.options import Dim, Options
 from terrace.report import Mismatch, Report
-
-__version__ = "0.1.0"
+from terrace.version import __version__ as __version__
 
 __all__ = [
     "CompileError",

@@ -17,7 +17,7 @@ from terrace.loading.native import loader_name, runtime_file
 
 LIMIT_BYTES = 50_000_000
 TOO_LARGE = {"resnet18"}
-LOADER = ["__init__.py", "api.py", "errors.py", "options.py", "report.py"]
+LOADER = ["__init__.py", "api.py", "errors.py", "options.py", "report.py", "version.py"]
 
 
 def write_case(case: Case, folder: Path, emulate: bool) -> None:

@@ -57,7 +57,7 @@ def test_scatter_applies_updates_in_order_and_leaves_its_source_alone():
 def test_suppress_agrees_with_torchvision():
     inputs = ("float32", [2, "n", 4]), ("bool", [2, "n"]), ("float32", []), ("int64", [])
     model = compile_builders(
-        lambda boxes, flags, *rest: ops.suppress(boxes, flags, ops.constant(False), *rest), *inputs
+        lambda boxes, flags, *rest: ops.nms(boxes, flags, ops.constant(False), *rest), *inputs
     )
     for length, limit in zip(LENGTHS, (5, 5, 0, 9, 2, 99, 99, 4, 999), strict=True):
         corners = random((2, length, 2))

@@ -8,8 +8,8 @@ from support.arrays import random
 from support.chains import chaining_everything, winograd_tiles_of
 from support.onnx_models import assert_matches_reference, parse
 from terrace_dialects.ops import winograd
+from terrace_passes.cpu.target import CpuTarget
 from terrace_passes.cpu.use_winograd import Layer
-from terrace_passes.target import Target
 
 
 def layer(shape, filters, attributes="pads = [1, 1, 1, 1]"):
@@ -67,4 +67,4 @@ def test_nan_spreads_within_its_tiles_unless_it_is_turned_off():
     ("side", "channels", "tile"), [(56, 64, 4), (7, 512, 2), (1, 512, 1), (224, 3, 1)]
 )
 def test_the_tile_weighs_products_against_weights_and_transforms(side, channels, tile):
-    assert Layer(1, side, side, channels, max(channels, 64)).best_tile(Target()) == tile
+    assert Layer(1, side, side, channels, max(channels, 64)).best_tile(CpuTarget()) == tile

@@ -4,8 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from terrace_passes.cpu.schedule import Extent, schedule_contraction, schedule_map
-from terrace_passes.target import Target
+from terrace_dialects.dtypes import F32
+from terrace_passes.analysis.extents import Extent
+from terrace_passes.cpu.schedule import schedule_contraction, schedule_map
+from terrace_passes.cpu.target import CpuTarget
 
 repeatable = settings(derandomize=True, deadline=None, database=None)
 
@@ -13,7 +15,7 @@ sizes = st.integers(1, 300) | st.integers(1, 100_000)
 plain_extents = st.builds(Extent, sizes, st.booleans())
 extents = st.builds(Extent, sizes, st.booleans(), st.sampled_from([1, 3, 16]))
 targets = st.sampled_from(
-    [Target(), *(Target(vector_bytes=n, vector_registers=32) for n in (16, 64))]
+    [CpuTarget(), *(CpuTarget(vector_bytes=n, vector_registers=32) for n in (16, 64))]
 )
 
 
@@ -23,7 +25,7 @@ def starts_at_multiples(tile, extent, step):
 
 def matmul(rows, depth, columns):
     result = [Extent(rows), Extent(columns, step=16)]
-    return schedule_contraction(result, [Extent(depth)], [0], 16, 4, Target())
+    return schedule_contraction(result, [Extent(depth)], [0], 16, 4, CpuTarget())
 
 
 @repeatable
@@ -54,7 +56,7 @@ def test_more_work_at_each_point_makes_smaller_tiles():
 @repeatable
 @given(st.lists(plain_extents, min_size=1, max_size=3), plain_extents, sizes, targets)
 def test_contraction_takes_whole_panels_and_fits_the_registers(rows, columns, depth, target):
-    width, last = target.panel_width(4), len(rows)
+    width, last = target.panel_width(F32), len(rows)
     schedule = schedule_contraction(
         [*rows, columns], [Extent(depth)], range(last), width, 4, target
     )

@@ -5,9 +5,9 @@ from unittest import mock
 
 from terrace.frontends.onnx import walker
 from terrace.frontends.pytorch import registry
-from terrace_dialects import bindings
 from terrace_passes.builders import values
-from terrace_passes.fuse import fuse_producers
+from terrace_passes.builders.nest import LABEL
+from terrace_passes.fuse import inlining
 
 
 def onnx_rule(op, function):
@@ -30,13 +30,11 @@ def pytorch_rule(op, change):
 def fusion_of(producer, consumer):
     """The first op's result has the wrong sign, but only when it is computed inside the second."""
 
-    def load(self, source, position, original=fuse_producers._Inliner.load):
+    def load(self, source, position, original=inlining._Inliner.load):
         element, inlined = original(self, source, position), self._group.inlined
         nests = [self._group.root, *inlined.values()]
-        labels = {
-            nest.op.result: bindings.get_attribute(nest.op, "terrace.label") for nest in nests
-        }
+        labels = {nest.op.result: LABEL.get(nest.op) for nest in nests}
         is_hit = source in inlined and labels[source] == producer and consumer in labels.values()
         return values.apply("arith.negf", [element]) if is_hit else element
 
-    return mock.patch.object(fuse_producers._Inliner, "load", load)
+    return mock.patch.object(inlining._Inliner, "load", load)

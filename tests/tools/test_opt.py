@@ -9,6 +9,7 @@ import pytest
 import safetensors.numpy
 
 from terrace_passes import pipeline
+from terrace_passes.flags import FLAGS
 from terrace_tools import opt
 
 GOOD = """\
@@ -100,7 +101,7 @@ def test_dump_shows_the_ir_after_the_pass(run):
 def test_timing_lists_each_pass_of_a_phase(run):
     _, _, errors = run(GOOD, "--terrace-simplify", "--mlir-timing")
     assert re.findall(r"\d s  (\S+)", errors) == [
-        step.name for step in pipeline.PHASES[0].passes if step.device != "gpu"
+        each.name for each in pipeline.phases(pipeline.CPU)[0].passes
     ]
 
 
@@ -190,7 +191,7 @@ def test_mistake_gives_one_plain_line(run, tmp_path, monkeypatch, text, words, c
 
 def test_help_lists_every_pass_and_phase(run):
     status, output, _ = run("", "--help")
-    names = {*pipeline.PASSES, *(f"terrace-{phase.name}" for phase in pipeline.PHASES)}
+    names = set(FLAGS)
     assert status == 0
     assert names <= set(re.findall(r"--([\w-]+)", output))
 

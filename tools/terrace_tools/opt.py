@@ -13,18 +13,14 @@ from pathlib import Path
 from torch_mlir import ir
 from torch_mlir.passmanager import PassManager
 
-from terrace_dialects import bindings, program
+from terrace_dialects import attributes, bindings, program
 from terrace_dialects.errors import IllFormed, NotSupported
 from terrace_dialects.workspace import Workspace
-from terrace_passes import pipeline
-from terrace_passes.framework import Pass, PassFailure, Phase, upstream
+from terrace_passes.flags import FLAGS, Flag
+from terrace_passes.framework import Pass, PassFailure, upstream
 from terrace_tools.diagnostics import Diagnostic, diagnostics_of, mismatches
 
 _SEPARATOR = "// -----"
-_STEPS: dict[str, Pass | Phase] = {
-    **{f"terrace-{phase.name}": phase for phase in pipeline.PHASES},
-    **pipeline.PASSES,
-}
 _SWITCHES = {
     "split-input-file": f"treat the parts between lines of `{_SEPARATOR}` as separate inputs",
     "verify-diagnostics": "succeed if the errors are exactly those in expected-error comments",
@@ -35,10 +31,7 @@ _SWITCHES = {
 
 
 def _parser() -> argparse.ArgumentParser:
-    listing = [
-        f"  --{name:24}{step.summary if isinstance(step, Pass) else 'The whole phase.'}"
-        for name, step in _STEPS.items()
-    ]
+    listing = [f"  --{name:24}{flag.summary}" for name, flag in FLAGS.items()]
     parser = argparse.ArgumentParser(
         prog="terrace-opt",
         description="Run passes on MLIR that may use the terrace dialect.",
@@ -71,9 +64,9 @@ def _pipeline_elements(text: str) -> list[str]:
     return [element.strip() for element in elements if element.strip()]
 
 
-def _find_step(text: str) -> Pass | Phase:
-    if text in _STEPS:
-        return _STEPS[text]
+def _find_pass(text: str) -> Pass | Flag:
+    if text in FLAGS:
+        return FLAGS[text]
     try:
         with ir.Context():
             PassManager.parse(f"builtin.module({text})")
@@ -95,7 +88,7 @@ def _run_on_module_or_functions(text: str, module: ir.Module) -> None:
         bindings.run_upstream(f"func.func({text})", module)
 
 
-def _read_command_line(words: Sequence[str]) -> tuple[argparse.Namespace, list[Pass | Phase]]:
+def _read_command_line(words: Sequence[str]) -> tuple[argparse.Namespace, list[Pass | Flag]]:
     """Pass flags are set aside first, since their order counts. As in LLVM, one dash will do."""
     own, elements = [], []
     for word in words:
@@ -115,7 +108,7 @@ def _read_command_line(words: Sequence[str]) -> tuple[argparse.Namespace, list[P
             if elements:
                 raise ValueError("--pass-pipeline cannot be combined with flags for passes")
             elements = _pipeline_elements(arguments.pass_pipeline)
-        return arguments, list(map(_find_step, elements))
+        return arguments, list(map(_find_pass, elements))
     except ValueError as error:
         parser.exit(1, f"terrace-opt: error: {error}\n")
 
@@ -133,24 +126,25 @@ def _keep_new_weights(module: ir.Module, output: str) -> None:
         program.save_weights(module, beside.with_name(f"{stem}.{uuid.uuid4().hex[:8]}.safetensors"))
 
 
-def _transform(text: str, steps: Sequence[Pass | Phase], arguments: argparse.Namespace) -> str:
+def _transform(text: str, passes: Sequence[Pass | Flag], arguments: argparse.Namespace) -> str:
     with Workspace():
         module = program.parse(text, Path(arguments.input).parent)
+        attributes.verify(module)
         started = time.perf_counter()
 
-        def after_each(step: Pass, module: ir.Module) -> None:
+        def after_each(done: Pass, module: ir.Module) -> None:
             nonlocal started
             if arguments.mlir_timing:
-                print(f"{time.perf_counter() - started:10.4f} s  {step.name}", file=sys.stderr)
+                print(f"{time.perf_counter() - started:10.4f} s  {done.name}", file=sys.stderr)
             if arguments.mlir_print_ir_after_all:
-                print(f"// -----// IR Dump After {step.name} //----- //", file=sys.stderr)
+                print(f"// -----// IR Dump After {done.name} //----- //", file=sys.stderr)
                 print(program.to_text(module, arguments.mlir_print_debuginfo), file=sys.stderr)
             started = time.perf_counter()
 
         if arguments.mlir_timing:
             print("===- Execution time report -===", file=sys.stderr)
-        for step in steps:
-            step.run(module, after_each)
+        for each in passes:
+            each.run(module, after_each)
         _keep_new_weights(module, arguments.output)
         return program.to_text(module, arguments.mlir_print_debuginfo)
 
@@ -168,7 +162,7 @@ def _parts(text: str, split: bool) -> list[str]:
 
 
 def run(words: Sequence[str]) -> int:
-    arguments, steps = _read_command_line(words)
+    arguments, passes = _read_command_line(words)
     results: list[str] = []
     problems: list[Diagnostic] = []
     try:
@@ -180,7 +174,7 @@ def run(words: Sequence[str]) -> int:
         for part in _parts(data.decode("utf-8-sig"), arguments.split_input_file):
             errors = []
             try:
-                results.append(_transform(part, steps, arguments))
+                results.append(_transform(part, passes, arguments))
             except (ir.MLIRError, IllFormed, NotSupported, PassFailure) as error:
                 errors = diagnostics_of(error)
             problems += mismatches(part, errors) if arguments.verify_diagnostics else errors

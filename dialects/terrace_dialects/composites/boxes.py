@@ -18,7 +18,7 @@ from terrace_dialects.ops.indexing import (
     wrap_indices,
 )
 from terrace_dialects.ops.movement import broadcast, conform, move_axis, reshape, squeeze, unsqueeze
-from terrace_dialects.ops.ordering import argsort, scan, suppress
+from terrace_dialects.ops.ordering import argsort, nms, scan
 from terrace_dialects.ops.parts import concat, narrow
 from terrace_dialects.ops.pointwise import (
     cast,
@@ -178,7 +178,7 @@ def _suppress_by_group(
     order = argsort(groups, 0)
     boxes, candidates, groups = (gather(x, order, 0) for x in (boxes, candidates, groups))
     restarts = not_equal(groups, _previous(groups))
-    kept = squeeze(suppress(unsqueeze(boxes, [0]), candidates, restarts, threshold, limit), [0])
+    kept = squeeze(nms(unsqueeze(boxes, [0]), candidates, restarts, threshold, limit), [0])
     return scatter(kept, order, kept)
 
 
@@ -211,7 +211,7 @@ def non_max_suppression(
         kept = _suppress_by_group(row, candidates, _islands(row, threshold), threshold, limit)
         kept &= scan("add", cast(kept, dtypes.I64), 0) <= limit
     else:
-        kept = suppress(rows, candidates, constant(False), threshold, limit)
+        kept = nms(rows, candidates, constant(False), threshold, limit)
     found = nonzero(reshape(kept, scores.shape))
     box = take_at(order, [narrow(found, 1, axis, 1) for axis in range(3)])
     return concat([narrow(found, 1, 0, 2), box], 1)

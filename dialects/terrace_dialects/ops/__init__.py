@@ -59,7 +59,7 @@ from terrace_dialects.ops.movement import (
     unsqueeze,
     with_rank,
 )
-from terrace_dialects.ops.ordering import ArgSortOp, ScanOp, SuppressOp, argsort, scan, suppress
+from terrace_dialects.ops.ordering import ArgSortOp, NmsOp, ScanOp, argsort, nms, scan
 from terrace_dialects.ops.parts import (
     ConcatOp,
     PadOp,
@@ -91,6 +91,7 @@ from terrace_dialects.ops.pointwise import (
 from terrace_dialects.ops.reduction import AdaptivePoolOp, PoolOp, ReduceOp, identity_of, reduce
 from terrace_dialects.ops.runtime import (
     AllocOp,
+    ArchitectureOp,
     ArenaOp,
     CheckOp,
     FreeOp,
@@ -100,4 +101,6 @@ from terrace_dialects.ops.runtime import (
     TransferOp,
     WeightsOp,
 )
+from terrace_dialects.ops.sums import ContractOp, TransformOp
+from terrace_dialects.ops.tiles import PIECE
 from terrace_dialects.ops.winograd import WinogradInputOp, WinogradOutputOp

@@ -69,14 +69,14 @@ def argsort(source: Tensor, axis: int, descending: bool = False) -> Tensor:
     return _from_rows(rows, source, axis)
 
 
-class SuppressOp(TensorOp, name="suppress", traits=PURE):
+class NmsOp(TensorOp, name="nms", traits=PURE):
     """Greedy non-maximum suppression: which boxes of each row to keep.
 
     `boxes` is `[rows, n, 4]`, best first, with the two low corners' coordinates before the two
     high ones. A candidate is kept unless `limit` boxes already are, or its intersection over union
     with one of them is above `threshold`. At each of the `restarts`, those are forgotten.
 
-    `"terrace.suppress"(%boxes, %candidates, %restarts, %threshold, %limit)
+    `"terrace.nms"(%boxes, %candidates, %restarts, %threshold, %limit)
     : (tensor<1x9x4xf32>, tensor<1x9xi1>, tensor<1x9xi1>, tensor<f32>, tensor<i64>)
     -> tensor<1x9xi1>`
     """
@@ -101,10 +101,10 @@ class SuppressOp(TensorOp, name="suppress", traits=PURE):
         return flags
 
 
-def suppress(
+def nms(
     boxes: Tensor, candidates: Tensor, restarts: Tensor, threshold: Tensor, limit: Tensor
 ) -> Tensor:
-    return SuppressOp.build(
+    return NmsOp.build(
         boxes=boxes,
         candidates=broadcast(candidates, boxes.shape[:2]),
         restarts=broadcast(restarts, boxes.shape[:2]),

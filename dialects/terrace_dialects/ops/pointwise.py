@@ -227,3 +227,6 @@ def equal(left: Operand, right: Operand) -> Tensor:
 
 def not_equal(left: Operand, right: Operand) -> Tensor:
     return elementwise("ne", left, right)
+
+
+Tensor.elementwise = staticmethod(elementwise)

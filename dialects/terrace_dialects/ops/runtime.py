@@ -139,3 +139,10 @@ class TransferOp(Op, name="transfer", has_result=False):
         expect(self.to in ("host", "device"), f"goes to the host or the device, not {self.to!r}")
         is_buffer = isinstance(self.source.type, ir.MemRefType)
         expect(is_buffer and self.source.type == self.destination.type, "needs two like memrefs")
+
+
+class ArchitectureOp(Op, name="architecture", traits=PURE):
+    """The number of the GPU architecture whose cubin was loaded, or 0 if the PTX was.
+
+    `"terrace.architecture"() : () -> index`
+    """

@@ -1,29 +1,20 @@
 """Telling the host function from the kernels that it calls."""
 
 from torch_mlir import ir
-from torch_mlir.dialects import func, gpu
+from torch_mlir.dialects import func
 
 from terrace_dialects import bindings, program
+from terrace_dialects.attributes import Attribute, Flag
 from terrace_passes.builders.nest import Nest, is_nest
 
-KERNEL = "terrace.kernel"
-GPU_MODULE = "kernels"
-WRITTEN = "terrace.written"
-"""On each argument that a GPU kernel writes."""
+KERNEL = Flag("kernel", ["func.func"])
+SCRATCH = Attribute("scratch", int, ["func.func"])
+"""On a kernel: the position of the argument of which each thread has its own."""
 CONTROL_FLOW = ("scf.if", "scf.while")
 
 
 def kernels(module: ir.Module) -> list[func.FuncOp]:
-    return [function for function in program.functions(module) if KERNEL in function.attributes]
-
-
-def gpu_module(module: ir.Module) -> gpu.GPUModuleOp | None:
-    return next((op for op in module.body.operations if isinstance(op, gpu.GPUModuleOp)), None)
-
-
-def gpu_kernels(module: ir.Module) -> list[gpu.GPUFuncOp]:
-    holder = gpu_module(module)
-    return [] if holder is None else list(bindings.body_of(holder).operations)
+    return [function for function in program.functions(module) if KERNEL.is_on(function)]
 
 
 def is_sequential(kernel: func.FuncOp) -> bool:
@@ -45,9 +36,7 @@ def written_arguments(kernel: func.FuncOp) -> list[int]:
 
 
 def hosts(module: ir.Module) -> list[func.FuncOp]:
-    return [
-        f for f in program.functions(module) if KERNEL not in f.attributes and not f.is_external
-    ]
+    return [f for f in program.functions(module) if not KERNEL.is_on(f) and not f.is_external]
 
 
 def host_blocks(module: ir.Module) -> list[ir.Block]:

@@ -1,15 +1,20 @@
 """A kernel is a chain of steps. A step is a reduction, a map, or a reduction and its epilogue."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 from torch_mlir import ir
 
 from terrace_dialects import bindings
+from terrace_dialects.attributes import Attribute
 from terrace_passes.builders import index
 from terrace_passes.builders.index import Quotient, Remainder
-from terrace_passes.builders.nest import TYPICAL, Nest, is_nest
+from terrace_passes.builders.nest import NEST, Nest, is_nest
+
+TYPICAL_EXTENTS = Attribute("typical_extents", list[int], NEST)
+"""From `fuse` to `tile`, on a nest whose extents are not all fixed: those to schedule for."""
 
 
 @dataclass(frozen=True)
@@ -46,9 +51,17 @@ class Step:
     def ops(self) -> list[ir.OpView]:
         return [*([self.fill] if self.fill else []), *(nest.op for nest in self.nests)]
 
+    @property
+    def buffers(self) -> list[ir.Value]:
+        """All that it reads and writes, except totals that pass to an epilogue in registers."""
+        sources = [read.source for nest in self.nests for read in nest.data_reads]
+        sources += [load.operands[0] for nest in self.nests for load in nest.loads]
+        totals = {nest.destination for nest in self.nests[:-1]}
+        return [x for x in dict.fromkeys([*sources, self.last.destination]) if x not in totals]
+
     @cached_property
     def typical_extents(self) -> list[int]:
-        extents = bindings.get_attribute(self.first.op, TYPICAL) or self.first.static_extents()
+        extents = TYPICAL_EXTENTS.get(self.first.op) or self.first.static_extents()
         return [max(extent, 1) for extent in extents]
 
     @cached_property
@@ -65,8 +78,7 @@ class Step:
 
 def forget_typical_extents(steps: list[Step]) -> None:
     for step in steps:
-        if TYPICAL in step.first.op.attributes:
-            del step.first.op.attributes[TYPICAL]
+        TYPICAL_EXTENTS.drop(step.first.op)
 
 
 def epilogue_source(nest: Nest, candidates: set[ir.Value]) -> ir.Value | None:
@@ -100,3 +112,14 @@ def steps_in(block: ir.Block) -> list[Step]:
             steps.append(Step([Nest(source.owner), nest] if source else [nest]))
             claimed.add(steps[-1].first.op)
     return steps[::-1]
+
+
+def scheduled_steps(block: ir.Block, has_schedule: Callable[[ir.OpView], bool]) -> list[Step]:
+    """After `tile`, a nest with no schedule is the epilogue of the one before it."""
+    steps: list[Step] = []
+    for op in filter(is_nest, block.operations):
+        if has_schedule(op):
+            steps.append(Step([Nest(op)]))
+        elif steps:
+            steps[-1].nests.append(Nest(op))
+    return steps

@@ -10,6 +10,17 @@ from terrace_passes.builders import shaped
 from terrace_passes.builders.rewriting import before
 
 
+def _compute_slice_in_place(kernel: func.FuncOp) -> None:
+    """For a part of a concatenation, unless tiling has seen to it."""
+    for result in bindings.terminator(kernel.entry_block).operands:
+        if bindings.producer_name(result) == "tensor.insert_slice":
+            insertion, room = result.owner, shaped.storage_of(result.owner.source)
+            offsets = shaped.mixed(list(insertion.static_offsets), insertion.offsets)
+            sizes = shaped.mixed(list(insertion.static_sizes), insertion.sizes)
+            with before(bindings.users(room)[0]):
+                room.replace_all_uses_with(shaped.extract_slice(insertion.dest, offsets, sizes))
+
+
 def _take_buffers(kernel: func.FuncOp) -> None:
     """Make the kernel take memrefs and return nothing, with tensors still inside."""
     arguments, end = list(kernel.arguments), bindings.terminator(kernel.entry_block)
@@ -45,6 +56,7 @@ def bufferize_kernels(module: ir.Module) -> None:
     nests: list[func.FuncOp] = []
     by_hand: list[func.FuncOp] = []
     for kernel in focus.each(host.kernels(module)):
+        _compute_slice_in_place(kernel)
         _take_buffers(kernel)
         (by_hand if host.is_sequential(kernel) else nests).append(kernel)
     # `canonicalize` sees through the loops that carry a buffer. But it would also rewrite nests

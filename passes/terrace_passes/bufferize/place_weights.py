@@ -1,16 +1,15 @@
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from torch_mlir import ir
 
 from terrace_dialects import bindings, ops
+from terrace_dialects.attributes import MODULE, Attribute
 from terrace_passes.analysis import host
 from terrace_passes.bufferize.plan_arena import ALIGNMENT
 from terrace_passes.builders import shaped
 from terrace_passes.builders.rewriting import before, replace
 from terrace_passes.framework import module_pass
-
-_ATTRIBUTE = "terrace.weight_layout"
 
 
 @dataclass(frozen=True)
@@ -20,11 +19,12 @@ class Placement:
     size: int
 
 
+_LAYOUT = Attribute("weight_layout", list[Placement], MODULE)
+
+
 def weight_layout(module: ir.Module) -> list[Placement]:
     """Where code generation must write each weight."""
-    return [
-        Placement(**entry) for entry in bindings.get_attribute(module.operation, _ATTRIBUTE, [])
-    ]
+    return _LAYOUT.get(module) or []
 
 
 @module_pass
@@ -43,7 +43,7 @@ def place_weights(module: ir.Module) -> None:
             end = layout[op.key].offset + size
     if not layout:
         return
-    bindings.set_attribute(module.operation, _ATTRIBUTE, [asdict(p) for p in layout.values()])
+    _LAYOUT.set(module, list(layout.values()))
     for function, weights in used.items():
         with ir.InsertionPoint.at_block_begin(function.entry_block):
             block = ops.WeightsOp.create([ir.MemRefType.get([end], ir.IntegerType.get_signless(8))])

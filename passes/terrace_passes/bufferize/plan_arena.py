@@ -9,6 +9,7 @@ from functools import reduce
 from torch_mlir import ir
 
 from terrace_dialects import bindings, ops
+from terrace_dialects.attributes import MODULE, Attribute
 from terrace_dialects.dtypes import F64
 from terrace_passes.analysis import host
 from terrace_passes.bufferize.lifetimes import Timeline
@@ -20,7 +21,7 @@ from terrace_passes.builders.scalar import Scalar
 from terrace_passes.framework import module_pass
 
 ALIGNMENT = 64
-_ATTRIBUTE = "terrace.arena_size"
+_SIZE = Attribute("arena_size", tuple[int, bool], MODULE)
 
 
 @dataclass(frozen=True)
@@ -63,8 +64,7 @@ def _release(holes: list[tuple[int, int]], low: int, high: int) -> None:
 
 def arena_size(module: ir.Module) -> tuple[int, bool]:
     """Its bytes when symbols have their typical values, and whether it is the same for all."""
-    size, is_fixed = bindings.get_attribute(module.operation, _ATTRIBUTE, [0, True])
-    return size, is_fixed
+    return _SIZE.get(module) or (0, True)
 
 
 def _plan_function(function: ir.OpView, module: ir.Module) -> None:
@@ -112,13 +112,12 @@ def _plan_function(function: ir.OpView, module: ir.Module) -> None:
             if sizes:
                 factors = (Scalar.from_index(extent).cast(F64) for extent in extents)
                 estimates.append(reduce(operator.mul, factors) * float(units * granule))
-            typical = math.prod(bindings.get_attribute(n.owner, TYPICAL, 1) for n in sizes)
+            typical = math.prod(TYPICAL.get(n.owner) or 1 for n in sizes)
             typical_total += units * -(-typical * granule // ALIGNMENT) * ALIGNMENT
         if estimates:  # In floats, which do not wrap around as the total may have.
             fits = reduce(operator.add, estimates) < 2.0**62
             ops.CheckOp.create(condition=fits.value, values=[], message="a size overflows")
-        facts = [min(typical_total, 2**62), isinstance(total, int)]
-        bindings.set_attribute(module.operation, _ATTRIBUTE, facts)
+        _SIZE.set(module, (min(typical_total, 2**62), isinstance(total, int)))
         block = ir.MemRefType.get(shaped.static_sizes([total]), ir.IntegerType.get_signless(8))
         arena = ops.ArenaOp.create([block], sizes=shaped.dynamic_sizes([total])).result
     for op, offset in placed:

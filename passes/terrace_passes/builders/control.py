@@ -108,3 +108,16 @@ def forall(
             for (tile, offsets, sizes), whole in zip(placed, shared, strict=True):
                 shaped.strided_op("tensor.parallel_insert_slice", [tile, whole], [], offsets, sizes)
     return list(op.results)
+
+
+def when(condition: ir.Value | None, body: Callable[[], object]) -> None:
+    """None stands for a condition that is known to hold."""
+
+    def taken() -> State:
+        body()
+        return []
+
+    if condition is None:
+        taken()
+    else:
+        if_else(condition, taken, list)

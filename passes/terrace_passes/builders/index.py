@@ -6,6 +6,7 @@ passes read strides off an address, and turns a whole calculation into one `affi
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -136,6 +137,7 @@ class Sum:
 
 
 Index: TypeAlias = int | Sum
+Point: TypeAlias = list[Index]
 
 
 def _sum(terms: Mapping[Atom, int], constant: int) -> Index:
@@ -177,6 +179,11 @@ def _atom_varies(atom: Atom) -> bool:
 
 def is_varying(index: Index) -> bool:
     return not isinstance(index, int) and any(map(_atom_varies, index.terms))
+
+
+def alignment(index: Index) -> int:
+    """The largest number that is sure to divide it, or 0 for zero."""
+    return abs(index) if isinstance(index, int) else math.gcd(index.constant, *index.terms.values())
 
 
 def without_lanes(index: Index) -> Index:
@@ -294,6 +301,14 @@ def value(index: Index) -> ir.Value:
     return total
 
 
+def behind(value: ir.Value) -> Index:
+    """Undo `value`, to see the terms again."""
+    if bindings.producer_name(value) != "affine.apply":
+        return of(value)
+    op = value.owner
+    return from_affine(op.attributes["map"].value.results[0], list(map(of, op.operands)))
+
+
 def computed(index: Index) -> Index:
     """Emit the calculation here, once, for later uses to share."""
     return index if isinstance(index, int) else of(value(index))
@@ -334,14 +349,26 @@ def product(factors: Sequence[Index]) -> Index:
     return total
 
 
-def unravel(flat: Index, extents: Sequence[Index]) -> list[Index]:
+def _divide(dividend: Index, divisor: Index) -> Index:
+    """Unsigned division spares the sign corrections of `affine`'s."""
+    return operate("arith.divui", dividend, divisor)
+
+
+def unravel(
+    flat: Index, extents: Sequence[Index], divide: Callable[[Index, Index], Index] = _divide
+) -> Point:
     """The coordinates of a row-major position, which must be within the extents."""
     coordinates: list[Index] = [0] * len(extents)
     moving = [axis for axis, extent in enumerate(extents) if extent != 1]
     for axis in reversed(moving[1:]):
-        # Unsigned division spares the sign corrections of `affine`'s.
-        outer = operate("arith.divui", flat, extents[axis])
+        outer = divide(flat, extents[axis])
         coordinates[axis], flat = flat - outer * extents[axis], outer
     if moving:
         coordinates[moving[0]] = flat
     return coordinates
+
+
+def placed(point: Sequence[Index], loops: Sequence[int], positions: Sequence[Index]) -> Point:
+    """`point`, with other positions along some of its loops."""
+    given = dict(zip(loops, positions, strict=True))
+    return [given.get(loop, position) for loop, position in enumerate(point)]

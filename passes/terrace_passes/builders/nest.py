@@ -9,21 +9,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
 from torch_mlir import ir
 
-from terrace_dialects import bindings, dtypes
+from terrace_dialects import bindings
+from terrace_dialects.attributes import Attribute
+from terrace_dialects.ops import CheckOp
 from terrace_passes.builders import control, index, shaped, values
 from terrace_passes.builders.index import Index, Loop, Quotient, Remainder
 
-LABEL = "terrace.label"
+NEST = ["linalg.generic"]
+LABEL = Attribute("label", str, [*NEST, "scf.forall"])
 """The kinds of op that a nest computes, from which its kernel is named."""
-
-TYPICAL = "terrace.typical"
-"""On an op that computes a size, or on a nest: the value, or extents, to schedule for."""
-SEPARABLE = "terrace.separable"
-"""On a nest whose terms are weighted by `matrix[a % rows, i] * matrix[b % rows, j]`, for its two
-`loops` a and b and its reduced loops i and j. A term's data follows only a and b `// rows`."""
+TYPICAL = Attribute("typical", int)
+"""On an op that computes a size: the value to schedule for."""
 LOADS = ("tensor.extract", "memref.load")
 
 
@@ -37,12 +35,6 @@ class Read:
         """Along the axes that have more than one element."""
         sizes = zip(self.position, self.source.type.shape, strict=True)
         return [position for position, size in sizes if size != 1]
-
-
-@dataclass(frozen=True)
-class Separable:
-    matrix: np.ndarray
-    loops: list[int]
 
 
 class NestBuilder:
@@ -162,7 +154,7 @@ def copy(source: ir.Value, element_type: ir.Type | None = None) -> ir.Value:
         if element_type:
             element = values.apply("arith.bitcast", [element], element_type)
     result = builder.finish(destination, lambda _: element)
-    bindings.set_attribute(result.owner, LABEL, "copy")
+    LABEL.set(result.owner, "copy")
     return result
 
 
@@ -197,8 +189,13 @@ class Nest:
         return [read for read, a in zip(self.reads, arguments, strict=False) if bindings.users(a)]
 
     @cached_property
+    def accumulator(self) -> ir.OpView | None:
+        """The op that takes in the total, if there is one."""
+        return next(iter(bindings.users(list(self.body.arguments)[-1])), None)
+
+    @property
     def is_reduction(self) -> bool:
-        return bool(bindings.users(list(self.body.arguments)[-1]))
+        return self.accumulator is not None
 
     @cached_property
     def body_ops(self) -> list[ir.OpView]:
@@ -235,9 +232,9 @@ class Nest:
         return Read(source, tuple(known)) if len(known) == len(coordinates) else None
 
     @cached_property
-    def separable(self) -> Separable | None:
-        fields = bindings.get_attribute(self.op, SEPARABLE)
-        return fields and Separable(dtypes.dense_array(fields["matrix"]), fields["loops"])
+    def known_reads(self) -> list[Read]:
+        """Of data, by maps and by loads, where the loops alone give the position."""
+        return [*self.data_reads, *filter(None, map(self.loaded_position, self.loads))]
 
     def extent_sources(self) -> list[tuple[ir.Value, int]]:
         """For each loop, an operand and the axis of it that is as long as the loop."""
@@ -264,17 +261,31 @@ class Nest:
             for axis, position in enumerate(read.position)
         )
 
+
+@dataclass(frozen=True)
+class Slice:
+    """A value of a nest's body, and the part of the body that computes it."""
+
+    nest: Nest
+    value: ir.Value
+
     @cached_property
-    def panel(self) -> Read | None:
-        """A contraction's packed operand, whose last axis holds neighbouring result columns."""
-        if not self.is_reduction or len(self.reads) != 2 or not self.reads[1].position:
-            return None
-        last, width = self.reads[1].position[-1], self.inputs[1].type.shape[-1]
-        is_packed = width > 1 and self.rank and last == index.loop(self.rank - 1) % width
-        return self.reads[1] if is_packed else None
+    def _parts(self) -> tuple[list[ir.OpView], set[ir.Value]]:
+        """A check has no result, and belongs to the value that it makes safe."""
+        found, needed = [], {self.value}
+        for op in reversed(list(self.nest.body.operations)):
+            is_its_check = isinstance(op, CheckOp) and op.condition in needed
+            if is_its_check or needed.intersection(op.results):
+                found.append(op)
+                needed.update(bindings.captured_values([op]))
+        return found[::-1], needed
 
     @property
-    def row_loops(self) -> list[int]:
-        """The loops of a contraction's result along which the same panel is read."""
-        assert self.panel
-        return [i for i in range(self.rank) if i not in index.loops_in(*self.panel.position)]
+    def ops(self) -> list[ir.OpView]:
+        return self._parts[0]
+
+    @property
+    def reads(self) -> dict[ir.Value, Read]:
+        """By the body's argument that stands for each."""
+        pairs = zip(self.nest.body.arguments, self.nest.reads, strict=False)
+        return {argument: read for argument, read in pairs if argument in self._parts[1]}

@@ -10,10 +10,9 @@ from typing import Any
 from torch_mlir import ir
 
 from terrace_dialects import bindings, ops
-from terrace_passes.analysis.contraction import Factor
 from terrace_passes.builders import control, index, values
 from terrace_passes.builders.index import Index
-from terrace_passes.builders.nest import LOADS, Nest, Read
+from terrace_passes.builders.nest import LOADS, Nest, Read, Slice
 
 
 class _Scope(dict[ir.Value, Any]):
@@ -55,16 +54,23 @@ class Replayer:
     ) -> ir.Value:
         return values.apply(name, operands, result, **attributes)
 
+    def accumulate(self, op: ir.OpView, operands: list[ir.Value]) -> ir.Value:
+        """Replay a `terrace.contract` or a `terrace.transform`."""
+        attributes = {key: op.attributes[key] for key in op.attributes}
+        return bindings.create(
+            bindings.op_name(op), operands, [op.result.type], **attributes
+        ).result
+
     def elements(self, nest: Nest, point: Sequence[Index]) -> "PendingBody":
         """Load the nest's inputs at `point`. Calling the result runs the body on them."""
         pairs = zip(nest.body.arguments, nest.reads, strict=False)
         reads = {argument: read for argument, read in pairs if read in nest.data_reads}
         return PendingBody(self, nest, self._read(reads, point))
 
-    def factor(self, factor: Factor, point: Sequence[Index]) -> ir.Value:
-        scope = self._read(factor.reads, point)
-        self.run(factor.ops, scope)
-        return scope.value(factor.value)
+    def evaluate(self, part: Slice, point: Sequence[Index]) -> ir.Value:
+        scope = self._read(part.reads, point)
+        self.run(part.ops, scope)
+        return scope.value(part.value)
 
     def _read(self, reads: dict[ir.Value, Read], point: Sequence[Index]) -> _Scope:
         scope = _Scope(point)
@@ -110,6 +116,8 @@ class Replayer:
         if isinstance(op, ops.CheckOp):
             self.check(new[0], new[1:], op.message)
             return []
+        if isinstance(op, ops.ContractOp | ops.TransformOp):
+            return [self.accumulate(op, new)]
         attributes = {key: op.attributes[key] for key in op.attributes}
         return [self.compute(name, new, op.result.type, **attributes)]
 
@@ -127,9 +135,9 @@ class PendingBody:
         self._rest = body[split:]
 
     @property
-    def first_factor(self) -> ir.Value:
-        """Of the product that a sum of products takes in."""
-        return self._scope.value(self._rest[0].operands[0])
+    def term(self) -> ir.Value:
+        """Of a `terrace.transform`, before it is weighted."""
+        return self._scope.value(self._rest[0].term)
 
     def __call__(self, current: ir.Value | None = None) -> ir.Value:
         self._scope[self._current] = current

@@ -17,17 +17,12 @@ from terrace_passes.builders.index import Index
 from terrace_passes.builders.values import apply, integer
 
 
-def storage_type(dtype: DType) -> ir.Type:
-    is_native_float = dtypes.is_float(dtype) and dtype != BF16
-    return dtypes.to_mlir(dtype) if is_native_float else integer(8 * dtype.itemsize)
-
-
 def storage_array(array: np.ndarray) -> np.ndarray:
-    return array.view(dtypes.from_mlir(storage_type(array.dtype)))
+    return array.view(dtypes.from_mlir(dtypes.to_storage(array.dtype)))
 
 
 def _register_type(dtype: DType) -> ir.Type:
-    return integer(1) if dtype == BOOL else storage_type(dtypes.arithmetic_type(dtype))
+    return integer(1) if dtype == BOOL else dtypes.to_storage(dtypes.arithmetic_type(dtype))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Building ops on scalars that may turn out to be vectors."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 from torch_mlir import ir
@@ -78,7 +79,29 @@ def predicate_of(comparison: ir.OpView) -> str | None:
 
 def multiply_add(a: ir.Value, b: ir.Value, addend: ir.Value) -> ir.Value:
     """`math.fma` must round once, so on a processor without FMA it would be a library call."""
+    if not isinstance(element_type(addend), ir.FloatType):
+        return apply("arith.addi", [apply("arith.muli", [a, b]), addend])
     if any(map(width_of, (a, b, addend))):
         return apply("vector.fma", [a, b, addend])
     product = apply("arith.mulf", [a, b], fastmath=fastmath("contract"))
     return apply("arith.addf", [product, addend], fastmath=fastmath("contract"))
+
+
+def all_of(*conditions: ir.Value | None) -> ir.Value | None:
+    """None stands for a condition that is known to hold."""
+    unknown = [condition for condition in conditions if condition is not None]
+    return reduce(lambda a, b: apply("arith.andi", [a, b]), unknown) if unknown else None
+
+
+def lanes_of(value: ir.Value, width: int) -> list[ir.Value]:
+    if not width_of(value):
+        return [value] * width
+    return list(
+        bindings.create("vector.to_elements", [value], [element_type(value)] * width).results
+    )
+
+
+def from_lanes(lanes: Sequence[ir.Value]) -> ir.Value:
+    """One lane stays a scalar."""
+    kind = ir.VectorType.get([len(lanes)], lanes[0].type)
+    return bindings.create("vector.from_elements", lanes, [kind]).result if lanes[1:] else lanes[0]

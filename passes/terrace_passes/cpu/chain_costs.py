@@ -8,60 +8,31 @@ from terrace_passes.analysis.chain import Chain
 from terrace_passes.analysis.step import Step
 from terrace_passes.builders import shaped
 from terrace_passes.cpu import costs
-from terrace_passes.target import Target
+from terrace_passes.cpu.steps import kind_of
+from terrace_passes.cpu.steps.maps import Map
+from terrace_passes.cpu.target import CpuTarget
 
 _LONE_TASK_CYCLES = 30_000
 _MOST_SCRATCH_BYTES = 8 * 2**20
-_ROW_CYCLES, _SCATTERED_ROW_CYCLES = 4, 24
-"""To start and finish one row of a register tile, by whether rows follow each other in memory."""
-_PANEL_CYCLES = 1.5
-"""To bring one row of a panel into the first cache."""
 _SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 48, 96, 192, 384)
-
-
-def step_cycles(step: Step, sizes: Sequence[int], target: Target) -> float:
-    nest, lanes = step.first, target.lanes(4)
-    if nest.rank and sizes[last := nest.rank - 1] < step.typical_extents[last]:
-        # A part of a row costs as much as the vectors and cache lines that it touches.
-        sizes = [*sizes[:last], sizes[last] + -sizes[last] % (4 * lanes), *sizes[last + 1 :]]
-    points, depth = math.prod(sizes[: nest.rank]), math.prod(sizes[nest.rank :])
-    cycles = points / lanes * (1 + len(step.epilogue.body_ops) / 3 if step.epilogue else 1)
-    if nest.separable:
-        rows, columns = nest.separable.matrix.shape
-        return cycles + points / lanes * costs.TRANSFORM_CYCLES * (columns / rows) ** 2
-    if not nest.panel:
-        return cycles + (points * depth / lanes * 1.5 if step.reduction else 0)
-    rows, width = (
-        math.prod(sizes[loop] for loop in nest.row_loops),
-        nest.panel.source.type.shape[-1],
-    )
-    panels = points // rows // sizes[nest.rank - 1] * -(-sizes[nest.rank - 1] // width)
-    whole = math.prod(step.typical_extents)
-    whole //= math.prod(step.typical_extents[loop] for loop in nest.row_loops)
-    fetching = costs.round_trip_cycles(4 * width, 4 * whole, target) / 4
-    blocks = min(costs.rows_cycles(rows, count, target) for count in (4, 5, 6))
-    moving = [loop for loop in nest.row_loops if sizes[loop] > 1]
-    is_one_run = all(sizes[loop] == step.typical_extents[loop] for loop in moving[1:])
-    finding = _ROW_CYCLES if is_one_run else _SCATTERED_ROW_CYCLES
-    return cycles + panels * (depth * (blocks + fetching + _PANEL_CYCLES) + finding * rows)
 
 
 def _result_bytes(step: Step, sizes: Sequence[int]) -> int:
     return math.prod(sizes[: step.first.rank]) * shaped.element_bytes(step.last.destination.type)
 
 
-def lone_cycles(step: Step, target: Target) -> float:
-    work = step_cycles(step, step.typical_extents, target)
+def lone_cycles(step: Step, target: CpuTarget) -> float:
+    work = kind_of(step, target).cycles(step.typical_extents)
     return costs.kernel_cycles(work, max(int(work) // _LONE_TASK_CYCLES, 1))
 
 
-def storing_cycles(step: Step, target: Target) -> float:
+def storing_cycles(step: Step, target: CpuTarget) -> float:
     """To pass its whole result to another kernel."""
     size = _result_bytes(step, step.typical_extents)
     return costs.round_trip_cycles(size, 2 * size + target.l2_bytes // 2, target)
 
 
-def chain_cycles(chain: Chain, tile: Sequence[int], target: Target) -> float:
+def _chain_cycles(chain: Chain, kinds: list[Map], tile: Sequence[int], target: CpuTarget) -> float:
     sizes = chain.typical_sizes(tile)
     if sizes is None:
         return math.inf
@@ -69,7 +40,7 @@ def chain_cycles(chain: Chain, tile: Sequence[int], target: Target) -> float:
     tasks = math.prod(-(-extent // size) for extent, size in pairs if size)
     scratch = sum(map(_result_bytes, chain.steps[:-1], sizes))
     work = costs.round_trip_cycles(scratch, scratch, target)
-    work += sum(step_cycles(s, n, target) for s, n in zip(chain.steps, sizes, strict=True))
+    work += sum(kind.cycles(own) for kind, own in zip(kinds, sizes, strict=True))
     return costs.kernel_cycles(work * tasks, tasks) * max(scratch / _MOST_SCRATCH_BYTES, 1)
 
 
@@ -88,14 +59,15 @@ def tile_options(step: Step) -> list[list[int]]:
     return [*options, [0]][: step.first.rank]
 
 
-def best_tile(chain: Chain, target: Target) -> tuple[list[int], float]:
+def best_tile(chain: Chain, target: CpuTarget) -> tuple[list[int], float]:
     """Improve one loop at a time, from the smallest tile and from one that splits a single loop."""
     options = tile_options(chain.steps[-1])
+    kinds = [kind_of(step, target) for step in chain.steps]
     known: dict[tuple[int, ...], float] = {}
 
     def cycles(tile: list[int]) -> float:
         if tuple(tile) not in known:
-            known[tuple(tile)] = chain_cycles(chain, tile, target)
+            known[tuple(tile)] = _chain_cycles(chain, kinds, tile, target)
         return known[tuple(tile)]
 
     def descend(tile: list[int], loops: Sequence[int]) -> list[int]:

@@ -5,7 +5,8 @@ They were fitted on a processor with two FMA units, and assume that a target is 
 
 import math
 
-from terrace_passes.target import Target
+from terrace_dialects.dtypes import F32
+from terrace_passes.cpu.target import CpuTarget
 
 MEMORY_CYCLES_PER_BYTE = 0.25
 SHARED_CACHE_CYCLES_PER_BYTE = 0.1
@@ -19,16 +20,16 @@ IDLE_TASKS = 1.0
 """At the end of a kernel, threads wait for about this many tasks' time in all."""
 
 
-def rows_cycles(count: int, rows: int, target: Target) -> float:
+def rows_cycles(count: int, rows: int, target: CpuTarget) -> float:
     """For `count` points to take in one row of a panel, `rows` at a time.
 
     A register tile of under four rows waits for the FMA's latency.
     """
-    registers = target.panel_width(4) // target.lanes(4)
-    return math.ceil(count / rows) * (max(rows * registers / 2, 4) + 0.6)
+    multiplying = rows * target.panel_width(F32) / target.instruction_for(F32).throughput
+    return math.ceil(count / rows) * (max(multiplying, 4) + 0.6)
 
 
-def round_trip_cycles(size: int, working_set: int, target: Target) -> float:
+def round_trip_cycles(size: int, working_set: int, target: CpuTarget) -> float:
     """To write `size` bytes and read them back, with `working_set` bytes touched in between."""
     beyond_own = max(1 - target.l2_bytes / 2 / max(working_set, 1), 0)
     beyond_shared = max(1 - SHARED_CACHE_BYTES / max(working_set, 1), 0)

@@ -4,18 +4,22 @@ from functools import partial
 from torch_mlir import ir
 
 from terrace_passes.analysis.chain import Chain
+from terrace_passes.analysis.contraction import panel_of
 from terrace_passes.analysis.step import Step
 from terrace_passes.cpu import chain_costs
+from terrace_passes.cpu.target import CpuTarget
 from terrace_passes.framework import module_pass
 from terrace_passes.fuse.chaining import Kernel, mark_chains
-from terrace_passes.target import Target
 
 LEAST_POINTS = 2**13
 """A smaller step is not worth the search, nor losing the chance to share its code."""
 
 
-def _joins(step: Step, kernel: Kernel, target: Target, known: dict[str, float]) -> bool:
+def _joins(step: Step, kernel: Kernel, target: CpuTarget, known: dict[str, float]) -> bool:
     if math.prod(step.typical_extents) < LEAST_POINTS:
+        return False
+    panels = filter(None, (panel_of(user.first) for user in kernel.steps))
+    if any(panel.source == step.last.op.result for panel in panels):
         return False
     apart = kernel.cycles or chain_costs.lone_cycles(kernel.steps[-1], target)
     apart += chain_costs.lone_cycles(step, target) + chain_costs.storing_cycles(step, target)
@@ -30,10 +34,10 @@ def _joins(step: Step, kernel: Kernel, target: Target, known: dict[str, float]) 
 
 
 @module_pass
-def chain_steps(module: ir.Module) -> None:
+def fuse_tiles(module: ir.Module) -> None:
     """Mark the results that are cheaper to compute tile by tile, in the kernel that uses them.
 
     They then stay in cache. That fuses softmax, norms and attention however they were written,
     Winograd's three steps, and a convolution with the next, at the price of any overlap of windows.
     """
-    mark_chains(module, partial(_joins, target=Target.of(module), known={}))
+    mark_chains(module, partial(_joins, target=CpuTarget.of(module), known={}))

@@ -3,41 +3,27 @@ from torch_mlir.dialects import func
 
 from terrace_dialects import bindings, ops, program
 from terrace_passes.analysis import host
-from terrace_passes.analysis.step import Step
-from terrace_passes.bufferize.plan_arena import ALIGNMENT
-from terrace_passes.builders import index, shaped, values
+from terrace_passes.analysis.step import Step, scheduled_steps
+from terrace_passes.bufferize.scratch import aligned_bytes, scratch_type
+from terrace_passes.builders import index, shaped
 from terrace_passes.builders.index import Index
 from terrace_passes.builders.rewriting import before, recompute, replace
-from terrace_passes.cpu.schedule import scheduled_steps
+from terrace_passes.cpu.schedule import SCHEDULE
 from terrace_passes.framework import module_pass
-
-SCRATCH = "terrace.scratch"
-"""On a kernel whose last buffer is scratch, of which each thread has its own."""
-
-
-def aligned_bytes(buffer: ir.Type, sizes: list[ir.Value]) -> Index:
-    """Sizes may be negative in a kernel that has no tasks."""
-    shape = [index.maximum(size, 0) for size in shaped.mixed(buffer.shape, sizes)]
-    exact = index.product(shape) * shaped.element_bytes(buffer)
-    return index.ceildiv(exact, ALIGNMENT) * ALIGNMENT
 
 
 def _allocations(kernel: func.FuncOp) -> list[ir.OpView]:
     """All but those of totals that never leave their registers."""
     blocks = (block for op in kernel.entry_block.operations for block in bindings.blocks_in(op))
-    steps = [step for block in blocks for step in scheduled_steps(block)]
-    return list(map(allocation_of, steps[:-1]))
+    steps = [step for block in blocks for step in scheduled_steps(block, SCHEDULE.is_on)]
+    return list(map(_allocation_of, steps[:-1]))
 
 
-def allocation_of(step: Step) -> ir.OpView:
+def _allocation_of(step: Step) -> ir.OpView:
     """Of the room for a tile that a later step reads."""
     tile = step.last.destination
     is_a_part = bindings.producer_name(tile) == "memref.subview"
     return tile.owner.operands[0].owner if is_a_part else tile.owner
-
-
-def scratch_type() -> ir.Type:
-    return ir.MemRefType.get([bindings.DYNAMIC], values.integer(8))
 
 
 @module_pass
@@ -61,7 +47,7 @@ def plan_scratch(module: ir.Module) -> None:
     for name, kernel in kernels.items():
         if allocations[name]:
             scratch = kernel.entry_block.add_argument(block, ir.Location.unknown())
-            kernel.attributes[SCRATCH] = ir.UnitAttr.get()
+            host.SCRATCH.set(kernel, scratch.arg_number)
             program.set_function_type(kernel)
             offset: Index = 0
             for op in allocations[name]:

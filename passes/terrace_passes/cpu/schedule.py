@@ -2,21 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
-from torch_mlir import ir
-
-from terrace_dialects import bindings
-from terrace_passes.analysis.step import Step
-from terrace_passes.builders import index
-from terrace_passes.builders.index import Loop
-from terrace_passes.builders.nest import Nest, Read, is_nest
+from terrace_dialects.attributes import Attribute
+from terrace_passes.analysis.extents import Extent
+from terrace_passes.builders.nest import NEST
 from terrace_passes.cpu import costs
-from terrace_passes.target import Target
+from terrace_passes.cpu.target import CpuTarget
 
-TAIL = "terrace.tail"
+TAIL = Attribute("tail", int, NEST)
 """On a tiled nest: how many lanes its partial vector has, in the tasks that have one."""
-_ATTRIBUTE = "terrace.schedule"
 
 # A task should take 10 to 30 microseconds: long enough to repay handing it to another thread,
 # and short enough that threads finish together.
@@ -44,54 +39,9 @@ class Schedule:
         object.__setattr__(self, "tile", tuple(self.tile))
         object.__setattr__(self, "order", tuple(self.order))
 
-    def attach(self, op: ir.OpView) -> None:
-        bindings.set_attribute(op, _ATTRIBUTE, asdict(self))
 
-    @staticmethod
-    def of(op: ir.OpView) -> "Schedule | None":
-        fields = bindings.get_attribute(op, _ATTRIBUTE)
-        return Schedule(**fields) if fields else None
-
-
-def scheduled_steps(block: ir.Block) -> list[Step]:
-    """Those of a tiled kernel, in which a nest with no schedule is the last one's epilogue."""
-    steps: list[Step] = []
-    for op in filter(is_nest, block.operations):
-        if _ATTRIBUTE in op.attributes:
-            steps.append(Step([Nest(op)]))
-        elif steps:
-            steps[-1].nests.append(Nest(op))
-    return steps
-
-
-@dataclass(frozen=True)
-class Extent:
-    """The length of a loop: its own if that is fixed, and otherwise a typical one."""
-
-    size: int
-    is_fixed: bool = True
-    step: int = 1
-    """Tiles must start at multiples of this, because an indexing map divides the loop by it."""
-
-
-def extents_of(step: Step) -> list[Extent]:
-    facts = zip(step.typical_extents, step.first.static_extents(), step.granules, strict=True)
-    return [Extent(size, fixed != bindings.DYNAMIC, granule) for size, fixed, granule in facts]
-
-
-def _is_strided(read: Read, loop: int) -> bool:
-    """Whether neighbouring points along `loop` read elements that are apart in memory."""
-    *outer, last = read.moving_position or [0]
-    moves_by_one = index.factor_of(Loop(loop), last) == 1
-    return loop in index.loops_in(*outer) or (loop in index.loops_in(last) and not moves_by_one)
-
-
-def vector_loop_of(nest: Nest, extents: list[Extent]) -> int:
-    """The result's innermost loop, unless the innermost reduced one reads more in order."""
-    moving = [loop for loop, n in enumerate(extents) if n.size > 1 or not n.is_fixed]
-    outer, inner = [i for i in moving if i < nest.rank], [i for i in moving if i >= nest.rank]
-    candidates = outer[-1:] + inner[-1:]
-    return min(candidates, key=lambda i: sum(_is_strided(r, i) for r in nest.data_reads), default=0)
+SCHEDULE = Attribute("schedule", Schedule, NEST)
+"""On the first nest of each step."""
 
 
 def _round_up(size: int, multiple: int) -> int:
@@ -129,22 +79,22 @@ def schedule_map(result: Sequence[Extent], work: int, vector_loop: int, width: i
     return Schedule(tile, range(len(result)), vector_loop, width)
 
 
-def _rows_cost(count: int, rows: int, target: Target) -> float:
+def _rows_cost(count: int, rows: int, target: CpuTarget) -> float:
     """Time for a tile of `count` points. The constant stands for fetching a panel into cache."""
     return costs.rows_cycles(count, rows, target) + 2
 
 
-def most_rows(width: int, element_bytes: int, target: Target) -> int:
+def most_rows(width: int, element_bytes: int, target: CpuTarget) -> int:
     return 6 if width > target.lanes(element_bytes) else 8
 
 
-def best_rows(count: int, width: int, element_bytes: int, target: Target) -> int:
+def best_rows(count: int, width: int, element_bytes: int, target: CpuTarget) -> int:
     choices = range(1, most_rows(width, element_bytes, target) + 1)
     return min(choices, key=lambda rows: _rows_cost(count, rows, target))
 
 
 def _tile_rows(
-    extents: Sequence[Extent], wanted: int, most: int, target: Target
+    extents: Sequence[Extent], wanted: int, most: int, target: CpuTarget
 ) -> tuple[list[int], int]:
     """Tiles for the loops that share a panel, and how many of their points to take at a time.
 
@@ -182,7 +132,7 @@ def schedule_contraction(
     row_loops: Sequence[int],
     width: int,
     element_bytes: int,
-    target: Target,
+    target: CpuTarget,
 ) -> Schedule:
     """A task's rows stay in the L2 cache while panels of `width` columns pass over them."""
     columns = len(result) - 1

@@ -3,31 +3,38 @@
 No alternative changes the order of any sum, so each gives the same bits.
 """
 
+import json
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
+from functools import cached_property
 
+from torch_mlir import ir
+
+from terrace_dialects import attributes
+from terrace_passes.analysis import host
 from terrace_passes.analysis.chain import Chain
-from terrace_passes.analysis.step import Step
+from terrace_passes.analysis.step import Step, steps_in
+from terrace_passes.backend import Choice, Tunable, Tuning
 from terrace_passes.cpu import chain_costs
-from terrace_passes.cpu.choose_tiles import schedule_chain
-from terrace_passes.cpu.schedule import Schedule, most_rows
-from terrace_passes.target import Target
+from terrace_passes.cpu.choose_tiles import choose_schedules, schedule_chain
+from terrace_passes.cpu.schedule import SCHEDULE, Schedule
+from terrace_passes.cpu.steps import kind_of
+from terrace_passes.cpu.target import CpuTarget
 
 Schedules = tuple[Schedule, ...]
 """One for each step of a kernel."""
 
 
-def are_valid(steps: Sequence[Step], schedules: Schedules, default: Schedules) -> bool:
+def _are_valid(
+    steps: Sequence[Step], schedules: Schedules, default: Schedules, target: CpuTarget
+) -> bool:
     last, step = schedules[-1], steps[-1]
     if len(schedules) != len(steps) or len(last.tile) != step.first.rank:
         return False
     for own, schedule, usual in zip(steps, schedules, default, strict=True):
-        is_free = not own.first.panel and usual.vector_loop < own.first.rank
-        if schedule.width not in ((4, 8, 16, 32, 64, usual.width) if is_free else [usual.width]):
+        if schedule.vector_loop != usual.vector_loop or not 1 <= schedule.unroll <= 8:
             return False
-        if schedule.vector_loop != usual.vector_loop:
-            return False
-        if not (1 <= schedule.rows <= (16 if own.first.panel else 1) and 1 <= schedule.unroll <= 8):
+        if not kind_of(own, target).accepts(schedule, usual):
             return False
     sizes = zip(last.tile, step.first.static_extents(), strict=False)
     tile = [0 if 0 <= extent <= size else size for size, extent in sizes]
@@ -53,16 +60,12 @@ def _resized(step: Step, schedule: Schedule, loop: int) -> Iterator[list[int]]:
         yield [*schedule.tile[:loop], new, *schedule.tile[loop + 1 :]]
 
 
-def _retiled(steps: Sequence[Step], current: Schedules, target: Target) -> Iterator[Schedules]:
+def _retiled(steps: Sequence[Step], current: Schedules, target: CpuTarget) -> Iterator[Schedules]:
     step, last = steps[-1], current[-1]
     if len(steps) == 1:
         for loop in range(step.first.rank):
             yield from ((replace(last, tile=tile),) for tile in _resized(step, last, loop))
-        if step.first.panel:
-            columns, order = step.first.rank - 1, list(last.order)
-            place = 0 if order[-1] == columns else len(order)
-            order.remove(columns)
-            yield (replace(last, order=[*order[:place], columns, *order[place:]]),)
+        yield from ((replace(last, order=order),) for order in kind_of(step, target).orders(last))
         return
     for loop, options in enumerate(chain_costs.tile_options(step)):
         place = options.index(last.tile[loop]) if last.tile[loop] in options else 0
@@ -72,20 +75,70 @@ def _retiled(steps: Sequence[Step], current: Schedules, target: Target) -> Itera
                 yield tuple(schedule_chain(list(steps), tile, target))
 
 
-def _in_registers(step: Step, schedule: Schedule, target: Target) -> Iterator[Schedule]:
-    if step.first.panel:
-        most = most_rows(schedule.width, 4, target)
-        yield from (replace(schedule, rows=rows) for rows in range(most - 2, most + 1))
-        yield replace(schedule, prefetch=not schedule.prefetch)
-        yield from (replace(schedule, unroll=unroll) for unroll in (4, 8))
-    elif schedule.vector_loop < step.first.rank:
-        yield from (replace(schedule, width=w) for w in (schedule.width // 2, schedule.width * 2))
-
-
-def neighbours(steps: Sequence[Step], current: Schedules, target: Target) -> list[Schedules]:
+def neighbours(steps: Sequence[Step], current: Schedules, target: CpuTarget) -> list[Schedules]:
     """Those that differ from `current` in one choice."""
     found = list(_retiled(steps, current, target))
     for number, step in enumerate(steps):
-        for schedule in _in_registers(step, current[number], target):
+        for schedule in kind_of(step, target).variations(current[number]):
             found.append((*current[:number], schedule, *current[number + 1 :]))
-    return [n for n in dict.fromkeys(found) if n != current and are_valid(steps, n, current)]
+    return [
+        n for n in dict.fromkeys(found) if n != current and _are_valid(steps, n, current, target)
+    ]
+
+
+def _to_choice(schedules: Sequence[Schedule]) -> Choice:
+    return json.dumps(list(map(asdict, schedules)), sort_keys=True)
+
+
+def _from_choice(choice: Choice) -> Schedules:
+    return tuple(attributes.convert(json.loads(choice), list[Schedule]))
+
+
+class _Family:
+    def __init__(self, target: CpuTarget) -> None:
+        self.kernels: dict[str, list[Step]] = {}
+        self._target = target
+
+    @property
+    def _steps(self) -> list[Step]:
+        return next(iter(self.kernels.values()))
+
+    @cached_property
+    def default(self) -> Choice:
+        return _to_choice(choose_schedules(self._steps, self._target))
+
+    def neighbours(self, current: Choice) -> list[Choice]:
+        found = neighbours(self._steps, _from_choice(current), self._target)
+        return list(filter(self.accepts, map(_to_choice, found)))
+
+    def accepts(self, stored: Choice) -> bool:
+        try:
+            schedules, usual = _from_choice(stored), _from_choice(self.default)
+        except TypeError:
+            return False
+        members = self.kernels.values()
+        return bool(schedules) and all(
+            _are_valid(x, schedules, usual, self._target) for x in members
+        )
+
+    def apply(self, choice: Choice) -> None:
+        for steps in self.kernels.values():
+            for step, schedule in zip(steps, _from_choice(choice), strict=True):
+                SCHEDULE.set(step.first.op, schedule)
+
+
+def _machine(module: ir.Module) -> str:
+    target = CpuTarget.of(module)
+    return f"{target.cpu}-{8 * target.vector_bytes}bit-{target.l2_bytes // 1024}k"
+
+
+def _families(module: ir.Module) -> dict[str, Tunable]:
+    found, target = dict[str, _Family](), CpuTarget.of(module)
+    for kernel in host.kernels(module):
+        if steps := steps_in(kernel.entry_block):
+            family = found.setdefault(Chain(steps).signature, _Family(target))
+            family.kernels[kernel.sym_name.value] = steps
+    return dict(found)
+
+
+TUNING = Tuning(_machine, _families)

@@ -4,18 +4,19 @@ from dataclasses import dataclass
 import numpy as np
 from torch_mlir import ir
 
-from terrace_dialects import bindings, dtypes, ops, program
+from terrace_dialects import dtypes, ops, program
+from terrace_dialects.attributes import MODULE, Attribute
 from terrace_dialects.ops import winograd
 from terrace_dialects.shapes import dims
 from terrace_dialects.shapes.dims import Dim
 from terrace_dialects.tensor import Tensor
 from terrace_passes.builders.rewriting import rewrite
 from terrace_passes.cpu import costs
+from terrace_passes.cpu.target import CpuTarget
 from terrace_passes.framework import module_pass
-from terrace_passes.target import Target
 
-SWITCH = "terrace.winograd"
-"""A module attribute, false to leave every convolution as it is."""
+WINOGRAD = Attribute("winograd", bool, MODULE)
+"""False to leave every convolution as it is."""
 _LEAST_GAIN = 1.1
 """Less would not repay the larger weights and the coarser rounding."""
 
@@ -30,11 +31,11 @@ class Layer:
     channels: int
     filters: int
 
-    def cycles(self, tile: int, target: Target, phases: int = 1) -> float:
+    def cycles(self, tile: int, target: CpuTarget, phases: int = 1) -> float:
         """Tile 1 is the direct method. For the others, a dilation splits each axis in `phases`."""
         counts = (-(-size // (tile * phases)) * phases for size in (self.height, self.width))
         rows = self.images * math.prod(counts)
-        products, width = (tile + 2) ** 2 if tile > 1 else 9, target.panel_width(4)
+        products, width = (tile + 2) ** 2 if tile > 1 else 9, target.panel_width(dtypes.F32)
         steps_of_panels = products * self.channels * -(-self.filters // width)
         multiplying = steps_of_panels * costs.rows_cycles(rows, 6, target)
         reading = steps_of_panels * width * 4 * costs.MEMORY_CYCLES_PER_BYTE
@@ -43,7 +44,7 @@ class Layer:
         transforming = vectors * costs.TRANSFORM_CYCLES * min(phases, 2) if tile > 1 else 0
         return max(multiplying, reading) + min(multiplying, reading) / 4 + transforming
 
-    def best_tile(self, target: Target, phases: int = 1) -> int:
+    def best_tile(self, target: CpuTarget, phases: int = 1) -> int:
         times = {tile: self.cycles(tile, target, phases) * _LEAST_GAIN for tile in winograd.POINTS}
         times[1] = self.cycles(1, target)
         return min(times, key=times.__getitem__)
@@ -98,7 +99,7 @@ def use_winograd(module: ir.Module) -> None:
     Larger tiles multiply less, but have more weights to read, so small images get small tiles.
     Expects constant weights that are not yet packed.
     """
-    target, typical = Target.of(module), program.typical_sizes(module)
+    target, typical = CpuTarget.of(module), program.typical_sizes(module)
 
     def convert(op: ops.ConvOp) -> Tensor | None:
         """conv(x, w) -> winograd_output(matmul(winograd_input(x), G w G'))"""
@@ -119,5 +120,5 @@ def use_winograd(module: ir.Module) -> None:
             _convolve(op.source, weights, tile) if step == 1 else _convolve_phases(op, tile, step)
         )
 
-    if bindings.get_attribute(module.operation, SWITCH, True):
+    if WINOGRAD.get(module) is not False:
         rewrite(module, {ops.ConvOp: convert})

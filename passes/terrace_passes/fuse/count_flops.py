@@ -3,23 +3,26 @@ from collections.abc import Sequence
 from torch_mlir import ir
 from torch_mlir.dialects import func
 
-from terrace_dialects import bindings
+from terrace_dialects import bindings, ops
+from terrace_dialects.attributes import MODULE, Attribute
 from terrace_passes.analysis import host
 from terrace_passes.builders import index, shaped
 from terrace_passes.builders.index import Index
 from terrace_passes.builders.nest import Nest, is_nest
 from terrace_passes.framework import module_pass
 
-_ATTRIBUTE = "terrace.flops"
 _ARITHMETIC = {f"arith.{name}f" for name in "add sub mul div rem maximum minimum".split()}
 
 Term = list[int | list[int]]
 """Factors. A list is the position of an argument, then an axis of it if it is a tensor."""
 
 
+_FLOPS = Attribute("flops", dict[str, list[Term]], MODULE)
+
+
 def flop_terms(module: ir.Module) -> dict[str, list[Term]]:
     """For each kernel, by its name."""
-    return bindings.get_attribute(module.operation, _ATTRIBUTE, {})
+    return _FLOPS.get(module) or {}
 
 
 def flops_of(terms: Sequence[Term], arguments: Sequence[ir.Value]) -> Index:
@@ -36,7 +39,9 @@ def flops_of(terms: Sequence[Term], arguments: Sequence[ir.Value]) -> Index:
 
 def _per_point(nest: Nest) -> int:
     names = map(bindings.op_name, nest.body_ops)
-    return sum((n in _ARITHMETIC) + n.startswith("math.") + (n == "math.fma") for n in names)
+    count = sum((n in _ARITHMETIC) + n.startswith("math.") + (n == "math.fma") for n in names)
+    op = nest.accumulator
+    return count + 2 * (isinstance(op, ops.ContractOp) and isinstance(op.total.type, ir.FloatType))
 
 
 def _extent(tensor: ir.Value, axis: int, arguments: list[ir.Value]) -> int | list[int]:
@@ -54,7 +59,7 @@ def _terms(kernel: func.FuncOp) -> list[Term]:
     terms, arguments = [], list(kernel.arguments)
     for nest in map(Nest, filter(is_nest, kernel.entry_block.operations)):
         extents = [_extent(*source, arguments) for source in nest.extent_sources()]
-        if nest.separable:  # It runs as two passes over one side of its window, mostly additions.
+        if isinstance(nest.accumulator, ops.TransformOp):  # Two passes, mostly of additions.
             terms.append([2, *extents[:-1]])
         elif count := _per_point(nest):
             terms.append([count, *extents])
@@ -65,4 +70,4 @@ def _terms(kernel: func.FuncOp) -> list[Term]:
 def count_flops(module: ir.Module) -> None:
     """Record each kernel's float operations, as a polynomial in the sizes of its arguments."""
     counts = {kernel.sym_name.value: _terms(kernel) for kernel in host.kernels(module)}
-    bindings.set_attribute(module.operation, _ATTRIBUTE, counts)
+    _FLOPS.set(module, counts)

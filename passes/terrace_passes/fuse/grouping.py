@@ -1,6 +1,6 @@
 """Choosing which loop nests to compute inside which others."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
 from torch_mlir import ir
@@ -8,14 +8,16 @@ from torch_mlir import ir
 from terrace_dialects import bindings
 from terrace_passes.analysis.step import epilogue_source
 from terrace_passes.builders import index
-from terrace_passes.builders.nest import Nest, Read, bare_loop, is_nest
+from terrace_passes.builders.nest import Nest, Read, is_nest
 
 MAX_EVALUATIONS = 32
 """How many bodies one fused nest may hold. This bounds code size, and the depth of inlining."""
 
-_SHORT_ROW = 4
-"""An image's channels. A first layer reads them well enough where they are."""
 _INDEX_OPS = ("linalg.", "affine.", "scf.", "tensor.", "arith.constant", "arith.cmpi")
+
+
+Admits = Callable[[Nest, Nest], bool | None]
+"""A back end's word on computing the second nest inside the first, or None if it has none."""
 
 
 @dataclass
@@ -49,17 +51,6 @@ def _visits_once(nest: Nest, read: Read) -> bool:
     return is_linear and all(len(used) <= 1 for used in loops) and moving <= set().union(*loops)
 
 
-def _moves_whole_rows(nest: Nest) -> bool:
-    """Whether it is a transpose or broadcast that keeps the last axis, or has short rows."""
-    if len(nest.body_ops) > 1 or len(nest.reads) != 1 or not nest.reads[0].position:
-        return False
-    position = nest.reads[0].position
-    are_bare = all(i == 0 or bare_loop(i) is not None for i in position)
-    if nest.rank and 0 < nest.static_extents()[-1] <= _SHORT_ROW:
-        return are_bare
-    return are_bare and position[-1] == index.loop(nest.rank - 1)
-
-
 def _gathers_its_rows(nest: Nest) -> bool:
     """Whether it is a transpose after which a vector's lanes come from far apart."""
     return any(nest.rank - 1 in index.loops_in(*read.moving_position[:-1]) for read in nest.reads)
@@ -80,7 +71,7 @@ def enclosing_nest(op: ir.OpView, block: ir.Block) -> ir.OpView | None:
     return op if is_nest(op) else None
 
 
-def choose_groups(block: ir.Block) -> list[Group]:
+def choose_groups(block: ir.Block, admits: Admits) -> list[Group]:
     """Visit nests from last to first, putting each in the group of its users if they have one."""
     nests = [Nest(op) for op in block.operations if is_nest(op)]
     by_op = {nest.op: nest for nest in nests}
@@ -92,7 +83,7 @@ def choose_groups(block: ir.Block) -> list[Group]:
         joined = None
         if None not in users and len({id(members[user].group) for user in users}) == 1:
             consumers = [(by_op[user], members[user]) for user in users]
-            joined = _join(nest, consumers, nest.op.result in epilogues)
+            joined = _join(nest, consumers, nest.op.result in epilogues, admits)
         if joined:
             joined.group.inlined[nest.op.result] = nest
             joined.group.evaluations += len(joined.paths)
@@ -103,13 +94,12 @@ def choose_groups(block: ir.Block) -> list[Group]:
 
 
 def _join(
-    nest: Nest, consumers: list[tuple[Nest, _Membership]], is_epilogue: bool
+    nest: Nest, consumers: list[tuple[Nest, _Membership]], is_epilogue: bool, admits: Admits
 ) -> _Membership | None:
     result, group = nest.op.result, consumers[0][1].group
     if nest.is_reduction or any(c.destination == result for c, _ in consumers):
         return None
-    # A contraction reads each operand many times, and wants its panels, and its rows, in memory.
-    if (panel := group.root.panel) and (panel.source == result or not _moves_whole_rows(nest)):
+    if (is_admitted := admits(group.root, nest)) is False:
         return None
     paths: set[Hashable] = set()
     repeats = False
@@ -120,7 +110,7 @@ def _join(
         paths |= {path if step is None else (path, step) for path in member.paths for step in steps}
         repeats |= member.repeats or not all(_visits_once(consumer, read) for read in reads)
         repeats |= bool(loads) and not is_free(consumer)
-    is_cheap = is_free(nest) and (panel or not _gathers_its_rows(nest))
+    is_cheap = is_admitted or (is_free(nest) and not _gathers_its_rows(nest))
     if group.evaluations + len(paths) > MAX_EVALUATIONS or (repeats and not is_cheap):
         return None
     # An epilogue costs nothing where it is, while its values are still in registers.

@@ -27,13 +27,13 @@ def _kernels_in(block: ir.Block) -> Iterator[list[ir.OpView]]:
             continue
         insertion = [op] if name == "tensor.insert_slice" else []
         last = op.operands[0].owner if insertion else op
-        if last not in steps or last in inserted or LOCAL in last.attributes:
+        if last not in steps or last in inserted or LOCAL.is_on(last):
             continue
         inserted.add(last)
         chain = [last]
         for member in chain:
             producers = map(bindings.producer, bindings.captured_values(steps[member].ops))
-            chain += [p for p in producers if p and LOCAL in p.attributes and p not in set(chain)]
+            chain += [p for p in producers if p and LOCAL.is_on(p) and p not in set(chain)]
         yield [
             x for end in sorted(chain, key=order.__getitem__) for x in steps[end].ops
         ] + insertion
@@ -47,7 +47,7 @@ def _is_rebuilt_inside(value: ir.Value) -> bool:
 
 def _outline(members: list[ir.OpView], number: int, module: ir.Module) -> None:
     last = members[-1]
-    labels = [bindings.get_attribute(op, LABEL) for op in members if LABEL in op.attributes]
+    labels = list(filter(None, map(LABEL.get, members)))
     name = "_".join([*("_".join(labels) or "kernel").split("_")[:_LABELS_IN_A_NAME], str(number)])
     destinations = [_destination(result, members) for result in last.results]
     outer = [value for value in bindings.captured_values(members) if value not in destinations]
@@ -57,7 +57,7 @@ def _outline(members: list[ir.OpView], number: int, module: ir.Module) -> None:
 
     with ir.InsertionPoint(module.body):
         kernel = func.FuncOp(name, ([value.type for value in arguments], []), visibility="private")
-    kernel.attributes[host.KERNEL] = ir.UnitAttr.get()
+    host.KERNEL.put_on(kernel)
     with ir.InsertionPoint(kernel.add_entry_block()):
         inner = dict(zip(arguments, kernel.arguments, strict=True))
         for op in rebuilt + members:
@@ -66,9 +66,8 @@ def _outline(members: list[ir.OpView], number: int, module: ir.Module) -> None:
     program.set_function_type(kernel)
     for op in bindings.walk(kernel):
         op.operation.location = ir.Location.unknown()
-        for mark in (LABEL, LOCAL):
-            if mark in op.attributes:
-                del op.attributes[mark]
+        LABEL.drop(op)
+        LOCAL.drop(op)
 
     kernel.operation.location = locations.merge(op.location for op in members)
     with before(last, kernel.location):

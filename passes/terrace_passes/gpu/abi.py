@@ -11,17 +11,18 @@ from torch_mlir import ir
 from torch_mlir.dialects import gpu, llvm
 
 from terrace_dialects import bindings, ops
+from terrace_dialects.attributes import Attribute
 from terrace_dialects.bindings import DYNAMIC
-from terrace_passes.analysis import host
 from terrace_passes.builders import control, index, shaped, values
 from terrace_passes.builders.control import State
 from terrace_passes.builders.index import Index
 from terrace_passes.builders.rewriting import before, replace
 from terrace_passes.builders.values import integer
+from terrace_passes.gpu.kernels import WRITTEN
 from terrace_passes.llvm import abi
 from terrace_passes.llvm.abi import Words, pointer, to_word
 
-BUFFERS = "terrace.buffers"
+BUFFERS = Attribute("buffers", list[dict[str, int | bool]], ["gpu.func", "llvm.func"])
 """On a kernel, for the emulator. The parameter at each `position` has `bytes`, times each of the
 next `sizes` parameters."""
 _RECORD_WORDS = 8
@@ -86,7 +87,7 @@ def lower_gpu_kernel(kernel: gpu.GPUFuncOp) -> list[str]:
     with ir.InsertionPoint.at_block_begin(block):
         for argument, own in zip(old, marks, strict=False):
             if isinstance(argument.type, ir.MemRefType):
-                new = parameters.buffer(argument.type, host.WRITTEN in own)
+                new = parameters.buffer(argument.type, WRITTEN.name in own)
             else:
                 new = index.value(parameters.index())
             argument.replace_all_uses_with(new)
@@ -109,5 +110,5 @@ def lower_gpu_kernel(kernel: gpu.GPUFuncOp) -> list[str]:
         block.erase_argument(0)
     kernel.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(types, []))
     bindings.set_attribute(kernel, "arg_attrs", parameters.marks)
-    bindings.set_attribute(kernel, BUFFERS, parameters.buffers)
+    BUFFERS.set(kernel, parameters.buffers)
     return list(messages)

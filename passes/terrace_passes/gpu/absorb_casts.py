@@ -50,7 +50,7 @@ def _narrow(op: ops.ConvOp | ops.MatmulOp) -> Tensor | None:
 
 
 @module_pass
-def narrow_factors(module: ir.Module) -> None:
+def absorb_casts(module: ir.Module) -> None:
     """Give a contraction its factors in half precision, if they were only widened from that.
 
     No number changes. Tensor cores can then multiply them, and the weights stay half as large.

@@ -1,57 +1,49 @@
 """What a GPU thread has of its block: its own number, shared memory, barriers and shuffles."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from torch_mlir import ir
 from torch_mlir.dialects import gpu
 
-from terrace_dialects import bindings
-from terrace_passes.builders import control, index, shaped, values
-from terrace_passes.builders.control import State
+from terrace_dialects.bindings import DYNAMIC
+from terrace_dialects.ops import PIECE
+from terrace_passes.builders import index, shaped, values
 from terrace_passes.builders.values import integer
-from terrace_passes.gpu.blocks import SHARED_BYTES, WARP
+from terrace_passes.gpu.target import WARP
 
-VECTOR_BYTES = 16
-"""The widest access, to which everything in shared memory is aligned."""
+SHARED_ALIGNMENT = 1024
+"""Of a block's shared memory: the length of the widest swizzle's pattern."""
 
 
-def _shared_type(shape: Sequence[int], element: ir.Type) -> ir.Type:
+def shared_type(shape: Sequence[int], element: ir.Type) -> ir.Type:
     space = ir.Attribute.parse("#gpu.address_space<workgroup>")
     return ir.MemRefType.get(list(shape), element, memory_space=space)
 
 
+def shared_array(offset: int, shape: Sequence[int], element: ir.Type) -> ir.Value:
+    memory = gpu.dynamic_shared_memory(shared_type([DYNAMIC], integer(8)))
+    return shaped.view(memory, offset, shared_type(shape, element), [])
+
+
 class Block:
-    def __init__(self, kernel: gpu.GPUFuncOp) -> None:
-        self._kernel, self._size = kernel, 0
-        body = bindings.body_of(kernel)
-        self._memory = body.add_argument(_shared_type([0], integer(8)), ir.Location.unknown())
-        with ir.InsertionPoint.at_block_begin(body):
-            self.thread = index.of(gpu.thread_id("x"))
-        self.top = 0
-        """Where the next shared array starts. Lowering it reuses memory, given a barrier."""
+    def __init__(self) -> None:
+        self.number, self.thread = index.of(gpu.block_id("x")), index.of(gpu.thread_id("x"))
+        self.shared_bytes = self._top = 0
+
+    def reserve(self, shape: Sequence[int], element: ir.Type, alignment: int = PIECE) -> int:
+        """Room in shared memory. Gives its offset."""
+        offset = self._top + -self._top % alignment
+        self._top = offset + math.prod(shape) * element.width // 8
+        self.shared_bytes = max(self.shared_bytes, self._top)
+        return offset
 
     def shared(self, shape: Sequence[int], element: ir.Type) -> ir.Value:
-        array = shaped.view(self._memory, self.top, _shared_type(shape, element), [])
-        self.top += -(-math.prod(shape) * element.width // 8 // VECTOR_BYTES) * VECTOR_BYTES
-        self._size = max(self._size, self.top)
-        return array
+        return shared_array(self.reserve(shape, element), shape, element)
 
-    def finish(self) -> None:
-        """Declare the shared memory, now that its size is known."""
-        assert self._size <= SHARED_BYTES, f"a block needs {self._size} bytes of shared memory"
-        if not bindings.users(self._memory):
-            self._memory.owner.erase_argument(self._memory.arg_number)
-            return
-        self._memory.set_type(_shared_type([self._size], integer(8)))
-        bindings.set_attribute(self._kernel, "workgroup_attributions", 1)
-        bindings.set_attribute(
-            self._kernel, "workgroup_attrib_attrs", [{"llvm.align": VECTOR_BYTES}]
-        )
-
-
-def barrier() -> None:
-    gpu.barrier()
+    def reuse_shared_memory(self) -> None:
+        """The caller puts a barrier between the old uses and the new."""
+        self._top = 0
 
 
 def shuffle_xor(value: ir.Value, distance: int) -> ir.Value:
@@ -61,11 +53,3 @@ def shuffle_xor(value: ir.Value, distance: int) -> ir.Value:
     numbers = (values.constant(n, integer(32)) for n in (distance, WARP))
     word = gpu.ShuffleOp(word, *numbers, gpu.ShuffleMode.XOR).shuffleResult
     return values.apply("arith.trunci", [word], value.type) if is_narrow else word
-
-
-def when(condition: ir.Value, body: Callable[[], object]) -> None:
-    def taken() -> State:
-        body()
-        return []
-
-    control.if_else(condition, taken, list)

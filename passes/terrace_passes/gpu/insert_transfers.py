@@ -1,22 +1,21 @@
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from torch_mlir import ir
 from torch_mlir.dialects import func
 
 from terrace_dialects import bindings, locations, ops
+from terrace_dialects.attributes import MODULE, Attribute
 from terrace_passes.analysis import host
+from terrace_passes.bufferize.scratch import aligned_bytes, scratch_type
 from terrace_passes.builders import index, shaped
 from terrace_passes.builders.index import Index
 from terrace_passes.builders.rewriting import before
-from terrace_passes.cpu.plan_scratch import aligned_bytes, scratch_type
 from terrace_passes.framework import module_pass
-
-_ATTRIBUTE = "terrace.host_steps"
 
 
 @dataclass(frozen=True)
-class HostStep:
+class HostWork:
     """Work of a GPU model that is done on the host, and how many tensors travel for it."""
 
     does: str
@@ -25,8 +24,11 @@ class HostStep:
     to_device: int
 
 
-def host_steps(module: ir.Module) -> list[HostStep]:
-    return [HostStep(**entry) for entry in bindings.get_attribute(module.operation, _ATTRIBUTE, [])]
+_HOST_WORK = Attribute("host_steps", list[HostWork], MODULE)
+
+
+def host_work(module: ir.Module) -> list[HostWork]:
+    return _HOST_WORK.get(module) or []
 
 
 def _mirrors(buffers: Sequence[ir.Value]) -> dict[ir.Value, ir.Value]:
@@ -58,7 +60,7 @@ def _is_unwritten(buffer: ir.Value, call: ir.OpView) -> bool:
     )
 
 
-def _stage_call(call: func.CallOp, kernel: func.FuncOp) -> HostStep:
+def _stage_call(call: func.CallOp, kernel: func.FuncOp) -> HostWork:
     buffers = list(dict.fromkeys(x for x in call.operands if isinstance(x.type, ir.MemRefType)))
     written = [call.operands[position] for position in host.written_arguments(kernel)]
     read = [buffer for buffer in buffers if not _is_unwritten(buffer, call)]
@@ -71,7 +73,7 @@ def _stage_call(call: func.CallOp, kernel: func.FuncOp) -> HostStep:
         for buffer in written:
             ops.TransferOp.create(source=mirrors[buffer], destination=buffer, to="device")
     name = call.callee.value.rpartition("_")[0]
-    return HostStep(name, locations.describe(call.location), len(read), len(written))
+    return HostWork(name, locations.describe(call.location), len(read), len(written))
 
 
 @module_pass
@@ -81,7 +83,7 @@ def insert_transfers(module: ir.Module) -> None:
     It reads sizes and conditions, and it runs the kernels whose steps depend on each other.
     """
     kernels = {kernel.sym_name.value: kernel for kernel in host.kernels(module)}
-    steps = []
+    work = []
     for block in host.host_blocks(module):
         fetched: dict[ir.Value, ir.Value] = {}
         for op in list(block.operations):
@@ -90,11 +92,11 @@ def insert_transfers(module: ir.Module) -> None:
                     with before(op):
                         fetched = _mirrors([buffer])
                         ops.TransferOp.create(source=buffer, destination=fetched[buffer], to="host")
-                    steps.append(HostStep("read", locations.describe(op.location), 1, 0))
+                    work.append(HostWork("read", locations.describe(op.location), 1, 0))
                 op.operands[0] = fetched[buffer]
             elif isinstance(op, func.CallOp) or bindings.op_name(op) in host.CONTROL_FLOW:
                 fetched = {}
                 if isinstance(op, func.CallOp) and host.is_sequential(kernels[op.callee.value]):
-                    steps.append(_stage_call(op, kernels[op.callee.value]))
-    if steps:
-        bindings.set_attribute(module.operation, _ATTRIBUTE, list(map(asdict, steps)))
+                    work.append(_stage_call(op, kernels[op.callee.value]))
+    if work:
+        _HOST_WORK.set(module, work)

@@ -1,56 +1,104 @@
+from dataclasses import dataclass
+
 from torch_mlir import ir
 from torch_mlir.dialects import func, gpu
 
 from terrace_dialects import bindings, ops
+from terrace_dialects.errors import IllFormed
+from terrace_passes import focus
 from terrace_passes.analysis import host
-from terrace_passes.builders import index
-from terrace_passes.builders.rewriting import before
+from terrace_passes.builders import control, index
+from terrace_passes.builders.control import State
+from terrace_passes.builders.rewriting import before, recompute
 from terrace_passes.framework import module_pass
-from terrace_passes.gpu.blocks import THREADS
+from terrace_passes.gpu.kernels import GPU_MODULE, VARIANT, WRITTEN, Variant
+from terrace_passes.gpu.steps import emitter_for, kernel_steps
+from terrace_passes.gpu.steps.block_schedule import BLOCKS, BlockSchedule
 
 
-def _move_to_gpu(kernel: func.FuncOp) -> None:
-    arguments = list(kernel.arguments)[:-1]
-    written = host.written_arguments(kernel)
+@dataclass(frozen=True)
+class _Form:
+    function: gpu.GPUFuncOp
+    architecture: str
+    threads: int
+    blocks: ir.Value
+
+
+def _copy_to_gpu(kernel: func.FuncOp, name: str, schedule: BlockSchedule | None) -> _Form:
+    arguments, written = list(kernel.arguments)[:-1], host.written_arguments(kernel)
     marks = [
-        {host.WRITTEN: ir.UnitAttr.get()} if i in written else {} for i in range(len(arguments))
+        {WRITTEN.name: ir.UnitAttr.get()} if i in written else {} for i in range(len(arguments))
     ]
-    moved = gpu.GPUFuncOp(
-        ir.FunctionType.get([argument.type for argument in arguments], []),
-        kernel.sym_name.value,
-        arg_attrs=bindings.to_attribute(marks),
-        known_block_size=[THREADS, 1, 1],
-        loc=kernel.location,
+    kind = ir.FunctionType.get([argument.type for argument in arguments], [])
+    function = gpu.GPUFuncOp(
+        kind, name, arg_attrs=bindings.to_attribute(marks), loc=kernel.location
     )
-    moved.attributes["kernel"] = ir.UnitAttr.get()  # The builder sets an older form of it.
-    block = moved.add_entry_block()
+    function.attributes["kernel"] = ir.UnitAttr.get()  # The builder sets an older form of it.
+    block = function.add_entry_block()
     with ir.InsertionPoint(block):
-        for old, new in zip(kernel.arguments, [*block.arguments, gpu.block_id("x")], strict=True):
-            old.replace_all_uses_with(new)
+        known = dict(zip(arguments, block.arguments, strict=True))
         for op in list(kernel.entry_block.operations)[:-1]:
-            block.append(op)
+            bindings.clone(op, known)
+        steps = kernel_steps(block)
+        if schedule:
+            BLOCKS.set(steps[0].first.op, [schedule])
+        emitter = emitter_for(steps)
+        blocks = index.value(emitter.blocks())
         gpu.ReturnOp([])
-    kernel.erase()
+    function.attributes["known_block_size"] = ir.DenseI32ArrayAttr.get([emitter.threads, 1, 1])
+    return _Form(function, schedule.architecture if schedule else "", emitter.threads, blocks)
+
+
+def _forms_of(kernel: func.FuncOp) -> list[_Form]:
+    name, steps = kernel.sym_name.value, kernel_steps(kernel.entry_block)
+    if not steps:
+        raise IllFormed(f"the kernel {name} has no schedule for a GPU; run choose-block-tiles")
+    schedules = BLOCKS.get(steps[0].first.op) or []
+    if len(schedules) < 2:
+        return [_copy_to_gpu(kernel, name, None)]
+    forms = [_copy_to_gpu(kernel, f"{name}_{x.architecture}".rstrip("_"), x) for x in schedules]
+    for form in forms:
+        VARIANT.set(form.function, Variant(name, form.architecture))
+    return forms
+
+
+def _launch(forms: list[_Form], operands: list[ir.Value]) -> State:
+    """The first form that suits the GPU. The last suits any."""
+    form, *others = forms
+    if others:
+        number = index.of(ops.ArchitectureOp.create([ir.IndexType.get()]).result)
+        suits = index.compare("eq", number, int(form.architecture.removeprefix("sm_")))
+        return control.if_else(
+            suits, lambda: _launch([form], operands), lambda: _launch(others, operands)
+        )
+    known = dict(zip(bindings.body_of(form.function).arguments, operands, strict=True))
+    one = index.value(1)
+    gpu.LaunchFuncOp(
+        [GPU_MODULE, form.function.name.value],
+        (recompute(form.blocks, known), one, one),
+        (index.value(form.threads), one, one),
+        operands,
+    )
+    return []
 
 
 @module_pass
 def outline_gpu_kernels(module: ir.Module) -> None:
-    """Move the kernels that are loop nests into a `gpu.module`, with a block for each task."""
-    parallel = {k.sym_name.value: k for k in host.kernels(module) if not host.is_sequential(k)}
-    for op in [op for block in host.host_blocks(module) for op in block.operations]:
-        if isinstance(op, ops.LaunchOp) and op.call.callee.value in parallel:
-            with before(op):
-                one, threads = index.value(1), index.value(THREADS)
-                gpu.LaunchFuncOp(
-                    [host.GPU_MODULE, op.call.callee.value],
-                    (op.tasks, one, one),
-                    (threads, one, one),
-                    list(op.call.operands)[:-1],
-                )
-            op.erase()
+    """Move the kernels that are loop nests into a `gpu.module`, and work out their grids.
+
+    A kernel with a schedule for each family of GPUs is copied for each, and the host picks one.
+    """
     module.operation.attributes["gpu.container_module"] = ir.UnitAttr.get()
     with ir.InsertionPoint(module.body):
-        body = gpu.GPUModuleOp(host.GPU_MODULE).bodyRegion.blocks.append()
-    with ir.InsertionPoint(body):
-        for kernel in parallel.values():
-            _move_to_gpu(kernel)
+        body = gpu.GPUModuleOp(GPU_MODULE).bodyRegion.blocks.append()
+    forms = {}
+    for kernel in focus.each(host.kernels(module)):
+        if not host.is_sequential(kernel):
+            with ir.InsertionPoint(body):
+                forms[kernel.sym_name.value] = _forms_of(kernel)
+            kernel.erase()
+    for op in [op for block in host.host_blocks(module) for op in block.operations]:
+        if isinstance(op, ops.LaunchOp) and op.call.callee.value in forms:
+            with before(op):
+                _launch(forms[op.call.callee.value], list(op.call.operands)[:-1])
+            op.erase()

@@ -1,4 +1,4 @@
-"""Lowerings of elementwise ops, reductions and contractions."""
+"""Lowerings of elementwise ops and reductions."""
 
 from collections.abc import Callable
 
@@ -6,12 +6,11 @@ from torch_mlir import ir
 
 from terrace_dialects import dtypes, ops
 from terrace_dialects.shapes import dims
-from terrace_dialects.tensor import Tensor
 from terrace_passes.builders import control, index, nest, values
-from terrace_passes.builders.index import Index
-from terrace_passes.builders.scalar import Scalar, storage_type
+from terrace_passes.builders.index import Point
+from terrace_passes.builders.scalar import Scalar
 from terrace_passes.legalize import elementary
-from terrace_passes.legalize.lowering import Lowering, Point, lowers
+from terrace_passes.legalize.lowering import Lowering, lowers
 
 _LONG_SUM = 4096
 """A float sum that may have more terms than this is accumulated in f64, to stay accurate."""
@@ -108,7 +107,7 @@ def _cast(to: Lowering, op: ops.CastOp) -> ir.Value:
 @lowers(ops.BitcastOp)
 def _bitcast(to: Lowering, op: ops.BitcastOp) -> ir.Value:
     """The elements bypass `Scalar`, whose conversions would not keep the bits of a NaN."""
-    source, stored = to.value(op.source), storage_type(op.dtype)
+    source, stored = to.value(op.source), dtypes.to_storage(op.dtype)
     if source.type.element_type == stored:
         return source
     return nest.copy(source, stored)
@@ -139,7 +138,7 @@ def _reduce(to: Lowering, op: ops.ReduceOp) -> ir.Value:
     return _reduce_by_kind(to, op, tuple(source.shape[axis] for axis in axes), term)
 
 
-def _window_position(op: ops.PoolOp | ops.ConvOp, point: Point, offsets: Point) -> Point:
+def window_position(op: ops.PoolOp | ops.ConvOp, point: Point, offsets: Point) -> Point:
     axes = zip(point[1:-1], op.strides, offsets, op.dilations, strict=False)
     return [i * stride + k * dilation for i, stride, k, dilation in axes]
 
@@ -147,7 +146,7 @@ def _window_position(op: ops.PoolOp | ops.ConvOp, point: Point, offsets: Point) 
 @lowers(ops.PoolOp)
 def _pool(to: Lowering, op: ops.PoolOp) -> ir.Value:
     def term(point: Point, offsets: Point) -> Scalar:
-        return to.read(op.source, [point[0], *_window_position(op, point, offsets), point[-1]])
+        return to.read(op.source, [point[0], *window_position(op, point, offsets), point[-1]])
 
     return _reduce_by_kind(to, op, op.window, term)
 
@@ -173,43 +172,3 @@ def _adaptive_pool(to: Lowering, op: ops.AdaptivePoolOp) -> ir.Value:
         return Scalar(element, dtypes.arithmetic_type(source.dtype))
 
     return _reduce_by_kind(to, op, largest, term)
-
-
-def _weight_position(weights: Tensor, packed: bool, rows: Point, column: Index) -> Point:
-    if not packed:
-        return [*rows, column]
-    width = weights.shape[-1]
-    assert isinstance(width, int)
-    return [column // width, *rows, column % width]
-
-
-@lowers(ops.MatmulOp)
-def _matmul(to: Lowering, op: ops.MatmulOp) -> ir.Value:
-    left, right = op.left, op.right
-
-    def factors(point: Point, inner: Point) -> list[Scalar]:
-        *batch, row, column = point
-        a = to.read_repeated(left, [*batch, row, *inner])
-        return [
-            a,
-            to.read_repeated(right, batch + _weight_position(right, op.packed, inner, column)),
-        ]
-
-    return to.reduce(op.tensor.type, left.shape[-1:], 0, factors, Scalar.multiply_add)
-
-
-@lowers(ops.ConvOp)
-def _conv(to: Lowering, op: ops.ConvOp) -> ir.Value:
-    source, weights, groups = op.source, op.weights, op.groups
-    extents = weights.shape[op.packed : -1]
-    depth, filters = to.size(extents[-1]), to.size(op.shape[-1] // groups)
-
-    def factors(point: Point, inner: Point) -> list[Scalar]:
-        channel = inner[-1] + (0 if groups == 1 else point[-1] // filters * depth)
-        x = to.read(source, [point[0], *_window_position(op, point, inner), channel])
-        return [
-            x,
-            to.read_repeated(weights, _weight_position(weights, op.packed, inner, point[-1])),
-        ]
-
-    return to.reduce(op.tensor.type, extents, 0, factors, Scalar.multiply_add)

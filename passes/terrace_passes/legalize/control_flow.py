@@ -6,12 +6,11 @@ import numpy as np
 from torch_mlir import ir
 from torch_mlir.dialects import scf, tensor
 
-from terrace_dialects import bindings, ops
+from terrace_dialects import bindings, dtypes, ops
 from terrace_dialects.errors import IllFormed
 from terrace_dialects.shapes import dims
 from terrace_dialects.tensor import Tensor, mlir_sizes
 from terrace_passes.builders import shaped
-from terrace_passes.builders.scalar import storage_type
 from terrace_passes.legalize.lowering import Lowering, lowers
 
 
@@ -37,7 +36,7 @@ def lowered_type(value: ir.Value) -> ir.Type:
     if not shaped.is_tensor(value):
         return value.type
     old = Tensor(value)
-    return ir.RankedTensorType.get(mlir_sizes(old.shape), storage_type(old.dtype))
+    return ir.RankedTensorType.get(mlir_sizes(old.shape), dtypes.to_storage(old.dtype))
 
 
 @lowers(tensor.ExtractOp)

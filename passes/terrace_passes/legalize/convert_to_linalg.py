@@ -8,7 +8,14 @@ from terrace_dialects.program import Port, Signature
 from terrace_dialects.shapes import dim_text, dims
 from terrace_passes.builders import index, shaped
 from terrace_passes.framework import module_pass
-from terrace_passes.legalize import arithmetic, control_flow, movement, sequential, winograd  # noqa: F401  # The rules.
+from terrace_passes.legalize import (  # noqa: F401  # The rules.
+    arithmetic,
+    contractions,
+    control_flow,
+    movement,
+    sequential,
+    winograd,
+)
 from terrace_passes.legalize.lowering import Lowering
 from terrace_passes.legalize.sizes import Sizes
 

@@ -13,12 +13,11 @@ from terrace_dialects.shapes.dims import Dim
 from terrace_dialects.tensor import Tensor, TensorType
 from terrace_passes import focus
 from terrace_passes.builders import nest, shaped, values
-from terrace_passes.builders.index import Index
+from terrace_passes.builders.index import Index, Point
 from terrace_passes.builders.nest import NestBuilder
-from terrace_passes.builders.scalar import Scalar, storage_type
+from terrace_passes.builders.scalar import Scalar, storage_array
 from terrace_passes.legalize.sizes import Sizes
 
-Point = list[Index]
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 
 RULES: dict[type, Callable[["Lowering", Any], ir.Value | Sequence[ir.Value]]] = {}
@@ -33,6 +32,10 @@ def lowers(op: type) -> Callable[[Rule], Rule]:
         return rule
 
     return register
+
+
+def repeated(tensor: Tensor, point: Sequence[Index]) -> Point:
+    return [0 if size == 1 else i for size, i in zip(tensor.shape, point, strict=False)]
 
 
 class Lowering:
@@ -51,7 +54,7 @@ class Lowering:
         return [self.size(dim) for dim in shape]
 
     def empty(self, tensor: TensorType) -> ir.Value:
-        return shaped.empty(self.shape(tensor.shape), storage_type(tensor.dtype))
+        return shaped.empty(self.shape(tensor.shape), dtypes.to_storage(tensor.dtype))
 
     def convert(self, block: ir.Block) -> None:
         """Lower a block's ops, and then its terminator, at the insertion point."""
@@ -103,23 +106,35 @@ class Lowering:
             return Scalar.constant(op.elements.item(), tensor.dtype)
         return self.load(self.value(tensor), tensor.dtype, position)
 
+    def stored(self, tensor: Tensor, position: Sequence[Index]) -> ir.Value:
+        """An element as its tensor holds it, for an op that only moves it."""
+        op, kind = tensor.producer, dtypes.to_storage(tensor.dtype)
+        if isinstance(op, ops.ConstantOp) and tensor.size == 1:
+            return values.constant(storage_array(op.elements).item(), kind)
+        return self._element(self.value(tensor), position)
+
     def load(self, value: ir.Value, dtype: DType, position: Sequence[Index]) -> Scalar:
+        return Scalar.load(self._element(value, position), dtype)
+
+    def _element(self, value: ir.Value, position: Sequence[Index]) -> ir.Value:
         if 0 in value.type.shape:  # No point reads it, and an indexing map could not say so.
-            return Scalar.constant(0, dtype)
-        read = self._nest.read if self._nest else shaped.extract
-        return Scalar.load(read(value, position), dtype)
+            return values.constant(0, value.type.element_type)
+        return (self._nest.read if self._nest else shaped.extract)(value, position)
 
     def read_repeated(self, tensor: Tensor, point: Sequence[Index]) -> Scalar:
         """An element of an operand whose axes of size 1 repeat."""
-        sizes = zip(tensor.shape, point, strict=False)
-        return self.read(tensor, [0 if size == 1 else position for size, position in sizes])
+        return self.read(tensor, repeated(tensor, point))
 
     def map(self, result: TensorType, element: Callable[[Point], Scalar]) -> ir.Value:
         """The tensor that holds `element(point)` at each point."""
+        return self.move(result, lambda point: element(point).store(result.dtype))
+
+    def move(self, result: TensorType, element: Callable[[Point], ir.Value]) -> ir.Value:
+        """Like `map`, for elements that are already in their stored form."""
         destination = self.empty(result)
         builder = NestBuilder(self.shape(result.shape))
-        scalar = self._trace(builder, lambda: element(builder.point))
-        return self._labelled(builder.finish(destination, lambda _: scalar.store(result.dtype)))
+        stored = self._trace(builder, lambda: element(builder.point))
+        return self._labelled(builder.finish(destination, lambda _: stored))
 
     def reduce(
         self,
@@ -132,18 +147,30 @@ class Lowering:
     ) -> ir.Value:
         """At each point, `total = combine(*term(point, inner), total)` for all of `extents`."""
         dtype = dtypes.arithmetic_type(result.dtype) if total_type is None else total_type
+
+        def body(point: Point, inner: Point) -> Callable[[ir.Value], ir.Value]:
+            terms = [x.cast(dtype) for x in term(point, inner)]
+            return lambda total: combine(*terms, Scalar.load(total, dtype)).store(dtype)
+
+        return self.accumulate(result, extents, initial, dtype, body)
+
+    def accumulate(
+        self,
+        result: TensorType,
+        extents: Sequence[Dim],
+        initial: float,
+        dtype: DType,
+        body: Callable[[Point, Point], Callable[[ir.Value], ir.Value]],
+    ) -> ir.Value:
+        """`body` reads what it needs, and gives the function that updates a total of `dtype`."""
         if 0 in extents:
             return self.map(result, lambda _: Scalar.constant(initial, dtype))
-        start = values.constant(initial, storage_type(dtype))
+        start = values.constant(initial, dtypes.to_storage(dtype))
         totals = nest.fill(start, self.empty(TensorType(result.shape, dtype)))
         builder = NestBuilder(self.shape(result.shape), self.shape(extents))
         outer, inner = builder.point[: len(result.shape)], builder.point[len(result.shape) :]
-        terms = self._trace(builder, lambda: [x.cast(dtype) for x in term(outer, inner)])
-
-        def accumulate(total: ir.Value) -> ir.Value:
-            return combine(*terms, Scalar.load(total, dtype)).store(dtype)
-
-        totals = self._labelled(builder.finish(totals, accumulate))
+        update = self._trace(builder, lambda: body(outer, inner))
+        totals = self._labelled(builder.finish(totals, update))
         if dtype == result.dtype:
             return totals
         return self.map(result, lambda point: self.load(totals, dtype, point))
@@ -156,7 +183,7 @@ class Lowering:
         return traced
 
     def _labelled(self, result: ir.Value) -> ir.Value:
-        bindings.set_attribute(result.owner, nest.LABEL, self._label)
+        nest.LABEL.set(result.owner, self._label)
         return result
 
     def kernel(self, results: Sequence[ir.Value]) -> Sequence[ir.Value]:

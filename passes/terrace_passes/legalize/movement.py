@@ -8,11 +8,11 @@ from torch_mlir import ir
 from terrace_dialects import bindings, dtypes, ops
 from terrace_dialects.shapes import dims
 from terrace_dialects.tensor import Tensor
-from terrace_passes.builders import control, index, shaped
-from terrace_passes.builders.index import Index
+from terrace_passes.builders import control, index, shaped, values
+from terrace_passes.builders.index import Index, Point
 from terrace_passes.builders.rewriting import has_one_use
-from terrace_passes.builders.scalar import Scalar, storage_array, storage_type
-from terrace_passes.legalize.lowering import Lowering, Point, lowers
+from terrace_passes.builders.scalar import Scalar, storage_array
+from terrace_passes.legalize.lowering import Lowering, lowers
 
 
 @lowers(ops.ConstantOp)
@@ -24,7 +24,7 @@ def _constant(to: Lowering, op: ops.ConstantOp) -> ir.Value:
 @lowers(ops.WeightOp)
 def _weight(to: Lowering, op: ops.WeightOp) -> ir.Value:
     weight = Tensor(op.result).type
-    stored = shaped.tensor_type(weight.static_shape, storage_type(weight.dtype))
+    stored = shaped.tensor_type(weight.static_shape, dtypes.to_storage(weight.dtype))
     return ops.WeightOp.create([stored], key=op.key).result
 
 
@@ -61,7 +61,7 @@ def _reshape(to: Lowering, op: ops.ReshapeOp) -> ir.Value:
 @lowers(ops.TransposeOp)
 def _transpose(to: Lowering, op: ops.TransposeOp) -> ir.Value:
     inverse = np.argsort(op.permutation)
-    return to.map(op.tensor.type, lambda point: to.read(op.source, [point[i] for i in inverse]))
+    return to.move(op.tensor.type, lambda point: to.stored(op.source, [point[i] for i in inverse]))
 
 
 @lowers(ops.BroadcastOp)
@@ -69,19 +69,19 @@ def _broadcast(to: Lowering, op: ops.BroadcastOp) -> ir.Value:
     sizes = zip(op.source.shape, op.shape, strict=True)
     steps = [1 if a == b else to.size(1 - dims.equal(a, 1)) for a, b in sizes]
 
-    def element(point: Point) -> Scalar:
-        return to.read(op.source, [i * step for i, step in zip(point, steps, strict=True)])
+    def element(point: Point) -> ir.Value:
+        return to.stored(op.source, [i * step for i, step in zip(point, steps, strict=True)])
 
-    return to.map(op.tensor.type, element)
+    return to.move(op.tensor.type, element)
 
 
 @lowers(ops.SliceOp)
 def _slice(to: Lowering, op: ops.SliceOp) -> ir.Value:
-    def element(point: Point) -> Scalar:
+    def element(point: Point) -> ir.Value:
         axes = zip(to.shape(op.starts), point, to.shape(op.steps), strict=True)
-        return to.read(op.source, [start + i * step for start, i, step in axes])
+        return to.stored(op.source, [start + i * step for start, i, step in axes])
 
-    return to.map(op.tensor.type, element)
+    return to.move(op.tensor.type, element)
 
 
 def parts_of(op: ops.ConcatOp) -> list[Tensor]:
@@ -114,7 +114,7 @@ def _concat(to: Lowering, op: ops.ConcatOp) -> ir.Value:
     offset: dims.Dim = 0
     for part in parts_of(op):
         if part.shape[axis] != 0:
-            copy = to.map(part.type, lambda point, part=part: to.read(part, point))  # type: ignore[misc]
+            copy = to.move(part.type, lambda point, part=part: to.stored(part, point))  # type: ignore[misc]
             offsets = to.shape(ops.replaced((0,) * part.rank, axis, offset))
             result = shaped.insert_slice(copy, result, offsets)
             offset += part.shape[axis]
@@ -122,8 +122,8 @@ def _concat(to: Lowering, op: ops.ConcatOp) -> ir.Value:
 
 
 def _guarded(
-    limits: Sequence[tuple[Index, Index]], inside: Callable[[], Scalar], outside: Scalar
-) -> Scalar:
+    limits: Sequence[tuple[Index, Index]], inside: Callable[[], ir.Value], outside: ir.Value
+) -> ir.Value:
     """`inside()` if each position is below its limit and not negative.
 
     Each axis has a branch of its own, so that only the vectorized one needs a mask.
@@ -132,10 +132,10 @@ def _guarded(
         return inside()
     (element,) = control.if_else(
         index.compare("ult", *limits[0]),
-        lambda: [_guarded(limits[1:], inside, outside).value],
-        lambda: [outside.value],
+        lambda: [_guarded(limits[1:], inside, outside)],
+        lambda: [outside],
     )
-    return Scalar(element, outside.dtype)
+    return element
 
 
 def _reflect(position: Index, size: Index) -> Index:
@@ -156,16 +156,16 @@ def _pad(to: Lowering, op: ops.PadOp) -> ir.Value:
     source, low, sizes = op.source, to.shape(op.low), to.shape(op.source.shape)
     padded = [axis for axis in range(source.rank) if source.shape[axis] != op.tensor.shape[axis]]
 
-    def element(point: Point) -> Scalar:
+    def element(point: Point) -> ir.Value:
         position = [i - amount for i, amount in zip(point, low, strict=True)]
         if op.mode == "constant":
             limits = [(position[axis], sizes[axis]) for axis in padded]
-            return _guarded(limits, lambda: to.read(source, position), to.read(op.fill, []))
+            return _guarded(limits, lambda: to.stored(source, position), to.stored(op.fill, []))
         for axis in padded:
             position[axis] = _BORDERS[op.mode](position[axis], sizes[axis])
-        return to.read(source, position)
+        return to.stored(source, position)
 
-    return to.map(op.tensor.type, element)
+    return to.move(op.tensor.type, element)
 
 
 @lowers(ops.PackOp)
@@ -173,13 +173,17 @@ def _pack(to: Lowering, op: ops.PackOp) -> ir.Value:
     source, width, axis = op.source, op.width, op.axis
     columns = source.shape[-1]
 
-    def element(point: Point) -> Scalar:
+    def element(point: Point) -> ir.Value:
         column = point[axis] * width + point[-1]
         position = [*point[:axis], *point[axis + 1 : -1], column]
         limits = [] if columns % width == 0 else [(column, to.size(columns))]
-        return _guarded(limits, lambda: to.read(source, position), Scalar.constant(0, source.dtype))
+        return _guarded(
+            limits,
+            lambda: to.stored(source, position),
+            values.constant(0, dtypes.to_storage(source.dtype)),
+        )
 
-    return to.map(op.tensor.type, element)
+    return to.move(op.tensor.type, element)
 
 
 def checked_index(given: Index, size: Index, wrap: bool) -> Index:
@@ -198,9 +202,9 @@ def _gather(to: Lowering, op: ops.GatherOp) -> ir.Value:
     source, indices, axis = op.source, op.indices, op.axis
     end = axis + indices.rank
 
-    def element(point: Point) -> Scalar:
+    def element(point: Point) -> ir.Value:
         given = to.read(indices, point[axis:end]).to_index()
         position = checked_index(given, to.size(source.shape[axis]), op.wrap)
-        return to.read(source, [*point[:axis], position, *point[end:]])
+        return to.stored(source, [*point[:axis], position, *point[end:]])
 
-    return to.map(op.tensor.type, element)
+    return to.move(op.tensor.type, element)

@@ -10,11 +10,11 @@ from terrace_dialects.shapes import dims
 from terrace_dialects.tensor import Tensor, TensorType
 from terrace_passes.builders import control, index, nest, shaped, values
 from terrace_passes.builders.control import State
-from terrace_passes.builders.index import Index
+from terrace_passes.builders.index import Index, Point
 from terrace_passes.builders.rewriting import has_one_use
 from terrace_passes.builders.scalar import Scalar
 from terrace_passes.legalize.arithmetic import SCALAR_RULES
-from terrace_passes.legalize.lowering import Lowering, Point, lowers
+from terrace_passes.legalize.lowering import Lowering, lowers
 from terrace_passes.legalize.movement import checked_index
 
 
@@ -183,8 +183,8 @@ def _overlap(a: Sequence[Scalar], b: Sequence[Scalar]) -> Scalar:
     return shared / (first + second - shared)
 
 
-@lowers(ops.SuppressOp)
-def _suppress(to: Lowering, op: ops.SuppressOp) -> ir.Value:
+@lowers(ops.NmsOp)
+def _nms(to: Lowering, op: ops.NmsOp) -> ir.Value:
     """Each box is compared only with those kept so far, which a second result lists."""
 
     def suppress_row(row: Index, results: State) -> State:

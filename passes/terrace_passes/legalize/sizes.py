@@ -10,7 +10,7 @@ from typing import Any
 
 from torch_mlir import ir
 
-from terrace_dialects import bindings, limits, ops, program
+from terrace_dialects import limits, ops, program
 from terrace_dialects.dtypes import F64
 from terrace_dialects.errors import IllFormed
 from terrace_dialects.shapes import dims
@@ -125,7 +125,7 @@ class Sizes:
         self._stage([dim]).dims.append(dim)
         if not isinstance(value, int):
             typical = program.typical_size(dim, self._typical)
-            bindings.set_attribute(index.value(value).owner, TYPICAL, typical)
+            TYPICAL.set(index.value(value).owner, typical)
 
 
 def _is_polynomial(dim: Expr) -> bool:

@@ -1,15 +1,14 @@
-"""Lowerings of Winograd's transforms, as plain sums that are marked as separable."""
+"""Lowerings of Winograd's transforms, as sums that end in a `terrace.transform`."""
 
 from collections.abc import Callable
 
 import numpy as np
 from torch_mlir import ir
 
-from terrace_dialects import bindings, dtypes
+from terrace_dialects import bindings, dtypes, ops
 from terrace_dialects.ops.winograd import WinogradInputOp, WinogradOutputOp, matrices
-from terrace_passes.builders.nest import SEPARABLE
-from terrace_passes.builders.scalar import Scalar
-from terrace_passes.legalize.lowering import Lowering, Point, lowers
+from terrace_passes.builders.index import Point
+from terrace_passes.legalize.lowering import Lowering, lowers
 
 
 def _transform(
@@ -19,20 +18,24 @@ def _transform(
     loops: tuple[int, int],
     position: Callable[[Point, Point], Point],
 ) -> ir.Value:
-    dense = dtypes.dense_attribute(matrix.astype(dtypes.F32))
+    matrix = matrix.astype(dtypes.F32)
+    dense = dtypes.dense_attribute(matrix)
     table = bindings.create("arith.constant", [], [dense.type], value=dense).result
     rows, columns = matrix.shape
 
-    def factors(point: Point, inner: Point) -> list[Scalar]:
+    def body(point: Point, inner: Point) -> Callable[[ir.Value], ir.Value]:
         first, second = (
             to.load(table, dtypes.F32, [point[loop] % rows, i])
             for loop, i in zip(loops, inner, strict=True)
         )
-        return [to.read(op.source, position(point, inner)), first * second]
+        term, weight = to.stored(op.source, position(point, inner)), (first * second).value
+        return lambda total: (
+            ops.TransformOp.create(
+                [total.type], term=term, weight=weight, total=total, matrix=matrix, loops=loops
+            ).result
+        )
 
-    result = to.reduce(op.tensor.type, (columns, columns), 0, factors, Scalar.multiply_add)
-    bindings.set_attribute(result.owner, SEPARABLE, {"matrix": dense, "loops": loops})
-    return result
+    return to.accumulate(op.tensor.type, (columns, columns), 0, dtypes.F32, body)
 
 
 @lowers(WinogradInputOp)

@@ -98,13 +98,13 @@ def advanced(address: ir.Value, offset: ir.Value) -> ir.Value:
 class Words:
     """An array of `i64`, through which lists of sizes and a kernel's arguments are passed."""
 
-    def __init__(self, address: ir.Value, bits: int = 64) -> None:
-        self.address, self._bits = address, bits
+    def __init__(self, address: ir.Value) -> None:
+        self.address = address
         self.used = 0
 
     def slot(self, position: int) -> ir.Value:
         offsets = ir.DenseI32ArrayAttr.get([position])
-        element = ir.TypeAttr.get(integer(self._bits))
+        element = ir.TypeAttr.get(integer(64))
         return bindings.create(
             "llvm.getelementptr",
             [self.address],

@@ -1,42 +1,34 @@
 """The entry point, and its calls into the runtime."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 
 from torch_mlir import ir
-from torch_mlir.dialects import cf, func, gpu, llvm
+from torch_mlir.dialects import cf, func, llvm
 
-from terrace_dialects import bindings, limits, locations, ops
+from terrace_dialects import bindings, limits, locations, ops, program
 from terrace_dialects.bindings import DYNAMIC
-from terrace_dialects.errors import NotSupported
+from terrace_dialects.errors import IllFormed, NotSupported
 from terrace_dialects.program import Port, Signature
-from terrace_passes.builders import index, shaped, values
+from terrace_passes import focus
+from terrace_passes.analysis import host
+from terrace_passes.builders import shaped, values
 from terrace_passes.builders.index import Index
 from terrace_passes.builders.rewriting import before, replace
 from terrace_passes.builders.values import integer
-from terrace_passes.fuse.count_flops import Term, flops_of
+from terrace_passes.fuse.count_flops import Term, flop_terms, flops_of
 from terrace_passes.llvm import abi
 from terrace_passes.llvm.abi import Symbols, Words, pointer, to_word
+from terrace_passes.llvm.task_functions import lower_task_function
 
 ENTRY_SYMBOL = "terrace_main"
-_ON_THE_DEVICE = "input output weights arena allocate free".split()
 
 
-@dataclass(frozen=True)
-class Kernels:
-    """What a launch needs to know of them, by their names."""
-
-    flops: dict[str, list[Term]]
-    messages: dict[str, list[str]] | None
-    """Of those on the GPU, or None if the model is for the CPU."""
-
-
-def _address(buffer: ir.Value) -> ir.Value:
+def address_of(buffer: ir.Value) -> ir.Value:
     return llvm.inttoptr(pointer(), to_word(buffer))
 
 
-def _packed(arguments: Sequence[ir.Value]) -> list[Index | ir.Value]:
+def packed_words(arguments: Sequence[ir.Value]) -> list[Index | ir.Value]:
     packed: list[Index | ir.Value] = []
     for argument in arguments:
         packed.append(argument)
@@ -46,18 +38,18 @@ def _packed(arguments: Sequence[ir.Value]) -> list[Index | ir.Value]:
     return packed
 
 
-class _Host:
+class Host:
     """Builds the entry point, in which whatever can fail is followed by a branch to the exit."""
 
     def __init__(
         self,
         symbols: Symbols,
         signature: Signature,
-        kernels: Kernels,
+        flops: dict[str, list[Term]],
         block: ir.Block,
         words: Words,
     ) -> None:
-        self._kernels = kernels
+        self._flops = flops
         self._symbols, self._signature, self._words = symbols, signature, words
         self._call, self._region = block.arguments[0], block.region
         self.block = block
@@ -66,10 +58,10 @@ class _Host:
             llvm.ReturnOp(arg=self._runtime("status", integer(32)))
 
     def _runtime(self, name: str, result: ir.Type | None, *operands: ir.Value) -> ir.Value:
-        family = (
-            "device" if self._kernels.messages is not None and name in _ON_THE_DEVICE else "call"
-        )
-        return self._symbols.call(f"terrace_{family}_{name}", result, [self._call, *operands])
+        return self._symbols.call(self._function_for(name), result, [self._call, *operands])
+
+    def _function_for(self, request: str) -> str:
+        return f"terrace_call_{request}"
 
     def _attempt(self, name: str, *operands: ir.Value) -> None:
         status = self._symbols.call(f"terrace_{name}", integer(32), [self._call, *operands])
@@ -118,13 +110,8 @@ class _Host:
             self._continue_if(op.condition, failure)
         elif isinstance(op, ops.LaunchOp):
             self._launch(op)
-        elif isinstance(op, gpu.LaunchFuncOp):
-            self._launch_on_gpu(op)
-        elif isinstance(op, ops.TransferOp):
-            size = index.product(shaped.shape_of(op.source)) * shaped.element_bytes(op.source.type)
-            self._attempt(f"device_to_{op.to}", *map(_address, op.operands), to_word(size))
         elif isinstance(op, ops.FreeOp):
-            self._runtime("free", None, _address(op.buffer))
+            self._runtime("free", None, address_of(op.buffer))
         elif isinstance(
             op, ops.WeightsOp | ops.ArenaOp | ops.ScratchOp | ops.AllocOp | ops.OutputOp
         ):
@@ -146,28 +133,29 @@ class _Host:
     def _about(self, name: str, arguments: Sequence[ir.Value]) -> list[ir.Value]:
         """For errors and for profiles."""
         label = json.dumps([name, *locations.source_names(ir.Location.current)])
-        flops = flops_of(self._kernels.flops.get(name, []), arguments)
+        flops = flops_of(self._flops.get(name, []), arguments)
         return [self._site(), self._symbols.string(label), to_word(flops)]
 
     def _launch(self, op: ops.LaunchOp) -> None:
         name, arguments = op.call.callee.value, list(op.call.operands)[:-1]
         about, kernel = self._about(name, arguments), llvm.mlir_addressof(pointer(), name)
-        packed = self._words.write(_packed(arguments))
+        packed = self._words.write(packed_words(arguments))
         self._attempt("call_launch", *about, kernel, packed, to_word(op.tasks))
 
-    def _launch_on_gpu(self, op: gpu.LaunchFuncOp) -> None:
-        assert self._kernels.messages
-        name, arguments = op.kernel.value[-1], list(op.kernelOperands)
-        about = [*self._about(name, arguments), self._symbols.string(name)]
-        messages = list(map(self._symbols.string, self._kernels.messages[name]))
-        packed = _packed(arguments) + messages
-        numbers = map(to_word, (len(packed), len(messages), op.gridSizeX, op.blockSizeX))
-        self._attempt("device_launch", *about, self._words.write(packed), *numbers)
 
+def lower_host(module: ir.Module, new_host: Callable[..., Host] = Host) -> None:
+    """Give the host function, and the kernels that its threads run, their C signatures.
 
-def lower_host(
-    function: func.FuncOp, signature: Signature, symbols: Symbols, kernels: Kernels
-) -> None:
+    Expects no `affine` ops. The host's control flow becomes branches first, because it returns
+    early on an error, which structured control flow cannot say.
+    """
+    signature, symbols = Signature.of(module), Symbols(module)
+    if signature is None:
+        raise IllFormed("the module has no terrace.inputs and terrace.outputs attributes")
+    function = program.entry_function(module)
+    bindings.run_upstream("convert-scf-to-cf", function)
+    for kernel in focus.each(host.kernels(module)):
+        lower_task_function(kernel, symbols)
     entry = symbols.define(ENTRY_SYMBOL, integer(32), [pointer()], "external")
     # This function is as long as the model, and only passes arguments. LLVM's optimizers would
     # take more than linear time over it, and gain nothing.
@@ -175,7 +163,7 @@ def lower_host(
     first = entry.body.blocks.append(pointer())
 
     def move_body(words: Words) -> None:
-        lowering = _Host(symbols, signature, kernels, first, words)
+        lowering = new_host(symbols, signature, flop_terms(module), first, words)
         for position, argument in enumerate(function.arguments):
             with ir.InsertionPoint(lowering.block):
                 argument.replace_all_uses_with(lowering.input(position, argument.type))

@@ -7,17 +7,20 @@ from torch_mlir.dialects import func, llvm
 
 from terrace_dialects import bindings, ops
 from terrace_dialects.bindings import DYNAMIC
+from terrace_passes.analysis.host import SCRATCH
 from terrace_passes.builders import control, index, values
 from terrace_passes.builders.index import Index
 from terrace_passes.builders.rewriting import before
 from terrace_passes.builders.values import integer
-from terrace_passes.cpu.plan_scratch import SCRATCH
-from terrace_passes.cpu.separable import is_stack_buffer
 from terrace_passes.llvm import abi
 from terrace_passes.llvm.abi import Symbols, Words, pointer, to_word
 
 
-def lower_cpu_kernel(kernel: func.FuncOp, symbols: Symbols) -> None:
+def _is_stack_buffer(op: ir.OpView) -> bool:
+    return bindings.op_name(op) == "memref.alloca"
+
+
+def lower_task_function(kernel: func.FuncOp, symbols: Symbols) -> None:
     """`(arguments..., task)` becomes `(call, packed arguments, first task, end, thread)`."""
     name, body = kernel.sym_name.value, list(kernel.entry_block.operations)[:-1]
     signature = [pointer(), pointer(), *[integer(64)] * 3]
@@ -29,12 +32,12 @@ def lower_cpu_kernel(kernel: func.FuncOp, symbols: Symbols) -> None:
     def one_task(number: Index, _: control.State) -> control.State:
         task.replace_all_uses_with(index.value(number))
         for op in body:
-            if not is_stack_buffer(op):
+            if not _is_stack_buffer(op):
                 control.current_block().append(op)
         return []
 
     with ir.InsertionPoint(block):
-        for op in filter(is_stack_buffer, body):
+        for op in filter(_is_stack_buffer, body):
             block.append(op)
         words, slots = Words(packed), itertools.count()
         for argument in arguments:
@@ -44,7 +47,7 @@ def lower_cpu_kernel(kernel: func.FuncOp, symbols: Symbols) -> None:
                     words.read_index(next(slots)) if n == DYNAMIC else n
                     for n in argument.type.shape
                 ]
-                if SCRATCH in kernel.attributes and argument == arguments[-1]:
+                if argument.arg_number == SCRATCH.get(kernel):
                     skipped = values.apply("arith.muli", [thread, to_word(sizes[0])])
                     address = abi.advanced(address, skipped)
                 argument.replace_all_uses_with(abi.as_memref(address, argument.type, sizes))

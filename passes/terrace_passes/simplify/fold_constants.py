@@ -4,6 +4,7 @@ from functools import partial
 from torch_mlir import ir
 
 from terrace_dialects import bindings, ops, program
+from terrace_dialects.attributes import MODULE, Attribute
 from terrace_dialects.tensor import Tensor
 from terrace_passes.builders.rewriting import rewrite
 from terrace_passes.framework import module_pass
@@ -13,7 +14,7 @@ _FREE_ELEMENTS = 65536
 _MAX_GROWTH = 16
 # A chain of ops that each grow a little must end somewhere too.
 _MOST_ELEMENTS = 2**24
-_LIMIT = "terrace.fold_limit"
+_LIMIT = Attribute("fold_limit", int, MODULE)
 
 
 def _elements(tensor: Tensor) -> int:
@@ -24,7 +25,7 @@ def _limit_of(module: ir.Module) -> int:
     weights = (op for op in bindings.walk(module.operation) if isinstance(op, ops.WeightOp))
     given = sum(_elements(Tensor(op.result)) for op in weights)
     limit = max(_MOST_ELEMENTS, _MAX_GROWTH * given)
-    return bindings.get_attribute(module.operation, _LIMIT, limit)
+    return _LIMIT.get(module) or limit
 
 
 def _fold(op: ops.TensorOp, module: ir.Module, limit: int) -> Tensor | None:
@@ -40,7 +41,7 @@ def _fold(op: ops.TensorOp, module: ir.Module, limit: int) -> Tensor | None:
         return None
     if elements > limit:
         # A later run would take what this one has folded for the model's own weights.
-        bindings.set_attribute(module.operation, _LIMIT, limit)
+        _LIMIT.set(module, limit)
         return None
     folded = ops.fold(op, [ops.known_value(operand) for operand in operands])
     if folded is None:

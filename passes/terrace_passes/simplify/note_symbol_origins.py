@@ -1,14 +1,14 @@
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from torch_mlir import ir
 
 from terrace_dialects import bindings, locations, ops, program
+from terrace_dialects.attributes import MODULE, Attribute
 from terrace_dialects.shapes import dim_text, dims
 from terrace_dialects.tensor import Tensor
 from terrace_passes.builders import shaped
 from terrace_passes.framework import module_pass
 
-_ATTRIBUTE = "terrace.symbol_origins"
 _CAUSES = {
     "terrace.nonzero": "a count of the elements that data selects",
     "terrace.read_sizes": "a value that is read from a tensor",
@@ -24,8 +24,11 @@ class Origin:
     source: str
 
 
+_ORIGINS = Attribute("symbol_origins", list[Origin], MODULE)
+
+
 def symbol_origins(module: ir.Module) -> list[Origin]:
-    return [Origin(**entry) for entry in bindings.get_attribute(module.operation, _ATTRIBUTE, [])]
+    return _ORIGINS.get(module) or []
 
 
 def _symbols_in(sizes: list[dims.Dim]) -> list[dims.Expr]:
@@ -57,4 +60,4 @@ def note_symbol_origins(module: ir.Module) -> None:
                 origins.setdefault(symbol, (cause, locations.describe(op.location)))
     found = [Origin(str(dim_text.display(s)), *why) for s, why in origins.items() if s in in_shapes]
     if found:
-        bindings.set_attribute(module.operation, _ATTRIBUTE, list(map(asdict, found)))
+        _ORIGINS.set(module, found)

@@ -1,1 +1,1 @@
-"""From whole-tensor kernels to `scf.forall` over tiles."""
+"""From whole nests to tiles of them. A back end chooses the sizes."""

@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 from torch_mlir import ir
 
-import terrace
 from terrace.codegen import emulation, gpu_code, linking, machine_code, targets
 from terrace.codegen.summary import summary_of
 from terrace.errors import InvalidModelError
@@ -27,12 +26,14 @@ from terrace.loading.manifest import (
 )
 from terrace.loading.native import loader_name, runtime_file
 from terrace.loading.structure import flat_structure
+from terrace.version import __version__
 from terrace_dialects.program import Port, Signature
 from terrace_dialects.workspace import Workspace
-from terrace_passes.analysis import host
+from terrace_passes import pipeline
 from terrace_passes.bufferize.place_weights import weight_layout
-from terrace_passes.gpu.insert_transfers import host_steps
-from terrace_passes.target import Target
+from terrace_passes.gpu.insert_transfers import host_work
+from terrace_passes.gpu.kernels import gpu_module
+from terrace_passes.gpu.target import GpuTarget
 
 
 def _write_weights(module: ir.Module, path: Path) -> None:
@@ -69,21 +70,21 @@ def _write_library(kind: str, code: bytes, folder: Path) -> str:
 def _write_gpu_files(
     module: ir.Module, folder: Path, dump_dir: Path | None, emulate: bool
 ) -> GpuFacts:
-    target, kernels = Target.of(module), host.gpu_module(module)
+    target, kernels = GpuTarget.of(module), gpu_module(module)
     if kernels is None:
         raise InvalidModelError("the IR is for a GPU, but has no gpu.module")
-    architectures, emulator = target.gpus.split(","), None
+    architectures, emulator = target.architectures, None
     gpu_code.write(kernels, architectures, folder, dump_dir)
     if emulate:
         emulated = emulation.for_this_processor(kernels)
         objects = machine_code.emit_objects(emulated.operation, target, None)
         code = linking.link(objects, linking.EMULATOR, targets.machine_of(target))
         emulator = _write_library("emulator", code, folder)
-    return GpuFacts(architectures, emulator, list(map(asdict, host_steps(module))))
+    return GpuFacts(architectures, emulator, list(map(asdict, host_work(module))))
 
 
 def write(module: ir.Module, folder: Path, dump_dir: Path | None, emulate: bool = False) -> None:
-    target, signature = Target.of(module), Signature.of(module)
+    target, signature = pipeline.target_of(module), Signature.of(module)
     if signature is None:
         raise InvalidModelError("the IR has no terrace.inputs and terrace.outputs attributes")
     machine = targets.machine_of(target)
@@ -92,7 +93,11 @@ def write(module: ir.Module, folder: Path, dump_dir: Path | None, emulate: bool 
     (folder / loader_name(machine)).write_bytes(loader)
     shutil.copyfile(runtime_file(HEADER), folder / HEADER)
     _write_weights(module, folder / WEIGHTS)
-    gpu = _write_gpu_files(module, folder, dump_dir, emulate) if target.gpus else None
+    gpu = (
+        _write_gpu_files(module, folder, dump_dir, emulate)
+        if isinstance(target, GpuTarget)
+        else None
+    )
     objects = machine_code.emit_objects(module.operation, target, dump_dir)
     code = linking.link(objects, linking.CUDA_RUNTIME if gpu else linking.CPU_RUNTIME, machine)
     build = Build(
@@ -108,9 +113,7 @@ def write(module: ir.Module, folder: Path, dump_dir: Path | None, emulate: bool 
     inputs, outputs = (list(map(spec_of, ports)) for ports in (signature.inputs, signature.outputs))
     structure = signature.structure or flat_structure([x.name for x in inputs], len(outputs))
     files = {path.name: FileFacts.of(path) for path in sorted(folder.iterdir())}
-    write_manifest(
-        Manifest(terrace.__version__, inputs, outputs, structure, [build], files), folder
-    )
+    write_manifest(Manifest(__version__, inputs, outputs, structure, [build], files), folder)
 
 
 def merge(parts: list[Path], folder: Path) -> None:

@@ -11,6 +11,8 @@ from pathlib import Path
 import llvmlite.binding as llvm
 
 from terrace.errors import InputError, UnsupportedError
+from terrace_passes.cpu.target import CpuTarget
+from terrace_passes.gpu.target import MULTIPROCESSORS, GpuTarget
 from terrace_passes.target import Target
 
 # Loading checks for these features, so `runtime/loader/features.c` knows each of them.
@@ -45,7 +47,7 @@ _ARM_CPUS = {
     **dict.fromkeys(["cortex-a55", "cortex-a76", "cortex-a78"], _ARMV8_2),
     **dict.fromkeys(["neoverse-n1", "neoverse-n2", "neoverse-v1", "neoverse-v2"], _ARMV8_2),
 }
-_GPUS = tuple(f"sm_{number}" for number in (80, 86, 87, 89, 90, 100, 103, 120, 121))
+_GPUS = tuple(MULTIPROCESSORS)
 
 
 @cache
@@ -55,7 +57,7 @@ def describe(name: str) -> Target:
         return replace(_host(), l2_bytes=_host_l2_bytes())
     if name == "cuda" or (kind == "cuda" and cpu in _GPUS):
         host = describe("cpu:x86-64-v3" if platform.machine() == "x86_64" else "cpu:aarch64")
-        return replace(host, gpus=cpu or "sm_80,sm_90")
+        return GpuTarget(host.triple, host.cpu, host.features, cpu or "sm_80,sm_90")
     if kind == "cpu" and cpu in _ARM_CPUS:
         return _arm(cpu, _ARM_CPUS[cpu])
     if kind == "cpu" and cpu in _X86_CPUS:
@@ -75,31 +77,34 @@ def best_first(given: str | Sequence[str]) -> list[str]:
         raise InputError(f"target must be a name such as 'cpu', or a list of them, not {given!r}")
     names = (name.strip() for entry in listed for name in entry.split(","))
     found = {describe(name): name for name in names}
-    if len(found) > 1 and any(target.gpus for target in found):
+    cpus = [target for target in found if isinstance(target, CpuTarget)]
+    if len(found) == 1:
+        return list(found.values())
+    if len(cpus) < len(found):
         raise InputError("only CPU targets can share a model; compile it apart for the GPU")
-    ranked = sorted(found, key=lambda target: (-target.vector_bytes, -len(features_of(target))))
+    ranked = sorted(cpus, key=lambda target: (-target.vector_bytes, -len(features_of(target))))
     return [found[target] for target in ranked]
 
 
-def _host() -> Target:
+def _host() -> CpuTarget:
     cpu, features = llvm.get_host_cpu_name(), dict(llvm.get_host_cpu_features())
     if platform.machine() == "x86_64":
         return _x86(cpu, {x: on and not _X86_UNCHECKED.fullmatch(x) for x, on in features.items()})
     return _arm(cpu, [feature for feature in _ARMV8_2 if features.get(feature)])
 
 
-def _x86(cpu: str, features: dict[str, bool]) -> Target:
+def _x86(cpu: str, features: dict[str, bool]) -> CpuTarget:
     words = sorted(f"{'+' if on else '-'}{feature}" for feature, on in features.items())
     triple = "x86_64-unknown-linux-gnu"
     if features.get("avx512f"):
         # LLVM would otherwise keep to 256 bits on the processors that slow down for 512.
-        return Target(triple, cpu, ",".join([*words, "-prefer-256-bit"]), 64, 32)
-    return Target(triple, cpu, ",".join(words), 32 if features.get("avx") else 16, 16)
+        return CpuTarget(triple, cpu, ",".join([*words, "-prefer-256-bit"]), 64, 32)
+    return CpuTarget(triple, cpu, ",".join(words), 32 if features.get("avx") else 16, 16)
 
 
-def _arm(cpu: str, features: list[str]) -> Target:
+def _arm(cpu: str, features: list[str]) -> CpuTarget:
     words = ",".join(f"+{feature}" for feature in features)
-    return Target("aarch64-unknown-linux-gnu", cpu, words, 16, 32)
+    return CpuTarget("aarch64-unknown-linux-gnu", cpu, words, 16, 32)
 
 
 def _host_l2_bytes() -> int:
@@ -107,7 +112,7 @@ def _host_l2_bytes() -> int:
         size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text().strip()
         return int(size.removesuffix("K")) * 1024
     except (OSError, ValueError):
-        return Target.l2_bytes
+        return CpuTarget.l2_bytes
 
 
 def machine_of(target: Target) -> str:

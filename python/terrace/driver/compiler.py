@@ -28,18 +28,17 @@ from terrace.frontends.request import Imported, Request
 from terrace.frontends.sources import import_source
 from terrace.loading.model import Model, as_path
 from terrace.options import Options
-from terrace.tuning.kernels import use_stored_schedules
 from terrace.tuning.store import Store
-from terrace_dialects import bindings, program
+from terrace_dialects import attributes, program
 from terrace_dialects.errors import IllFormed, NotSupported
 from terrace_dialects.workspace import Workspace
 from terrace_passes import pipeline
 from terrace_passes.bufferize.place_weights import weight_layout
-from terrace_passes.cpu import use_winograd
+from terrace_passes.cpu.use_winograd import WINOGRAD
 from terrace_passes.framework import Observer, Pass, PassFailure, finished_phase
-from terrace_passes.gpu.choose_block_tiles import TF32
-from terrace_passes.gpu.insert_transfers import host_steps
-from terrace_passes.target import Target
+from terrace_passes.gpu.insert_transfers import host_work
+from terrace_passes.gpu.target import TF32, GpuTarget
+from terrace_passes.target import TARGET
 
 
 @dataclass(frozen=True)
@@ -76,16 +75,17 @@ def compiling(workspace: Workspace | None = None) -> Iterator[None]:
 
 def _attach(settings: Settings, module: ir.Module) -> None:
     (name,) = targets.best_first(settings.target)
-    if not Target.is_attached(module):
+    attributes.verify(module)
+    if not TARGET.is_on(module):
         targets.describe(name).attach(module)
-    elif name != "cpu" and (own := Target.of(module)) != targets.describe(name):
-        raise InputError(f"this IR was lowered for {own.gpus or own.cpu}, not {name}")
-    if settings.emulate and not Target.of(module).gpus:
+    elif name != "cpu" and (own := pipeline.target_of(module)) != targets.describe(name):
+        raise InputError(f"this IR was lowered for {own.name}, not {name}")
+    if settings.emulate and not isinstance(pipeline.target_of(module), GpuTarget):
         raise InputError("emulate=True runs a GPU's kernels on the CPU, so it needs target='cuda'")
     if settings.options.tf32:
-        bindings.set_attribute(module.operation, TF32, True)
+        TF32.set(module, True)
     if not settings.options.winograd:
-        bindings.set_attribute(module.operation, use_winograd.SWITCH, False)
+        WINOGRAD.set(module, False)
 
 
 def import_model(request: Request, settings: Settings) -> Imported:
@@ -103,9 +103,9 @@ def _dumper(module: ir.Module, settings: Settings) -> Observer | None:
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "00-import.mlir").write_text(program.to_text(module), "utf-8")
 
-    def dump(step: Pass, module: ir.Module) -> None:
+    def dump(done: Pass, module: ir.Module) -> None:
         program.forget_stale_weight_file(module)
-        name = f"{next(numbers):02}-{step.name.partition(',')[0]}.mlir"
+        name = f"{next(numbers):02}-{done.name.partition(',')[0]}.mlir"
         (folder / name).write_text(program.to_text(module), "utf-8")
 
     return dump
@@ -115,13 +115,18 @@ def _is_before(phase: str, other: str) -> bool:
     return phase in pipeline.PHASE_NAMES[: pipeline.PHASE_NAMES.index(other)]
 
 
+def _tuning_results(module: ir.Module) -> Store | None:
+    tuning = pipeline.backend_of(module).tuning
+    return Store(cache.location(), tuning, module) if tuning else None
+
+
 def _lower(module: ir.Module, until: str, settings: Settings, observer: Observer | None) -> None:
     def run(module: ir.Module, observer: Observer) -> None:
         """Stored tuning results go in between the phases that make kernels and that tile them."""
         tiles = _is_before(finished_phase(module), "tile") and not _is_before(until, "tile")
-        if tiles and not Target.of(module).gpus:
+        if tiles and (store := _tuning_results(module)):
             pipeline.lower(module, "fuse", observer)
-            use_stored_schedules(module)
+            store.apply_to(module)
         pipeline.lower(module, until, observer)
 
     lower_or_leave_reproducer(module, run, observer, settings.dump_dir)
@@ -143,12 +148,12 @@ def _tune(
 ) -> None:
     from terrace.tuning.search import Search
 
-    if Target.of(module).gpus:
+    if (store := _tuning_results(module)) is None:
         raise UnsupportedError("only models for the CPU can be tuned")
     if not _is_before(finished_phase(module), "tile"):
         raise InputError("IR that is already tiled cannot be tuned")
     _lower(module, "fuse", settings, observer)
-    Search(module, typical_feed(module, request), settings.threads).run(seconds)
+    Search(module, store, typical_feed(module, request), settings.threads).run(seconds)
 
 
 def lower(
@@ -176,7 +181,7 @@ def summarize(request: Request, settings: Settings) -> dict[str, Any]:
             return {"inputs": inputs, "ops": error.ops, "unsupported": refused}
         if _is_before(finished_phase(module), "bufferize"):
             _lower(module, "bufferize", settings, None)
-        signature, target = program.Signature.of(module), Target.of(module)
+        signature, target = program.Signature.of(module), pipeline.target_of(module)
         assert signature
         facts = {
             "inputs": list(map(package.spec_of, signature.inputs)),
@@ -185,19 +190,19 @@ def summarize(request: Request, settings: Settings) -> dict[str, Any]:
             "weight_bytes": max((x.offset + x.size for x in weight_layout(module)), default=0),
             "unsupported": [],
         }
-        if target.gpus:
-            steps = list(map(asdict, host_steps(module)))
-            facts |= {"gpus": target.gpus.split(","), "host_steps": steps}
+        if isinstance(target, GpuTarget):
+            steps = list(map(asdict, host_work(module)))
+            facts |= {"gpus": target.architectures, "host_steps": steps}
         return facts | summary_of(module)
 
 
 def _surroundings(module: ir.Module, settings: Settings) -> str:
     """What decides the result, apart from the module and the compiler itself."""
-    target = Target.of(module)
+    target = pipeline.target_of(module)
     linker = linking.cross_compiler(targets.machine_of(target)), os.environ.get("CC")
-    if target.gpus:
-        return repr((linker, cuda_toolkit.find().version, settings.emulate))
-    return repr((linker, Store(target).digest()))
+    toolkit = isinstance(target, GpuTarget) and cuda_toolkit.find().version
+    store = _tuning_results(module)
+    return repr((linker, toolkit, settings.emulate, store and store.digest()))
 
 
 def _write_target(

@@ -23,8 +23,8 @@ class _Reached(Exception):
 def _after(passes: int, text: str, lower: Lower) -> ir.Module:
     module, seen = ir.Module.parse(text), list[Pass]()
 
-    def stop(step: Pass, _: ir.Module) -> None:
-        seen.append(step)
+    def stop(done: Pass, _: ir.Module) -> None:
+        seen.append(done)
         if len(seen) == passes:
             raise _Reached
 
@@ -34,12 +34,12 @@ def _after(passes: int, text: str, lower: Lower) -> ir.Module:
     return module
 
 
-def _write(module: ir.Module, step: str, folder: Path | None) -> str:
+def _write(module: ir.Module, name: str, folder: Path | None) -> str:
     """Gives the command."""
     folder = folder or Path(tempfile.mkdtemp(prefix="terrace-failure-"))
     program.save_weights(module, folder / "failure.safetensors")
     (folder / "failure.mlir").write_text(program.to_text(module), "utf-8")
-    flag = f"--pass-pipeline=builtin.module({step})" if "," in step else f"--{step}"
+    flag = f"--pass-pipeline=builtin.module({name})" if "," in name else f"--{name}"
     return shlex.join(["terrace-opt", str(folder / "failure.mlir"), flag])
 
 
@@ -50,10 +50,10 @@ def lower_or_leave_reproducer(
     workspace, finished = Workspace.current(), list[Pass]()
     start, weights = module.operation.clone(ip=False), workspace.weights.copy()
 
-    def count(step: Pass, module: ir.Module) -> None:
-        finished.append(step)
+    def count(done: Pass, module: ir.Module) -> None:
+        finished.append(done)
         if observer:
-            observer(step, module)
+            observer(done, module)
 
     try:
         lower(module, count)
@@ -61,7 +61,7 @@ def lower_or_leave_reproducer(
         workspace.weights, text = weights, start.get_asm(enable_debug_info=True)
         try:
             earlier = _after(len(finished) - failure.passes_run, text, lower)
-            advice = f"To reproduce it: {_write(earlier, failure.step, folder)}"
+            advice = f"To reproduce it: {_write(earlier, failure.flag, folder)}"
         except (OSError, PassFailure) as error:
             advice = f"Its IR could not be kept: {error}"
         raise CompileError(f"{failure}\nThis is a fault in Terrace. {advice}") from failure

@@ -21,12 +21,10 @@ from terrace.codegen import package
 from terrace.errors import InputError
 from terrace.loading.manifest import WEIGHTS
 from terrace.loading.model import Model, time_kernels
-from terrace.tuning.kernels import families_of, stored_schedules
 from terrace.tuning.store import Store
 from terrace_dialects import program
 from terrace_passes import pipeline
-from terrace_passes.cpu.tuning import Schedules, neighbours
-from terrace_passes.target import Target
+from terrace_passes.backend import Choice
 
 LEAST_GAIN = 0.03
 """Of a kernel's time, in each of two separate measurements. Less could be noise."""
@@ -34,21 +32,21 @@ _TUNED_SHARE = 0.95
 _MEASURING_SECONDS = 1.0
 _LEAST_PAIRS = 5
 
-Choices = dict[str, Schedules]
+Choices = dict[str, Choice]
 
 
 class Search:
     def __init__(
-        self, module: ir.Module, feed: Mapping[str, np.ndarray], threads: int | None
+        self, module: ir.Module, store: Store, feed: Mapping[str, np.ndarray], threads: int | None
     ) -> None:
         """`module` has been through `fuse`, and is left as it is."""
         self._text, self._feed, self._threads = program.to_text(module), feed, threads
-        self._target, self._families = Target.of(module), families_of(module)
-        self._family_of = {name: key for key, f in self._families.items() for name in f.members}
-        self._store, self._random = Store(self._target), random.Random(time.time_ns())
-        self._defaults = {key: f.default(self._target) for key, f in self._families.items()}
-        self._best = self._defaults | stored_schedules(self._families, self._target)
-        self._tried = {key: {schedules} for key, schedules in self._best.items()}
+        self._store, self._random = store, random.Random(time.time_ns())
+        self._tunables = store.tuning.tunables(module)
+        self._key_of = {name: key for key, x in self._tunables.items() for name in x.kernels}
+        self._best = {key: tunable.default for key, tunable in self._tunables.items()}
+        self._best |= store.results_for(self._tunables)
+        self._tried = {key: {choice} for key, choice in self._best.items()}
         self._ratios = dict.fromkeys(self._best, 1.0)
         """Each best schedule's time, over that of the one that the search began with."""
 
@@ -86,7 +84,7 @@ class Search:
 
     def _confirm(self, first: Choices, baseline: Model) -> None:
         """Of many trials some win by luck, so the winners are timed once more, all together."""
-        changed = [key for key, schedules in self._best.items() if schedules != first[key]]
+        changed = [key for key, choice in self._best.items() if choice != first[key]]
         if not changed:
             return
         with self._built(self._best) as tuned:
@@ -103,13 +101,8 @@ class Search:
         """For the fewest kernels that take nearly all of the time."""
         choices, left = {}, _TUNED_SHARE * sum(times.values())
         for key in sorted(times, key=times.__getitem__, reverse=True):
-            family = self._families[key]
-            untried = [
-                schedules
-                for schedules in neighbours(family.steps, self._best[key], self._target)
-                if schedules not in self._tried[key]
-                and family.accepts(schedules, self._defaults[key])
-            ]
+            near = self._tunables[key].neighbours(self._best[key])
+            untried = [choice for choice in near if choice not in self._tried[key]]
             if untried:
                 choices[key] = self._random.choice(untried)
                 self._tried[key].add(choices[key])
@@ -133,8 +126,8 @@ class Search:
     def _times(self, model: Model) -> dict[str, float]:
         totals: dict[str, float] = defaultdict(float)
         for timing in time_kernels(model, self._feed):
-            if timing.kernel in self._family_of:
-                totals[self._family_of[timing.kernel]] += max(timing.seconds, 1e-9)
+            if timing.kernel in self._key_of:
+                totals[self._key_of[timing.kernel]] += max(timing.seconds, 1e-9)
         return totals
 
     def _compare(self, trial: Model, baseline: Model) -> dict[str, float]:
@@ -152,8 +145,8 @@ class Search:
     @contextmanager
     def _built(self, choices: Choices) -> Iterator[Model]:
         module = ir.Module.parse(self._text)
-        for key, family in families_of(module).items():
-            family.attach(choices[key])
+        for key, tunable in self._store.tuning.tunables(module).items():
+            tunable.apply(choices[key])
         pipeline.lower(module)
         with tempfile.TemporaryDirectory(prefix="terrace-") as scratch:
             folder = Path(scratch) / "model"

@@ -1,56 +1,59 @@
 """Tuning results on disk: a folder for each processor, and in it a file for each kernel.
 
-A file is `{"format": 1, "schedules": [...]}`, with the fields of a `Schedule` for each step.
+A file is `{"format": 1, "schedules": [...]}`, and the list is the back end's own.
 """
 
 import hashlib
 import json
 import os
 import tempfile
-from dataclasses import asdict
 from pathlib import Path
 
-from terrace.driver import cache
-from terrace_passes.cpu.schedule import Schedule
-from terrace_passes.cpu.tuning import Schedules
-from terrace_passes.target import Target
+from torch_mlir import ir
+
+from terrace_passes.backend import Choice, Tunable, Tuning
 
 FORMAT = 1
 
 
 class Store:
-    def __init__(self, target: Target) -> None:
-        name = f"{target.cpu}-{8 * target.vector_bytes}bit-{target.l2_bytes // 1024}k"
-        self.folder = cache.location() / "tuning" / name.replace("/", "-")
+    def __init__(self, root: Path, tuning: Tuning, module: ir.Module) -> None:
+        self.tuning = tuning
+        self.folder = root / "tuning" / tuning.machine(module).replace("/", "-")
 
     def _files(self) -> list[Path]:
         return sorted(self.folder.glob("*.json")) if os.access(self.folder, os.R_OK) else []
-
-    def __bool__(self) -> bool:
-        return bool(self._files())
 
     def digest(self) -> str:
         """It changes when any result does."""
         results = [(path.stem, self.get(path.stem)) for path in self._files()]
         return hashlib.sha256(repr(results).encode()).hexdigest()[:16]
 
-    def get(self, signature: str) -> Schedules | None:
+    def get(self, key: str) -> Choice | None:
         """A file that is damaged, or of a later format, counts as absent."""
         try:
-            record = json.loads((self.folder / f"{signature}.json").read_text("utf-8"))
-            schedules = tuple(Schedule(**fields) for fields in record["schedules"])
-            numbers = [n for s in schedules for n in (*s.tile, *s.order, s.width, s.rows, s.unroll)]
-            is_sound = record["format"] == FORMAT and all(type(n) is int for n in numbers)
+            record = json.loads((self.folder / f"{key}.json").read_text("utf-8"))
+            choice = json.dumps(record["schedules"], sort_keys=True)
+            return choice if record["format"] == FORMAT else None
         except (OSError, ValueError, LookupError, TypeError):
             return None
-        return schedules if is_sound and schedules else None
 
-    def put(self, signature: str, schedules: Schedules) -> None:
+    def results_for(self, tunables: dict[str, Tunable]) -> dict[str, Choice]:
+        found = {key: choice for key in tunables if (choice := self.get(key))}
+        return {key: choice for key, choice in found.items() if tunables[key].accepts(choice)}
+
+    def apply_to(self, module: ir.Module) -> None:
+        """`module` has been through `fuse`."""
+        tunables = self.tuning.tunables(module) if self._files() else {}
+        for key, choice in self.results_for(tunables).items():
+            tunables[key].apply(choice)
+
+    def put(self, key: str, choice: Choice) -> None:
         """A reader, or an interruption, finds either the old result or the new one."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        record = {"format": FORMAT, "schedules": list(map(asdict, schedules))}
+        record = {"format": FORMAT, "schedules": json.loads(choice)}
         with tempfile.NamedTemporaryFile(
             "w", dir=self.folder, suffix=".part", delete=False
         ) as file:
             json.dump(record, file)
-        os.replace(file.name, self.folder / f"{signature}.json")
+        os.replace(file.name, self.folder / f"{key}.json")

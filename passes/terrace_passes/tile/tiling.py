@@ -1,21 +1,20 @@
-"""Upstream's tiling assumes that every indexing map is monotonic, which a packed operand's
-`column mod width` is not. Ours only ever starts a tile at a multiple of such a divisor."""
+"""Splitting a kernel into independent tasks, each of which computes a box of its result.
+
+Upstream's tiling assumes that every indexing map is monotonic, which a packed operand's
+`column mod width` is not. Ours only ever starts a tile at a multiple of such a divisor.
+"""
 
 from collections.abc import Mapping, Sequence
 
 from torch_mlir import ir
 
 from terrace_dialects import bindings
-from terrace_passes import focus
-from terrace_passes.analysis import host
 from terrace_passes.analysis.chain import FAR, Box, Chain
-from terrace_passes.analysis.step import Step, steps_in
+from terrace_passes.analysis.step import Step
 from terrace_passes.builders import control, index, nest, shaped
 from terrace_passes.builders.index import Index
 from terrace_passes.builders.nest import LOADS, Nest, Read
 from terrace_passes.builders.rewriting import before
-from terrace_passes.cpu.schedule import TAIL, Schedule
-from terrace_passes.framework import module_pass
 
 Parts = Mapping[ir.Value, tuple[ir.Value, Box]]
 """For each result that the task has computed a part of, that part and its place."""
@@ -52,11 +51,11 @@ def _restrict(whole: Nest, box: Box, operands: list[ir.Value], parts: Parts) -> 
     return op.result
 
 
-def _box_at(task: dict[int, Index], extents: list[Index], schedule: Schedule) -> Box:
+def _box_at(task: dict[int, Index], extents: list[Index], tile: Sequence[int]) -> Box:
     offsets: list[Index] = [0] * len(extents)
     sizes = list(extents)
     for loop, position in task.items():
-        step, extent = schedule.tile[loop], extents[loop]
+        step, extent = tile[loop], extents[loop]
         offsets[loop] = position * step
         is_even = step == 1 or (isinstance(extent, int) and extent % step == 0)
         sizes[loop] = step if is_even else index.minimum(extent - offsets[loop], step)
@@ -69,14 +68,15 @@ def _scratch(step: Step, sizes: list[Index], most: list[Index]) -> ir.Value:
     return room if sizes == most else shaped.extract_slice(room, [0] * len(sizes), sizes)
 
 
-def _tile_kernel(steps: list[Step], schedule: Schedule, end: ir.OpView) -> ir.Value:
-    chain, result, rank = Chain(steps), end.operands[0], steps[-1].first.rank
+def tiled(
+    steps: list[Step], tile: Sequence[int], order: Sequence[int], result: ir.Value
+) -> ir.Value:
+    """`result` again, from an `scf.forall`. What passes between the steps is one tile."""
+    chain, rank = Chain(steps), steps[-1].first.rank
     extents = {step.first.op: step.first.extents() for step in steps}
     own = extents[steps[-1].first.op]
     shapes = {x: shaped.shape_of(x) for step in steps for n in step.nests for x in n.inputs}
-    counts = {
-        i: index.ceildiv(own[i], schedule.tile[i]) for i in schedule.order if schedule.tile[i]
-    }
+    counts = {i: index.ceildiv(own[i], tile[i]) for i in order if tile[i]}
     counts = {loop: count for loop, count in counts.items() if count != 1}
     corner: Sequence[Index] = [0] * rank
     if bindings.op_name(result.owner) == "tensor.insert_slice":
@@ -86,13 +86,13 @@ def _tile_kernel(steps: list[Step], schedule: Schedule, end: ir.OpView) -> ir.Va
         return extents[step.first.op]
 
     full = Box(
-        [schedule.tile[loop] * FAR if loop in counts else 0 for loop in range(len(own))],
-        [schedule.tile[loop] if loop in counts else size for loop, size in enumerate(own)],
+        [tile[loop] * FAR if loop in counts else 0 for loop in range(len(own))],
+        [tile[loop] if loop in counts else size for loop, size in enumerate(own)],
     )
     largest = chain.boxes(full, extents_of)
 
     def task(positions: list[Index], shared: control.State) -> list[control.Tile]:
-        last = _box_at(dict(zip(counts, positions, strict=False)), own, schedule)
+        last = _box_at(dict(zip(counts, positions, strict=False)), own, tile)
         offsets = [a + b for a, b in zip(corner, last.offsets, strict=False)]
         parts: dict[ir.Value, tuple[ir.Value, Box]] = {}
         for step, box, most in zip(
@@ -116,30 +116,3 @@ def _tile_kernel(steps: list[Step], schedule: Schedule, end: ir.OpView) -> ir.Va
         return [(parts[steps[-1].last.op.result][0], offsets, last.sizes[:rank])]
 
     return control.forall(list(counts.values()) or [1], [shaped.storage_of(result)], task)[0]
-
-
-def _note_tail(step: Step, schedule: Schedule) -> None:
-    loop = schedule.vector_loop
-    if schedule.width == 1 or loop >= step.first.rank or schedule.tile[loop] % schedule.width:
-        return
-    if (extent := step.first.static_extents()[loop]) > schedule.tile[loop] > 0:
-        bindings.set_attribute(step.first.op, TAIL, extent % schedule.width)
-
-
-@module_pass
-def tile_kernels(module: ir.Module) -> None:
-    """Split each kernel into independent tasks, as an `scf.forall` over its scheduled tiles.
-
-    Its steps are tiled together, so what passes between them is one tile.
-    """
-    for kernel in focus.each(host.kernels(module)):
-        steps = steps_in(kernel.entry_block)
-        if not steps or (schedule := Schedule.of(steps[-1].first.op)) is None:
-            continue
-        *untiled, end = kernel.entry_block.operations
-        _note_tail(steps[-1], schedule)
-        with before(end):
-            end.operands[0] = _tile_kernel(steps, schedule, end)
-        for op in reversed(untiled):
-            if bindings.is_unused(op):
-                op.erase()

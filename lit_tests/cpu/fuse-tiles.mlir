@@ -1,4 +1,4 @@
-// RUN: terrace-opt %s --terrace-legalize --fuse-producers --chain-steps | FileCheck %s
+// RUN: terrace-opt %s --terrace-legalize --fuse-producers --fuse-tiles | FileCheck %s
 
 // CHECK-LABEL: func @row_sums_stay_with_their_rows(
 // CHECK: "reduction"{{.*}}terrace.local

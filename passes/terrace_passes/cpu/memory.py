@@ -10,7 +10,7 @@ from terrace_passes.builders import index, shaped, values
 from terrace_passes.builders.index import Index, Lane
 
 
-class Buffer:
+class VectorBuffer:
     """A memref seen as one run of elements, so that an address is a single `Index`."""
 
     def __init__(self, source: ir.Value) -> None:

@@ -1,4 +1,4 @@
-// RUN: terrace-opt %s --split-input-file --narrow-factors | FileCheck %s
+// RUN: terrace-opt %s --split-input-file --absorb-casts | FileCheck %s
 
 module attributes {terrace.target = {gpus = "sm_80"}} {
 // CHECK-LABEL: func @half_factors_stay_half(

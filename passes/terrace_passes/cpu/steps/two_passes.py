@@ -6,7 +6,6 @@ import numpy as np
 from torch_mlir import ir
 from torch_mlir.dialects import memref
 
-from terrace_dialects import bindings
 from terrace_passes.builders import control, index, values
 from terrace_passes.builders.control import State
 from terrace_passes.builders.index import Index
@@ -91,7 +90,3 @@ class Transformer:
 
         control.affine_for(count, [], down)
         control.scf_for(rows, [], across)
-
-
-def is_stack_buffer(op: ir.OpView) -> bool:
-    return bindings.op_name(op) == "memref.alloca"

@@ -1,6 +1,7 @@
 """Running neighbouring loops as one, where every operand is contiguous across them."""
 
 import itertools
+from collections.abc import Mapping, Sequence
 
 from torch_mlir import ir
 
@@ -9,16 +10,17 @@ from terrace_passes.analysis.step import Step
 from terrace_passes.builders import index
 from terrace_passes.builders.index import Index, Loop, Quotient, Remainder
 from terrace_passes.builders.nest import Read
-from terrace_passes.vectorize.memory import Buffer
 
 
-def coalesce(step: Step, buffers: dict[ir.Value, Buffer], extents: list[Index]) -> list[Index]:
+def coalesce(
+    step: Step, strides: Mapping[ir.Value, Sequence[Index]], extents: list[Index]
+) -> list[Index]:
     """New extents, in which a loop may be 1 because the next one runs on through it.
 
     Addresses are linear, so the inner position is simply allowed to pass its axis's end.
     """
     rank = step.first.rank
-    accesses = [read for nest in step.nests for read in nest.data_reads if read.source in buffers]
+    accesses = [read for nest in step.nests for read in nest.data_reads if read.source in strides]
     accesses.append(Read(step.last.destination, tuple(map(index.loop, range(rank)))))
     pinned = {
         bindings.get_attribute(op, "dim")
@@ -29,7 +31,7 @@ def coalesce(step: Step, buffers: dict[ir.Value, Buffer], extents: list[Index]) 
     addresses = []
     for access in accesses:
         address: Index = 0
-        for position, stride in zip(access.position, buffers[access.source].strides, strict=True):
+        for position, stride in zip(access.position, strides[access.source], strict=True):
             is_linear = not any(isinstance(a, Quotient | Remainder) for a in index.atoms(position))
             if is_linear and isinstance(stride, int):
                 address += position * stride
@@ -43,10 +45,10 @@ def coalesce(step: Step, buffers: dict[ir.Value, Buffer], extents: list[Index]) 
         for outer, inner in itertools.pairwise(moving):
             size = extents[inner]
             if isinstance(size, int) and not pinned & {outer, inner}:
-                strides = [
+                steps = [
                     (index.factor_of(Loop(outer), a), index.factor_of(Loop(inner), a))
                     for a in addresses
                 ]
-                if all(far == near * size for far, near in strides):
+                if all(far == near * size for far, near in steps):
                     merged[outer], merged[inner] = 1, merged[outer] * size
     return merged

@@ -1,4 +1,4 @@
-// RUN: terrace-opt %s --split-input-file --terrace-legalize --fuse-producers --chain-rows | FileCheck %s
+// RUN: terrace-opt %s --split-input-file --terrace-legalize --fuse-producers --fuse-rows | FileCheck %s
 
 module attributes {terrace.target = {gpus = "sm_80"}} {
 // CHECK-LABEL: func @a_row_and_its_maximum_share_a_block(

@@ -1,0 +1,98 @@
+"""The last op in the body of a `linalg.generic` that is a special kind of sum.
+
+It does the sum's arithmetic and describes its loops, so that what `legalize` knew reaches the
+emitters, whatever is fused into the body on the way.
+"""
+
+import numpy as np
+from torch_mlir import ir
+
+from terrace_dialects import bindings, dtypes
+from terrace_dialects.definition import PURE, Ints, Names, Op, expect
+from terrace_dialects.dtypes import DType
+
+
+def _reduced_loops(op: Op) -> list[bool]:
+    """For each loop of the enclosing nest, whose total `op` must be the one to update."""
+    nest = op.operation.parent
+    expect(nest.name == "linalg.generic", "must stand in the body of a linalg.generic")
+    body = bindings.body_of(nest)
+    is_last = list(bindings.terminator(body).operands) == [op.result]
+    expect(is_last and op.total == list(body.arguments)[-1], "must take and yield the total")
+    expect(op.total.type == op.result.type, "must keep the type of the total")
+    return ["reduction" in str(kind) for kind in nest.attributes["iterator_types"]]
+
+
+def _loops_in(expression: ir.AffineExpr) -> set[int]:
+    expression = expression.maybe_downcast()
+    if isinstance(expression, ir.AffineDimExpr):
+        return {expression.position}
+    is_leaf = not hasattr(expression, "lhs")
+    return set() if is_leaf else _loops_in(expression.lhs) | _loops_in(expression.rhs)
+
+
+class ContractOp(Op, name="contract", traits=PURE):
+    """`total + left * right`, as in `result[batch, m, n] = sum over k of left * right`.
+
+    The factors come as they are stored, and are multiplied in the total's type. `loops` gives the
+    role of each of the nest's: `right` is the same along an `m`, and `left` along the one `n`.
+    With a `group`, only that many neighbouring columns share `left`. With a `panel`, `right` is
+    laid out as `terrace.pack` leaves it, at that width.
+
+    `"terrace.contract"(%a, %b, %sum) {left_type = f16, right_type = f16, loops = ["m", "n", "k"],
+    group = 0, panel = 0} : (f16, f16, f32) -> f32`
+    """
+
+    left: ir.Value
+    right: ir.Value
+    total: ir.Value
+    left_type: DType
+    right_type: DType
+    loops: Names
+    group: int
+    panel: int
+
+    def check(self) -> None:
+        reduced, loops = _reduced_loops(self), self.loops
+        rank = reduced.count(False)
+        is_sound = set(loops[: rank - 1]) <= {"batch", "m"}
+        is_sound &= rank > 0 and loops[rank - 1 :] == ("n", *["k"] * reduced.count(True))
+        expect(is_sound, "needs batch and m loops, then one n, then a k for each reduced loop")
+        expect(self.group >= 0 and self.panel >= 0, "needs a group and a panel of 0 or more")
+        self._check_factor(self.left, self.left_type, "left", None if self.group else "n")
+        self._check_factor(self.right, self.right_type, "right", "m")
+
+    def _check_factor(self, factor: ir.Value, dtype: DType, side: str, shared: str | None) -> None:
+        stored = dtypes.to_storage(dtype)
+        expect(factor.type == stored, f"needs a {side} factor of {stored}, not {factor.type}")
+        total = dtypes.from_mlir(self.total.type)
+        fits = dtypes.is_float(dtype) == dtypes.is_float(total) and dtype.itemsize <= total.itemsize
+        expect(fits and dtype != dtypes.BOOL, f"cannot sum products of {dtype} in {total}")
+        if factor.owner in {self.operation.block}:
+            maps = self.operation.parent.attributes["indexing_maps"]
+            used = set().union(*map(_loops_in, maps[factor.arg_number].value.results))
+            roles = {self.loops[loop] for loop in used}
+            expect(shared not in roles, f"has a {side} factor that changes along {shared}")
+
+
+class TransformOp(Op, name="transform", traits=PURE):
+    """`total + term * weight`, in a sum that a constant matrix can do in two passes.
+
+    The weight is `matrix[a % rows, i] * matrix[b % rows, j]`, for the two `loops` a and b and the
+    reduced loops i and j. The term follows only `a // rows` and `b // rows` of those two.
+
+    `"terrace.transform"(%x, %w, %sum) {matrix = dense<...>, loops = [0, 1]}
+    : (f32, f32, f32) -> f32`
+    """
+
+    term: ir.Value
+    weight: ir.Value
+    total: ir.Value
+    matrix: np.ndarray
+    loops: Ints
+
+    def check(self) -> None:
+        reduced, loops = _reduced_loops(self), self.loops
+        are_results = len(loops) == 2 and 0 <= loops[0] < loops[1] < reduced.count(False)
+        expect(are_results and reduced.count(True) == 2, "needs two loops of each kind")
+        expect(self.matrix.ndim == 2, "needs a matrix")

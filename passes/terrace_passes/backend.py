@@ -1,0 +1,55 @@
+"""What the pipeline and the tuner ask of a back end."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from torch_mlir import ir
+
+from terrace_passes.framework import Pass
+from terrace_passes.target import Target
+
+Choice = str
+"""One way to schedule a kernel, as JSON that only its back end reads."""
+
+
+class Tunable(Protocol):
+    """Kernels that have the same loops, and so share their schedules."""
+
+    @property
+    def kernels(self) -> Collection[str]: ...
+
+    @property
+    def default(self) -> Choice: ...
+
+    def neighbours(self, current: Choice) -> list[Choice]:
+        """Those that differ in one respect, and give the same bits."""
+
+    def accepts(self, stored: Choice) -> bool: ...
+
+    def apply(self, choice: Choice) -> None: ...
+
+
+@dataclass(frozen=True)
+class Tuning:
+    machine: Callable[[ir.Module], str]
+    """A name for the machines on which a module's results hold."""
+    tunables: Callable[[ir.Module], dict[str, Tunable]]
+    """Of a module that has been through `fuse`, by the keys that results are filed under."""
+
+
+@dataclass(frozen=True)
+class Backend:
+    """Its passes, by the places that `pipeline.py` keeps for them."""
+
+    target: type[Target]
+    prepare_contractions: Sequence[Pass]
+    fuse: Sequence[Pass]
+    tile: Sequence[Pass]
+    place_buffers: Sequence[Pass]
+    emit_kernels: Sequence[Pass]
+    lower_calls: Sequence[Pass]
+    place_constants: Sequence[Pass] = ()
+    leaves: Collection[str] = ()
+    """The dialects and ops of its own that `vectorize` may leave."""
+    tuning: Tuning | None = None

@@ -1,0 +1,23 @@
+from terrace_passes.backend import Backend
+from terrace_passes.cpu.build_register_tiles import build_register_tiles
+from terrace_passes.cpu.choose_tiles import choose_tiles
+from terrace_passes.cpu.fuse_producers import fuse_producers
+from terrace_passes.cpu.fuse_tiles import fuse_tiles
+from terrace_passes.cpu.lower_runtime_calls import lower_runtime_calls
+from terrace_passes.cpu.pack_weights import pack_weights
+from terrace_passes.cpu.plan_scratch import plan_scratch
+from terrace_passes.cpu.target import CpuTarget
+from terrace_passes.cpu.tile_kernels import tile_kernels
+from terrace_passes.cpu.tuning import TUNING
+from terrace_passes.cpu.use_winograd import use_winograd
+
+CPU = Backend(
+    CpuTarget,
+    prepare_contractions=[use_winograd, pack_weights],
+    fuse=[fuse_producers, fuse_tiles],
+    tile=[choose_tiles, tile_kernels],
+    place_buffers=[plan_scratch],
+    emit_kernels=[build_register_tiles],
+    lower_calls=[lower_runtime_calls],
+    tuning=TUNING,
+)

@@ -1,0 +1,40 @@
+import math
+
+from torch_mlir import ir
+
+from terrace_dialects import bindings, dtypes
+from terrace_dialects.ops import PIECE
+from terrace_passes.analysis.contraction import Factor
+from terrace_passes.builders import index
+from terrace_passes.builders.nest import Nest, bare_loop
+from terrace_passes.framework import module_pass
+from terrace_passes.fuse.inlining import inline_producers
+from terrace_passes.gpu.steps.block_schedule import is_tiled
+
+
+def _admits(root: Nest, producer: Nest) -> bool | None:
+    """A tiled contraction takes in only what its copies can do for nothing.
+
+    That is padding with zeros, whatever keeps rows whole, and for a matmul any transpose.
+    """
+    if not is_tiled(root):
+        return None
+    (element,) = bindings.terminator(producer.body).operands
+    access = Factor(producer, element, dtypes.from_mlir(element.type)).access
+    if access is None or not access.read.position:
+        return False
+    position, last = access.read.position, producer.rank - 1
+    is_transpose = not access.guards and all(i == 0 or bare_loop(i) is not None for i in position)
+    if is_transpose and root.loop_count == root.rank + 1:
+        return True
+    start, length = position[-1] - index.loop(last), access.read.source.type.shape[-1]
+    if not isinstance(start, int) or last in index.loops_in(*dict(access.guards)):
+        return False
+    is_whole = length == producer.destination.type.shape[-1]
+    return is_whole or math.gcd(start, length) * element.type.width % (8 * PIECE) == 0
+
+
+@module_pass
+def fuse_producers(module: ir.Module) -> None:
+    """Compute elementwise and data-movement nests inside the one nest that uses them."""
+    inline_producers(module, _admits)

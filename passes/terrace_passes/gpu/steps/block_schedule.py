@@ -1,0 +1,260 @@
+"""How a block computes its tile of a contraction, and the estimates that choose among the ways."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from terrace_dialects.attributes import Attribute
+from terrace_dialects.bindings import DYNAMIC
+from terrace_dialects.ops import PIECE
+from terrace_passes.analysis.contraction import Access, Contraction
+from terrace_passes.analysis.extents import extents_of, is_strided
+from terrace_passes.analysis.step import Step
+from terrace_passes.builders import index
+from terrace_passes.builders.index import Index
+from terrace_passes.builders.nest import NEST, Nest
+from terrace_passes.gpu.steps.vectors import power_above, static_strides
+from terrace_passes.gpu.target import (
+    PORTABLE,
+    RESERVED_SHARED_BYTES,
+    Family,
+    GpuInstruction,
+    GpuTarget,
+)
+from terrace_passes.target import Major
+
+LEAST_GROUP = 8
+"""Filters. A smaller group would fill too little of any tile."""
+_LEAST_SIDE = 4
+_TILES = [(rows, columns) for rows in (128, 64, 32) for columns in (256, 128, 64, 32, 16)]
+_LARGE_TILE = 128 * 128
+"""From here on a block has eight warps, and else four."""
+_MOST_STAGES = 8
+_LEAST_DEPTH_BYTES, _MOST_DEPTH_BYTES = 32, 128
+TOTALS_PADDING = 8
+"""Elements after each row of totals in shared memory, to spread stores over the banks."""
+
+# Estimates, in cycles of one multiprocessor, from NVIDIA's published rates. None was measured.
+_BYTES_PER_CYCLE = 48
+_RESULT_CYCLES = 0.15
+_LATENCY_CYCLES = 1200
+_LAUNCH_CYCLES = 5000
+_COPY_COSTS = {"async": 1, "registers": 4}
+
+
+@dataclass(frozen=True)
+class Copy:
+    """How a factor gets from global to shared memory."""
+
+    method: Literal["async", "registers"]
+    along: Major
+    """Where neighbouring threads fetch from. An asynchronous copy cannot turn what it moves."""
+    rounds: bool = False
+
+    @property
+    def major(self) -> Major:
+        return self.along if self.method == "async" else "k"
+
+
+@dataclass(frozen=True)
+class BlockSchedule:
+    architecture: str
+    """That of the family of GPUs that it is for."""
+    instruction: str
+    rows: int
+    columns: int
+    grid: tuple[int, int]
+    """The warps or warpgroups, down and across."""
+    threads: int
+    depth: int
+    """The terms in a stage."""
+    stages: int
+    in_flight: int
+    left: Copy
+    right: Copy
+    staged_rows: int
+    """How many rows of totals leave through shared memory at a time."""
+
+
+BLOCKS = Attribute("blocks", list[BlockSchedule], NEST)
+"""With a schedule for each form of the kernel, the portable one last."""
+
+
+def is_tiled(nest: Nest) -> bool:
+    """Whether it is a contraction that would use tiles in shared memory often enough."""
+    contraction = Contraction.of(nest)
+    if contraction is None or not contraction.loops("k"):
+        return False
+    sizes = [_LEAST_SIDE if size == DYNAMIC else size for size in nest.static_extents()]
+    sides = (math.prod(sizes[loop] for loop in contraction.loops(role)) for role in "mn")
+    dtype, group = contraction.left.dtype, contraction.op.group
+    can_multiply = dtype == contraction.right.dtype and PORTABLE.instruction_for(dtype, False)
+    return bool(can_multiply) and min(sides) >= _LEAST_SIDE and not 0 < group < LEAST_GROUP
+
+
+def _moves_by_pieces(access: Access, loop: int, extent: int, count: int) -> bool:
+    """Whether each `count` elements along `loop` are aligned, in order, and padded all or none."""
+
+    def is_aligned(rest: Index) -> bool:
+        return loop not in index.loops_in(rest) and index.alignment(rest) % count == 0
+
+    axes = list(zip(access.read.position, static_strides(access.read.source), strict=True))
+    address: Index = sum(i * stride for i, stride in axes if isinstance(stride, int))
+    beyond = [i * index.alignment(stride) for i, stride in axes if not isinstance(stride, int)]
+    beyond += [
+        rest
+        for i, limit in access.guards
+        if loop in index.loops_in(i)
+        for rest in (i - index.loop(loop), limit)
+    ]
+    is_whole = extent != DYNAMIC and extent % count == 0
+    return is_whole and all(map(is_aligned, [address - index.loop(loop), *beyond]))
+
+
+def _copy_for(contraction: Contraction, role: str, instruction: GpuInstruction) -> Copy:
+    factor = contraction.left if role == "m" else contraction.right
+    access, extents, terms = (
+        factor.access,
+        contraction.nest.static_extents(),
+        contraction.loops("k"),
+    )
+    if access is None:
+        return Copy("registers", "k")
+    own = [loop for loop in contraction.loops(role) if extents[loop] != 1][-1]
+    span = contraction.op.group if role == "n" and contraction.op.group else extents[own]
+    atoms = (x for i in (*access.read.position, *dict(access.guards)) for x in index.atoms(i))
+    divided = [x.dividend for x in atoms if isinstance(x, index.Quotient | index.Remainder)]
+    if not index.loops_in(*divided) & set(terms):
+        count = PIECE // factor.dtype.itemsize
+        if _moves_by_pieces(access, terms[-1], extents[terms[-1]], count):
+            return Copy("async", "k")
+        can_turn = "mn" in instruction.majors and len(terms) == 1
+        if can_turn and _moves_by_pieces(access, own, span, count):
+            return Copy("async", "mn")
+    return Copy("registers", "mn" if is_strided(access.read, terms[-1]) else "k")
+
+
+def _grid_for(rows: int, columns: int, instruction: GpuInstruction) -> tuple[int, int] | None:
+    """The one that issues the fewest instructions, and then reads the least shared memory."""
+    count = (256 if rows * columns >= _LARGE_TILE else 128) // instruction.threads
+    m, n, _ = instruction.shape
+    grids = [(down, count // down) for down in (1, 2, 4, 8) if down <= count]
+
+    def cost(grid: tuple[int, int]) -> tuple[int, float]:
+        height, width = rows // grid[0], columns // grid[1]
+        return height * -(-width // max(instruction.widest, n)), height + width
+
+    fitting = (g for g in grids if rows % (g[0] * m) == 0 and columns % (g[1] * n) == 0)
+    return min(fitting, key=cost, default=None)
+
+
+class Planner:
+    """The schedules of one contraction, on one family of GPUs."""
+
+    def __init__(self, step: Step, family: Family, multiprocessors: int, may_round: bool) -> None:
+        contraction = Contraction.of(step.first)
+        assert contraction
+        instruction = family.instruction_for(contraction.left.dtype, may_round)
+        assert instruction
+        self.instruction, self._family, self._multiprocessors = instruction, family, multiprocessors
+        self._copies = [_copy_for(contraction, role, instruction) for role in "mn"]
+        extents = extents_of(step)
+        self._batch, self._rows, self._columns, self._terms = (
+            math.prod(extents[loop].size for loop in contraction.loops(role))
+            for role in ("batch", "m", "n", "k")
+        )
+        if group := contraction.op.group:
+            self._batch, self._columns = self._batch * self._columns // group, group
+        terms = [extents[loop] for loop in contraction.loops("k")]
+        self._has_fixed_terms = all(extent.is_fixed for extent in terms)
+        count = PIECE // instruction.factors.itemsize
+        self._terms = self._terms // terms[-1].size * -(-terms[-1].size // count) * count
+
+    @property
+    def _is_all_async(self) -> bool:
+        return all(copy.method == "async" for copy in self._copies)
+
+    def _tiles(self) -> Iterator[tuple[int, int, tuple[int, int]]]:
+        """Those whose totals leave enough of a thread's 255 registers for the rest."""
+        uses_few = self._is_all_async and self.instruction.name != "fma"
+        most_bytes = 4 * (128 if uses_few else 64)
+        for rows, columns in _TILES:
+            if grid := _grid_for(rows, columns, self.instruction):
+                threads = math.prod(grid) * self.instruction.threads
+                if rows * columns * self.instruction.total.itemsize <= most_bytes * threads:
+                    yield rows, columns, grid
+
+    def _blocks(self, rows: int, columns: int) -> int:
+        return self._batch * -(-self._rows // rows) * -(-self._columns // columns)
+
+    def _term_cycles(self, rows: int, columns: int) -> float:
+        multiplying = rows * columns / self.instruction.throughput
+        left, right = (_COPY_COSTS[copy.method] for copy in self._copies)
+        copying = (
+            (rows * left + columns * right) * self.instruction.factors.itemsize / _BYTES_PER_CYCLE
+        )
+        return max(multiplying, copying) + min(multiplying, copying) / 2
+
+    def _tile_cycles(self, rows: int, columns: int, parts: int = 1) -> float:
+        """Two blocks that share a multiprocessor hide each other's start and finish."""
+        turns = -(-self._blocks(rows, columns) * parts // self._multiprocessors)
+        work = (
+            self._terms / parts * self._term_cycles(rows, columns) + rows * columns * _RESULT_CYCLES
+        )
+        waits = turns if rows * columns > _LARGE_TILE else -(-turns // 2)
+        return turns * work + waits * 2 * _LATENCY_CYCLES
+
+    def cycles(self, parts: int) -> float:
+        """With the sum split into that many, and a second kernel to add them."""
+        best = min(self._tile_cycles(rows, columns, parts) for rows, columns, _ in self._tiles())
+        partial_totals = self._batch * self._rows * self._columns * parts
+        adding = _LAUNCH_CYCLES + 2 * partial_totals * _RESULT_CYCLES / self._multiprocessors
+        return best + (adding if parts > 1 else 0)
+
+    def _pipeline(self, rows: int, columns: int, room: int) -> tuple[int, int]:
+        """The depth of a stage, and enough stages to cover the memory's latency."""
+        size, in_flight = self.instruction.factors.itemsize, self.instruction.in_flight
+        is_deep = self._is_all_async and 3 * (rows + columns) * _MOST_DEPTH_BYTES <= room
+        depth = _MOST_DEPTH_BYTES // size // (1 if is_deep else 2)
+        if self._has_fixed_terms:
+            depth = min(depth, max(power_above(self._terms), _LEAST_DEPTH_BYTES // size))
+        ahead = 1 + math.ceil(_LATENCY_CYCLES / (depth * self._term_cycles(rows, columns)))
+        stages = min(ahead + 1 + in_flight, room // ((rows + columns) * depth * size), _MOST_STAGES)
+        return depth, min(stages, -(-self._terms // depth)) if self._has_fixed_terms else stages
+
+    def schedule(self, are_rounded: Sequence[bool]) -> BlockSchedule:
+        """`are_rounded` says of each factor whether it is known to be exact as a tf32."""
+        instruction, family = self.instruction, self._family
+        rows, columns, grid = min(self._tiles(), key=lambda tile: self._tile_cycles(*tile[:2]))
+        room = family.block_shared_bytes
+        if self._blocks(rows, columns) > self._multiprocessors and rows * columns <= _LARGE_TILE:
+            room = min(room, family.multiprocessor_shared_bytes // 2 - RESERVED_SHARED_BYTES)
+        depth, stages = self._pipeline(rows, columns, room)
+        left, right = (
+            replace(copy, rounds=instruction.rounds and not is_rounded)
+            for copy, is_rounded in zip(self._copies, are_rounded, strict=True)
+        )
+        staged_bytes = rows * (columns + TOTALS_PADDING) * instruction.total.itemsize
+        return BlockSchedule(
+            family.architecture,
+            instruction.name,
+            rows,
+            columns,
+            grid,
+            math.prod(grid) * instruction.threads,
+            depth,
+            stages,
+            instruction.in_flight,
+            left,
+            right,
+            staged_rows=rows if staged_bytes <= room else rows // 2,
+        )
+
+
+def planners(step: Step, target: GpuTarget, may_round: bool) -> list[Planner]:
+    """A family needs its own form of a kernel only if it has its own instruction for it."""
+    *others, portable = (
+        Planner(step, x, target.multiprocessors_of(x), may_round) for x in target.families
+    )
+    return [*(x for x in others if x.instruction != portable.instruction), portable]

@@ -1,0 +1,1 @@
+"""Spelling the tile level: swizzled addresses, and an emitter for each multiply instruction."""

@@ -1,0 +1,90 @@
+"""`ldmatrix` and `mma.sync`: a warp multiplies 16 rows by 8 columns, by two pieces of terms.
+
+Lane `4 g + t` gets the totals of rows `g` and `g + 8`, at columns `2 t` and `2 t + 1`.
+"""
+
+import itertools
+
+from torch_mlir import ir
+from torch_mlir.dialects import llvm, nvvm
+
+from terrace_dialects import bindings
+from terrace_passes.builders.control import State
+from terrace_passes.builders.index import Index
+from terrace_passes.builders.values import integer
+from terrace_passes.gpu.tiles.multiplier import Multiplier, Operand
+
+_SIDE = 16
+"""One `ldmatrix` brings that many rows or columns, as four matrices of eight pieces."""
+
+
+def _attribute(text: str) -> ir.Attribute:
+    return ir.Attribute.parse(f"#nvvm.{text}")
+
+
+def _fields(struct: ir.Value, kind: ir.Type) -> list[ir.Value]:
+    return [llvm.extractvalue(kind, struct, [i]) for i in range(4)]
+
+
+class MmaSync(Multiplier):
+    run = 2
+
+    @property
+    def _origin(self) -> tuple[Index, Index]:
+        return self.warp // self.across * _SIDE, self.warp % self.across * (
+            self.columns // self.across
+        )
+
+    @property
+    def _steps(self) -> tuple[range, range]:
+        return range(0, self.rows, self.down * _SIDE), range(0, self.columns // self.across, _SIDE)
+
+    @property
+    def corner(self) -> tuple[Index, Index]:
+        return self._origin[0] + self.lane // 4, self._origin[1] + self.lane % 4 * 2
+
+    @property
+    def offsets(self) -> list[tuple[int, int]]:
+        corners = itertools.product(*self._steps)
+        return [(m + i, n + j) for m, n in corners for j in (0, 8) for i in (0, 8)]
+
+    def _load(self, factor: Operand, across: Index, term: Index) -> State:
+        """Each lane names one row of the matrix that starts there."""
+        stage, row, column = factor.place(across, term)
+        address = factor.tile.address(factor.tile.number(stage, row + self.lane % 8, column))
+        matrices = nvvm.ldmatrix(
+            llvm.inttoptr(llvm.PointerType.get(3), address),
+            4,
+            _attribute(f"mma_layout<{'row' if factor.major == 'k' else 'col'}>"),
+            _attribute("ld_st_matrix_shape<m = 8, n = 8>"),
+            _attribute("ld_st_matrix_elt_type<b16>"),
+        )
+        words = _fields(matrices, integer(32))
+        pair = ir.VectorType.get([2], factor.tile.element)
+        return [llvm.bitcast(pair, word) for word in words] if factor.ptx_type == "f16" else words
+
+    def multiply(self, left: Operand, right: Operand, sums: State) -> State:
+        (top, first), (rows, columns), piece = self._origin, self._steps, left.piece
+        low, high = self.lane // 8 % 2, self.lane // 16
+        attributes = {
+            "shape": _attribute(f"shape<m = 16, n = 8, k = {2 * piece}>"),
+            "layoutA": _attribute("mma_layout<row>"),
+            "layoutB": _attribute("mma_layout<col>"),
+            "multiplicandAPtxType": _attribute(f"mma_type<{left.ptx_type}>"),
+            "multiplicandBPtxType": _attribute(f"mma_type<{right.ptx_type}>"),
+            "operandSegmentSizes": ir.DenseI32ArrayAttr.get([4, 2, 4]),
+        }
+        total = sums[0].type
+        result = llvm.StructType.get_literal([total] * 4)
+        for k in range(0, left.depth, 2 * piece):
+            lefts = [self._load(left, top + m + 8 * low, k + piece * high) for m in rows]
+            rights = [self._load(right, first + n + 8 * high, k + piece * low) for n in columns]
+            factors = [[*a, *b[i : i + 2]] for a in lefts for b in rights for i in (0, 2)]
+            products = [
+                bindings.create(
+                    "nvvm.mma.sync", [*own, *sums[4 * i : 4 * i + 4]], [result], **attributes
+                )
+                for i, own in enumerate(factors)
+            ]
+            sums = [value for op in products for value in _fields(op.result, total)]
+        return sums
