@@ -6,7 +6,7 @@
 #include <stddef.h>
 
 #ifndef CUDA_VERSION
-typedef unsigned CUresult, CUdevice_attribute, CUmemPool_attribute;
+typedef unsigned CUresult, CUdevice_attribute, CUfunction_attribute, CUmemPool_attribute;
 typedef int CUdevice;
 typedef unsigned long long CUdeviceptr;
 typedef struct CUctx_st *CUcontext;
@@ -23,6 +23,9 @@ typedef struct {
 } CUmemPoolProps;
 #endif
 
+/* The shared memory that a block may have without asking `cuFuncSetAttribute` for more. */
+enum { TERRACE_DEFAULT_SHARED_BYTES = 48 * 1024 };
+
 #define TERRACE_DRIVER_CONSTANTS(X)                                                                \
   X(CUDA_SUCCESS, 0)                                                                               \
   X(CUDA_ERROR_INVALID_VALUE, 1)                                                                   \
@@ -38,6 +41,7 @@ typedef struct {
   X(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X, 5)                                                         \
   X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)                                              \
   X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)                                              \
+  X(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8)                                            \
   X(CU_MEM_ALLOCATION_TYPE_PINNED, 1)                                                              \
   X(CU_MEM_LOCATION_TYPE_DEVICE, 1)                                                                \
   X(CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, 4)                                                          \
@@ -57,6 +61,7 @@ typedef struct {
   X(cuModuleLoadData, CUmodule *, const void *)                                                    \
   X(cuModuleGetFunction, CUfunction *, CUmodule, const char *)                                     \
   X(cuModuleUnload, CUmodule)                                                                      \
+  X(cuFuncSetAttribute, CUfunction, CUfunction_attribute, int)                                     \
   X(cuStreamCreate, CUstream *, unsigned)                                                          \
   X(cuStreamSynchronize, CUstream)                                                                 \
   X(cuStreamDestroy_v2, CUstream)                                                                  \
@@ -72,6 +77,7 @@ typedef struct {
   X(cuMemsetD8Async, CUdeviceptr, unsigned char, size_t, CUstream)                                 \
   X(cuMemcpyHtoDAsync_v2, CUdeviceptr, const void *, size_t, CUstream)                             \
   X(cuMemcpyDtoHAsync_v2, void *, CUdeviceptr, size_t, CUstream)                                   \
+  X(cuMemcpyDtoDAsync_v2, CUdeviceptr, CUdeviceptr, size_t, CUstream)                              \
   X(cuLaunchKernel, CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,        \
     unsigned, CUstream, void **, void **)
 

@@ -14,11 +14,11 @@ typedef struct {
   int64_t values[6];
 } terrace_error_record;
 
-/* A buffer from the pool. If it stands for an output, that is copied to `host` at the end. */
+/* A buffer from the pool. If it stands for an output, it is copied there at the end. */
 typedef struct {
   CUdeviceptr address;
   size_t bytes;
-  void *host;
+  void *output;
 } terrace_gpu_buffer;
 
 #define TERRACE_POINTER(name, ...) CUresult (*name)(__VA_ARGS__);
@@ -34,6 +34,7 @@ struct terrace_device {
   CUdeviceptr weights, arena, record;
   size_t arena_bytes;
   int most_blocks;
+  int architecture; /* Of the cubin that was loaded, or 0 if the PTX was. */
   pid_t owner;
 
   pthread_mutex_t lock; /* Held for a call, whose state follows. */

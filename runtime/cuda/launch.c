@@ -34,9 +34,12 @@ bool terrace_gpu_wait(terrace_call *call) {
   return terrace_call_status(call) == TERRACE_OK;
 }
 
+int64_t terrace_device_architecture(terrace_call *call) { return call->device->architecture; }
+
 int32_t terrace_device_launch(terrace_call *call, const char *site, const char *label,
                               int64_t flops, const char *name, int64_t *arguments, int64_t count,
-                              int64_t messages, int64_t blocks, int64_t threads) {
+                              int64_t messages, int64_t blocks, int64_t threads,
+                              int64_t shared_bytes) {
   terrace_timing *timing = terrace_start_timing(call, label, flops);
   terrace_device *gpu = call->device;
   int64_t first = 0;
@@ -48,10 +51,13 @@ int32_t terrace_device_launch(terrace_call *call, const char *site, const char *
   gpu->may_have_rejected |= messages != 0;
   CUfunction kernel;
   bool is_sound = TERRACE_CU(call, cuModuleGetFunction, &kernel, gpu->module, name);
+  if (is_sound && shared_bytes > TERRACE_DEFAULT_SHARED_BYTES)
+    is_sound = TERRACE_CU(call, cuFuncSetAttribute, kernel,
+                          CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, (int)shared_bytes);
   for (; is_sound && first < blocks; first += gpu->most_blocks) {
     int64_t grid = blocks - first < gpu->most_blocks ? blocks - first : gpu->most_blocks;
     is_sound = TERRACE_CU(call, cuLaunchKernel, kernel, (unsigned)grid, 1, 1, (unsigned)threads, 1,
-                          1, 0, gpu->stream, parameters, NULL);
+                          1, (unsigned)shared_bytes, gpu->stream, parameters, NULL);
   }
   if (timing && terrace_gpu_wait(call)) timing->end = terrace_nanoseconds();
   return terrace_call_status(call);

@@ -3,6 +3,8 @@
 
 #include "gpu.h"
 
+enum { KERNEL_ALIGNMENT = 16 }; /* Kernels move this many bytes at a time. */
+
 static void *as_pointer(CUdeviceptr address) { return (void *)(uintptr_t)address; }
 
 static bool is_allocated(terrace_call *call, const char *function, CUresult result, size_t bytes,
@@ -40,7 +42,7 @@ void *terrace_device_arena(terrace_call *call, int64_t bytes) {
   return as_pointer(gpu->arena);
 }
 
-static void *borrow(terrace_call *call, int64_t bytes, void *host) {
+static void *borrow(terrace_call *call, int64_t bytes, void *output) {
   terrace_device *gpu = call->device;
   if (bytes < 0) return NULL;
   if (gpu->buffer_count == gpu->buffer_capacity) {
@@ -50,7 +52,7 @@ static void *borrow(terrace_call *call, int64_t bytes, void *host) {
     gpu->buffers = grown;
     gpu->buffer_capacity = capacity;
   }
-  terrace_gpu_buffer buffer = {.bytes = (size_t)bytes, .host = host};
+  terrace_gpu_buffer buffer = {.bytes = (size_t)bytes, .output = output};
   CUresult result = gpu->cuMemAllocFromPoolAsync(&buffer.address, bytes ? buffer.bytes : 1,
                                                  gpu->pool, gpu->stream);
   if (!is_allocated(call, "cuMemAllocFromPoolAsync", result, buffer.bytes, "a tensor")) return NULL;
@@ -81,19 +83,30 @@ static bool copy_out(terrace_call *call, void *to, const void *from, int64_t byt
                               call->device->stream);
 }
 
+/* The caller's tensors are on the device if it gave a stream, and otherwise on the host. */
+static bool is_usable_in_place(terrace_call *call, const void *tensor) {
+  return call->request.stream && (uintptr_t)tensor % KERNEL_ALIGNMENT == 0;
+}
+
+static bool copy_across(terrace_call *call, void *to, const void *from, int64_t bytes) {
+  return !bytes || TERRACE_CU(call, cuMemcpyDtoDAsync_v2, (uintptr_t)to, (uintptr_t)from,
+                              (size_t)bytes, call->device->stream);
+}
+
 void *terrace_device_input(terrace_call *call, int64_t position, int64_t dtype, int64_t rank,
                            int64_t *shape, const char *name, const char *declared_shape) {
   void *given = terrace_call_input(call, position, dtype, rank, shape, name, declared_shape);
-  if (!given || call->request.stream) return given;
+  if (!given || is_usable_in_place(call, given)) return given;
   int64_t bytes = terrace_call_bytes(call, terrace_facts_of(dtype).bytes, rank, shape);
   void *copy = borrow(call, bytes, NULL);
-  return copy && copy_in(call, copy, given, bytes) ? copy : NULL;
+  if (!copy) return NULL;
+  return (call->request.stream ? copy_across : copy_in)(call, copy, given, bytes) ? copy : NULL;
 }
 
 void *terrace_device_output(terrace_call *call, int64_t position, int64_t dtype, int64_t rank,
                             const int64_t *shape, const char *name) {
   void *wanted = terrace_call_output(call, position, dtype, rank, shape, name);
-  if (!wanted || call->request.stream) return wanted;
+  if (!wanted || is_usable_in_place(call, wanted)) return wanted;
   return borrow(call, terrace_call_bytes(call, terrace_facts_of(dtype).bytes, rank, shape), wanted);
 }
 
@@ -112,8 +125,10 @@ void terrace_gpu_release_buffers(terrace_call *call) {
   terrace_device *gpu = call->device;
   while (gpu->buffer_count) {
     terrace_gpu_buffer last = gpu->buffers[gpu->buffer_count - 1];
-    if (last.host && terrace_call_status(call) == TERRACE_OK)
-      copy_out(call, last.host, as_pointer(last.address), (int64_t)last.bytes);
-    terrace_device_free(call, as_pointer(last.address));
+    void *buffer = as_pointer(last.address);
+    if (last.output && terrace_call_status(call) == TERRACE_OK)
+      (call->request.stream ? copy_across : copy_out)(call, last.output, buffer,
+                                                      (int64_t)last.bytes);
+    terrace_device_free(call, buffer);
   }
 }

@@ -88,7 +88,9 @@ static bool load_kernels(terrace_call *call, int folder) {
     char *cubin = read_file(folder, name);
     bool is_loaded = cubin && gpu->cuModuleLoadData(&gpu->module, cubin) == CUDA_SUCCESS;
     free(cubin);
-    if (is_loaded) return true;
+    if (!is_loaded) continue;
+    gpu->architecture = 10 * major + minor;
+    return true;
   }
   gpu->module = NULL;
   char *ptx = read_file(folder, "kernels.ptx");

@@ -30,7 +30,7 @@ int32_t terrace_call_launch(terrace_call *call, const char *site, const char *la
                             terrace_kernel *kernel, const int64_t *arguments, int64_t tasks);
 
 /* In a GPU model these take the place of their namesakes, and give addresses on the device. Only
- * scratch is the host's own. */
+ * scratch is the host's own. Each address is a multiple of 16, whatever the caller passed. */
 void *terrace_device_input(terrace_call *call, int64_t position, int64_t dtype, int64_t rank,
                            int64_t *shape, const char *name, const char *declared_shape);
 void *terrace_device_output(terrace_call *call, int64_t position, int64_t dtype, int64_t rank,
@@ -44,10 +44,15 @@ void terrace_device_free(terrace_call *call, void *buffer);
 int32_t terrace_device_to_host(terrace_call *call, const void *from, void *to, int64_t bytes);
 int32_t terrace_device_to_device(terrace_call *call, const void *from, void *to, int64_t bytes);
 
-/* `llvm/gpu_kernels.py` describes the `count` arguments, of which the last are `messages`. */
+/* `llvm/gpu_kernels.py` describes the `count` arguments, of which the last are `messages`.
+ * Each block has `shared_bytes` of dynamic shared memory. */
 int32_t terrace_device_launch(terrace_call *call, const char *site, const char *label,
                               int64_t flops, const char *name, int64_t *arguments, int64_t count,
-                              int64_t messages, int64_t blocks, int64_t threads);
+                              int64_t messages, int64_t blocks, int64_t threads,
+                              int64_t shared_bytes);
+
+/* The number of the cubin that was loaded, such as 80 or 90, or 0 if the PTX was. */
+int64_t terrace_device_architecture(terrace_call *call);
 
 /* Record an input error, with one of `values` for each {} in `message`. The first error of a call
  * is the one that is kept. A kernel passes NULL as its site. */
