@@ -1,10 +1,9 @@
-/* Every load and store of a kernel comes through here. */
+/* Every load and store of a kernel comes through here, and learns where its bytes really are. */
 #include <inttypes.h>
-#include <string.h>
 
 #include "emulator.h"
 
-enum { MOST_BUFFERS = 512, WORD = 4 };
+enum { MOST_BUFFERS = 512 };
 
 static struct {
   uint64_t start, bytes;
@@ -12,19 +11,7 @@ static struct {
 } buffers[MOST_BUFFERS];
 static int32_t buffer_count;
 
-static char *shared;
-static uint64_t shared_bytes;
-
-/* For each byte of shared memory, who wrote it last and who read it first: `era + thread`. */
-static struct {
-  uint64_t writer, reader;
-} touches[MOST_SHARED_BYTES];
-static uint64_t era = MOST_THREADS; /* It moves on at each barrier. */
-
-void emulator_forget_buffers(void) {
-  buffer_count = 0;
-  shared_bytes = 0;
-}
+void emulator_forget_buffers(void) { buffer_count = 0; }
 
 void terrace_emulator_allow(void *address, int64_t bytes, int32_t is_writable) {
   if (bytes == 0) return;
@@ -36,53 +23,37 @@ void terrace_emulator_allow(void *address, int64_t bytes, int32_t is_writable) {
   buffers[buffer_count++].is_writable = is_writable;
 }
 
-void terrace_emulator_share(void *address, int64_t bytes) {
-  if (bytes > MOST_SHARED_BYTES)
-    emulator_fail(CUDA_ERROR_LAUNCH_FAILED, "%" PRId64 " bytes are too many to share", bytes);
-  shared = address;
-  shared_bytes = (uint64_t)bytes;
-}
-
-void emulator_start_block(void) {
-  if (shared_bytes) memset(shared, POISON, shared_bytes);
-  emulator_pass_barrier();
-}
-
-void emulator_pass_barrier(void) { era += MOST_THREADS; }
-
-static void check_for_a_race(uint64_t offset, bool is_store) {
-  uint64_t self = era + (uint64_t)emulator_thread;
-  uint64_t writer = touches[offset].writer, reader = touches[offset].reader;
-  bool is_written = writer >= era && writer != self;
-  if (is_written || (is_store && reader >= era && reader != self))
-    emulator_fail(CUDA_ERROR_LAUNCH_FAILED,
-                  "thread %d %s shared memory that thread %d %s, with no barrier between",
-                  emulator_thread, is_store ? "writes" : "reads",
-                  (int)((is_written ? writer : reader) - era), is_written ? "wrote" : "read");
-  if (is_store)
-    touches[offset].writer = self;
-  else if (reader < era)
-    touches[offset].reader = self;
-}
-
-/* Where the bytes really are. */
-void *terrace_emulator_access(void *pointer, uint64_t bytes, uint64_t alignment, int32_t is_store) {
-  uint64_t address = (uintptr_t)pointer, offset = address - (uintptr_t)shared;
-  const char *verb = is_store ? "writes" : "reads";
+void emulator_require_aligned(uint64_t address, uint32_t bytes, uint32_t alignment, bool is_store) {
   if (address & (alignment - 1))
-    emulator_fail(CUDA_ERROR_MISALIGNED_ADDRESS, "thread %d %s %d bytes at a misaligned address",
-                  emulator_thread, verb, (int)bytes);
-  if (offset < shared_bytes && bytes <= shared_bytes - offset) {
-    for (uint64_t part = 0; part < bytes; part += WORD) check_for_a_race(offset + part, is_store);
-    return pointer;
-  }
+    emulator_fail(CUDA_ERROR_MISALIGNED_ADDRESS, "thread %d %s %u bytes at a misaligned address",
+                  emulator_thread, is_store ? "writes" : "reads", bytes);
+}
+
+void *emulator_reach_global(uint64_t address, uint32_t bytes, bool is_store) {
   for (int32_t i = 0; i < buffer_count; i++) {
-    offset = address - buffers[i].start;
+    uint64_t offset = address - buffers[i].start;
     bool is_inside = offset < buffers[i].bytes && bytes <= buffers[i].bytes - offset;
     if (is_inside && (buffers[i].is_writable || !is_store))
       return (void *)(uintptr_t)(address ^ DEVICE_BIT);
   }
-  emulator_fail(CUDA_ERROR_ILLEGAL_ADDRESS, "thread %d %s %d bytes out of range of %s",
-                emulator_thread, verb, (int)bytes,
-                address & DEVICE_BIT ? "its tensors" : "shared memory");
+  emulator_fail(CUDA_ERROR_ILLEGAL_ADDRESS, "thread %d %s %u bytes out of range of its tensors",
+                emulator_thread, is_store ? "writes" : "reads", bytes);
+}
+
+/* NVPTX splits an access into the widest instructions that its alignment allows. */
+static void count(int32_t site, uint64_t address, uint32_t bytes, uint32_t alignment,
+                  operation operation) {
+  uint32_t sizes = bytes | alignment | PIECE, width = sizes & -sizes;
+  for (uint32_t part = 0; part < bytes; part += width)
+    emulator_count(site, operation, !(address & DEVICE_BIT), address + part, width);
+}
+
+void *terrace_emulator_access(int32_t site, void *pointer, uint32_t bytes, uint32_t alignment,
+                              int32_t is_store) {
+  uint64_t address = (uintptr_t)pointer;
+  if (address > UINT32_MAX && emulator_is_on_own_stack(address)) return pointer;
+  emulator_require_aligned(address, bytes, alignment, is_store);
+  if (emulator_is_counting) count(site, address, bytes, alignment, is_store ? STORE : LOAD);
+  if (address & DEVICE_BIT) return emulator_reach_global(address, bytes, is_store);
+  return is_store ? emulator_write_shared(address, bytes) : emulator_read_shared(address, bytes);
 }

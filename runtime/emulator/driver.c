@@ -1,20 +1,22 @@
 /* The driver's own functions. They refuse what the real ones would, and run kernels at once. */
+#include <elf.h>
 #include <pthread.h>
+#include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "emulator.h"
 
-#define EXPORTED __attribute__((visibility("default")))
 #define DECLARE(name, ...) EXPORTED CUresult name(__VA_ARGS__);
 TERRACE_DRIVER_FUNCTIONS(DECLARE)
 
-/* Tests change the first five, and read the others. */
-EXPORTED struct {
-  int64_t driver_version, devices, capability, most_blocks, memory;
-  int64_t used, launches, cubins;
-} terrace_emulated_machine = {12080, 1, 80, INT32_MAX, INT64_C(16) << 30, 0, 0, 0};
-#define MACHINE terrace_emulated_machine
+EXPORTED machine terrace_emulated_machine = {
+    .driver_version = 12080, .devices = 1, .most_blocks = INT32_MAX, .memory = INT64_C(16) << 30};
+
+__attribute__((constructor)) static void suit_the_model(void) {
+  MACHINE.capability = terrace_emulated_capability;
+}
 
 typedef struct allocation {
   struct allocation *next;
@@ -30,6 +32,16 @@ typedef struct delivery {
   char data[];
 } delivery;
 
+struct CUfunc_st {
+  const kernel *kernel;
+  int64_t most_dynamic_bytes;
+};
+
+struct CUmod_st {
+  int32_t count;
+  struct CUfunc_st functions[];
+};
+
 struct CUstream_st {
   delivery *first, *last;
   fault fault;
@@ -37,9 +49,8 @@ struct CUstream_st {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static allocation *allocations;
-static CUfunction kernels;
 static struct CUstream_st default_stream;
-static char token; /* Is every context, module and pool. */
+static char token; /* Is every context and pool. */
 static _Thread_local int contexts;
 static _Thread_local fault reported;
 
@@ -54,6 +65,15 @@ static void unlock(pthread_mutex_t **held) { pthread_mutex_unlock(*held); }
 static CUstream or_default(CUstream stream) { return stream ? stream : &default_stream; }
 
 static char *on_host(CUdeviceptr address) { return (char *)(uintptr_t)(address ^ DEVICE_BIT); }
+
+static __attribute__((format(printf, 2, 3))) CUresult refuse(CUresult result, const char *format,
+                                                             ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(reported.text, FAULT_BYTES, format, arguments);
+  va_end(arguments);
+  return reported.result = result;
+}
 
 CUresult cuDriverGetVersion(int *version) {
   *version = (int)MACHINE.driver_version;
@@ -109,36 +129,69 @@ CUresult cuCtxPopCurrent_v2(CUcontext *context) {
   return CUDA_SUCCESS;
 }
 
-void terrace_emulator_register(const char *name, void (*describe)(void **), void (*run)(void **)) {
-  CUfunction kernel = malloc(sizeof *kernel);
-  if (!kernel) return; /* Asking for it will fail. */
-  *kernel = (struct CUfunc_st){name, describe, run, kernels};
-  kernels = kernel;
+static bool is_cubin(const void *image) { return !strncmp(image, ELFMAG, SELFMAG); }
+
+static bool holds(const char *image, const char *name) {
+  char sought[strlen(name) + 16];
+  if (!is_cubin(image)) return sprintf(sought, ".entry %s(", name), strstr(image, sought);
+  const Elf64_Ehdr *header = (const void *)image;
+  const Elf64_Shdr *titles = (const Elf64_Shdr *)(image + header->e_shoff) + header->e_shstrndx;
+  int length = sprintf(sought, ".text.%s", name);
+  return memmem(image + titles->sh_offset, titles->sh_size, sought, (size_t)length + 1);
 }
 
-__attribute__((destructor)) static void forget_kernels(void) {
-  for (CUfunction kernel; (kernel = kernels); free(kernel)) kernels = kernel->next;
-}
-
-/* The image is only looked at. The kernels that run are those linked into this library. */
+/* The image only says which kernels there are. What runs is linked into this library. */
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
   ENTER;
-  bool is_cubin = !strncmp(image, "\177ELF", 4);
-  if (!is_cubin && !strstr(image, ".target sm_")) return CUDA_ERROR_INVALID_IMAGE;
-  MACHINE.cubins += is_cubin;
-  if (!kernels) terrace_emulated_kernels();
-  *module = (CUmodule)&token;
+  if (!is_cubin(image) && !strstr(image, ".target sm_")) return CUDA_ERROR_INVALID_IMAGE;
+  size_t room = (size_t)terrace_emulated_kernel_count * sizeof(struct CUfunc_st);
+  CUmodule loaded = *module = calloc(1, sizeof *loaded + room);
+  if (!loaded) return CUDA_ERROR_OUT_OF_MEMORY;
+  for (int32_t i = 0; i < terrace_emulated_kernel_count; i++) {
+    const kernel *found = &terrace_emulated_kernels[i];
+    if (holds(image, found->name))
+      loaded->functions[loaded->count++] =
+          (struct CUfunc_st){found, TERRACE_DEFAULT_SHARED_BYTES - found->static_bytes};
+  }
+  MACHINE.cubins += is_cubin(image);
   return CUDA_SUCCESS;
 }
 
-CUresult cuModuleGetFunction(CUfunction *kernel, CUmodule module, const char *name) {
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
   ENTER;
-  for (*kernel = kernels; *kernel; *kernel = (*kernel)->next)
-    if (!strcmp((*kernel)->name, name)) return CUDA_SUCCESS;
-  return CUDA_ERROR_NOT_FOUND;
+  for (*function = module->functions; *function < module->functions + module->count; ++*function)
+    if (!strcmp((*function)->kernel->name, name)) return CUDA_SUCCESS;
+  return refuse(CUDA_ERROR_NOT_FOUND, "the kernel %.200s is not in the code that was loaded", name);
 }
 
-CUresult cuModuleUnload(CUmodule module) { return CUDA_SUCCESS; }
+CUresult cuModuleUnload(CUmodule module) {
+  free(module);
+  return CUDA_SUCCESS;
+}
+
+static int most_shared_kilobytes(void) {
+  switch (MACHINE.capability) {
+  case 80:
+  case 87: return 163;
+  case 90:
+  case 100: return 227;
+  default: return 99;
+  }
+}
+
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute name, int bytes) {
+  ENTER;
+  if (name != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES || bytes < 0)
+    return refuse(CUDA_ERROR_INVALID_VALUE, "attribute %u cannot be set to %d", name, bytes);
+  long long total = (long long)function->kernel->static_bytes + bytes;
+  if (total > most_shared_kilobytes() * 1024)
+    return refuse(CUDA_ERROR_INVALID_VALUE,
+                  "the kernel %.200s asks for %lld bytes of shared memory, but capability %d has "
+                  "%d KB",
+                  function->kernel->name, total, (int)MACHINE.capability, most_shared_kilobytes());
+  function->most_dynamic_bytes = bytes;
+  return CUDA_SUCCESS;
+}
 
 CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
   ENTER;
@@ -255,17 +308,32 @@ CUresult cuMemcpyDtoHAsync_v2(void *to, CUdeviceptr from, size_t bytes, CUstream
   return CUDA_SUCCESS;
 }
 
+CUresult cuMemcpyDtoDAsync_v2(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
+  ENTER;
+  if (!emulator_is_allocated(to, bytes) || !emulator_is_allocated(from, bytes))
+    return CUDA_ERROR_INVALID_VALUE;
+  memmove(on_host(to), on_host(from), bytes);
+  return CUDA_SUCCESS;
+}
+
 /* As on a GPU, a fault is reported when the host waits, and later kernels do not run. */
-CUresult cuLaunchKernel(CUfunction kernel, unsigned blocks, unsigned grid_y, unsigned grid_z,
+CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                         unsigned threads, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                         CUstream stream, void **parameters, void **extra) {
   ENTER;
-  bool is_flat = grid_y == 1 && grid_z == 1 && block_y == 1 && block_z == 1;
-  if (!is_flat || !blocks || blocks > MACHINE.most_blocks || !threads || threads % WARP ||
-      threads > MOST_THREADS || shared_bytes || extra)
-    return CUDA_ERROR_INVALID_VALUE;
+  const char *name = function->kernel->name;
+  bool is_grid = grid_x && grid_x <= MACHINE.most_blocks && grid_y && grid_y <= UINT16_MAX;
+  bool is_block = threads && threads % WARP == 0 && threads <= MOST_THREADS;
+  if (!is_grid || !is_block || grid_z != 1 || block_y != 1 || block_z != 1 || extra)
+    return refuse(CUDA_ERROR_INVALID_VALUE, "the kernel %.200s cannot have that shape", name);
+  if (shared_bytes > function->most_dynamic_bytes)
+    return refuse(CUDA_ERROR_INVALID_VALUE,
+                  "the kernel %.200s has %u bytes of dynamic shared memory, and no "
+                  "cuFuncSetAttribute has allowed so many",
+                  name, shared_bytes);
   MACHINE.launches++;
   stream = or_default(stream);
-  if (!stream->fault.result) stream->fault = emulator_launch(kernel, blocks, threads, parameters);
+  launch request = {function->kernel, parameters, {grid_x, grid_y}, (int32_t)threads, shared_bytes};
+  if (!stream->fault.result) stream->fault = emulator_run(request);
   return CUDA_SUCCESS;
 }

@@ -1,85 +1,99 @@
 /* What the lanes of a warp do together, as NVIDIA's PTX manual defines it. */
 #include <math.h>
-#include <string.h>
 
-#include "emulator.h"
+#include "factors.h"
 
 typedef struct {
   uint32_t given, taken;
-  int32_t distance;
+  int32_t source;
 } shuffle;
 
-static void exchange_words(void *lanes[WARP]) {
+static void exchange_words(void *lanes[]) {
   for (int32_t lane = 0; lane < WARP; lane++) {
     shuffle *own = lanes[lane];
-    own->taken = ((shuffle *)lanes[(lane ^ own->distance) % WARP])->given;
+    own->taken = ((shuffle *)lanes[own->source])->given;
   }
 }
 
-uint32_t terrace_emulator_shuffle_xor(int32_t site, uint32_t word, int32_t distance) {
-  shuffle own = {.given = word, .distance = distance};
-  emulator_meet_warp(site, &own, exchange_words);
-  return own.taken;
+/* shfl.sync.bfly or .idx. The registers get the word, and whether its lane was in range. */
+void terrace_emulator_shuffle(int32_t site, int32_t is_butterfly, uint32_t word, int32_t operand,
+                              int32_t bounds) {
+  int32_t lane = emulator_thread % WARP, segment = bounds >> 8 & (WARP - 1);
+  int32_t first = lane & segment, last = first | (bounds & (WARP - 1) & ~segment);
+  int32_t source = (is_butterfly ? lane ^ operand : first | (operand & ~segment)) & (WARP - 1);
+  shuffle own = {.given = word, .source = source <= last ? source : lane};
+  emulator_meet(WARP, site, &own, exchange_words);
+  REGISTERS[0] = own.taken;
+  REGISTERS[1] = source <= last;
 }
 
-static float from_bits(uint32_t bits) {
-  float value;
-  memcpy(&value, &bits, sizeof value);
-  return value;
+typedef struct {
+  const uint16_t *row;
+  int32_t count;
+  bool is_transposed;
+  uint16_t taken[4][2];
+} matrix_load;
+
+/* Each eight lanes name the rows of one 8 by 8 matrix, and every lane takes two numbers of it. */
+static void deal_matrices(void *lanes[]) {
+  const matrix_load *first = lanes[0];
+  for (int matrix = 0; matrix < first->count; matrix++)
+    for (int row = 0; row < 8; row++) {
+      const uint16_t *numbers = ((matrix_load *)lanes[matrix * 8 + row])->row;
+      for (int column = 0; column < 8; column++) {
+        int place = first->is_transposed ? column * 8 + row : row * 8 + column;
+        ((matrix_load *)lanes[place / 2])->taken[matrix][place % 2] = numbers[column];
+      }
+    }
 }
 
-static float from_half(uint32_t bits) {
-  uint32_t sign = (bits & 0x8000) << 16, rest = (bits & 0x7FFF) << 13;
-  if ((bits & 0x7C00) == 0x7C00) return from_bits(sign | 0x7F800000 | rest);
-  return from_bits(sign | rest) * 0x1p112f;
+void terrace_emulator_load_matrices(int32_t site, uint32_t address, int32_t count,
+                                    int32_t is_transposed) {
+  matrix_load own = {.count = count, .is_transposed = is_transposed};
+  uint16_t row[8];
+  if (emulator_thread % WARP < 8 * count) {
+    emulator_require_aligned(address, PIECE, PIECE, false);
+    own.row = memcpy(row, emulator_read_shared(address, PIECE), PIECE);
+    if (emulator_is_counting) emulator_count(site, LDMATRIX, true, address, PIECE);
+  }
+  emulator_meet(WARP, site, &own, deal_matrices);
+  memcpy(REGISTERS, own.taken, sizeof own.taken);
 }
-
-enum { TF32_BITS = ~0x1FFF };
 
 /* To nearest, with ties away from zero. */
 uint32_t terrace_emulator_to_tf32(uint32_t bits) {
   return isnan(from_bits(bits)) ? 0x7FFFE000 : (bits + 0x1000) & (uint32_t)TF32_BITS;
 }
 
-typedef enum { F16, BF16, TF32 } mma_type;
-
-/* One lane's registers. */
 typedef struct {
   uint32_t a[4], b[2];
   float c[4];
-  uint32_t type;
+  factor_type type;
 } fragments;
 
-static float element(const uint32_t *registers, int i, mma_type type) {
-  if (type == TF32) return from_bits(registers[i] & (uint32_t)TF32_BITS);
-  uint32_t bits = registers[i / 2] >> (i % 2 * 16) & 0xFFFF;
-  return type == F16 ? from_half(bits) : from_bits(bits << 16);
-}
-
 /* m16n8k8 for tf32, and m16n8k16 for the others. */
-static void multiply(void *lanes[WARP]) {
-  float a[16][16], b[16][8];
-  mma_type type = ((fragments *)lanes[0])->type;
+static void multiply(void *lanes[]) {
+  float a[16][MOST_TERMS], b[MOST_TERMS][8], c[16][8];
+  factor_type type = ((fragments *)lanes[0])->type;
   for (int lane = 0; lane < WARP; lane++) {
     const fragments *own = lanes[lane];
-    int group = lane / 4, member = lane % 4;
-    if (type == TF32) {
-      for (int i = 0; i < 4; i++)
-        a[group + i % 2 * 8][member + i / 2 * 4] = element(own->a, i, type);
-      for (int i = 0; i < 2; i++) b[member + i * 4][group] = element(own->b, i, type);
-    } else {
-      for (int i = 0; i < 8; i++)
-        a[group + i / 2 % 2 * 8][member * 2 + i % 2 + i / 4 * 8] = element(own->a, i, type);
-      for (int i = 0; i < 4; i++)
-        b[member * 2 + i % 2 + i / 2 * 8][group] = element(own->b, i, type);
-    }
+    unpack_left(own->a, lane, type, a);
+    for (int i = 0; i < 2; i++)
+      unpack(own->b[i], type, &b[(lane % 4 + i * 4) * per_word(type)][lane / 4], 8);
+    for (int i = 0; i < 4; i++) c[row_of_sum(lane, i)][column_of_sum(lane, i)] = own->c[i];
   }
+  for (int k = 0; k < 8 * per_word(type); k++)
+    for (int row = 0; row < 16; row++)
+      for (int column = 0; column < 8; column++) c[row][column] += a[row][k] * b[k][column];
   for (int lane = 0; lane < WARP; lane++)
-    for (int i = 0; i < 4; i++) {
-      int row = lane / 4 + i / 2 * 8, column = lane % 4 * 2 + i % 2;
-      float *total = &((fragments *)lanes[lane])->c[i];
-      for (int k = 0; k < (type == TF32 ? 8 : 16); k++) *total += a[row][k] * b[k][column];
-    }
+    for (int i = 0; i < 4; i++)
+      ((fragments *)lanes[lane])->c[i] = c[row_of_sum(lane, i)][column_of_sum(lane, i)];
 }
 
-void terrace_emulator_mma(int32_t site, fragments *own) { emulator_meet_warp(site, own, multiply); }
+/* The registers hold a, b and c, and get d. */
+void terrace_emulator_mma(int32_t site, factor_type type) {
+  fragments own = {.type = type};
+  memcpy(&own, REGISTERS, offsetof(fragments, type));
+  emulator_meet(WARP, site, &own, multiply);
+  memcpy(REGISTERS, own.c, sizeof own.c);
+}

@@ -5,48 +5,11 @@ import pytest
 
 import terrace
 from support.arrays import assert_matches, random
+from support.gpu import compile_text, planted
 from support.onnx_models import parse
 
-SHARED = "memref<256xf32, #gpu.address_space<workgroup>>"
-MODULE = """
-module attributes {
-  gpu.container_module, terrace.phase = "vectorize", terrace.target = {gpus = "sm_80"},
-  terrace.inputs = [{name = "x", type = tensor<256xf32>}],
-  terrace.outputs = [{name = "y", type = tensor<256xf32>}]
-} {
-  func.func @main(%x: memref<256xf32>) {
-    %y = "terrace.output"() {position = 0} : () -> memref<256xf32>
-    %one = arith.constant 1 : index
-    %all = arith.constant 256 : index
-    gpu.launch_func @kernels::@planted blocks in (%one, %one, %one) threads in (%all, %one, %one)
-      args(%x : memref<256xf32>, %y : memref<256xf32>)
-    return
-  }
-  gpu.module @kernels {
-    gpu.func @planted(%x: memref<256xf32>, %y: memref<256xf32> {terrace.written})
-        workgroup(%s: SHARED {llvm.align = 16}) kernel {
-      %t = gpu.thread_id x
-      %one = arith.constant 1 : index
-      %next = arith.addi %t, %one : index
-      %other = arith.xori %t, %one : index
-      %own = memref.load %x[%t] : memref<256xf32>
-      BODY
-      memref.store %r, %y[%t] : memref<256xf32>
-      gpu.return
-    }
-  }
-}"""
 X = random((256,))
 SWAP = "memref.store %own, %s[%t] : SHARED  gpu.barrier  %r = memref.load %s[%other] : SHARED"
-
-
-def compile_text(text, folder):
-    (folder / "model.mlir").write_text(text)
-    return terrace.compile(folder / "model.mlir", emulate=True, cache=False)
-
-
-def planted(body, folder):
-    return compile_text(MODULE.replace("BODY", body).replace("SHARED", SHARED), folder)
 
 
 def test_threads_exchange_values_across_a_barrier(tmp_path):
@@ -73,6 +36,11 @@ FAULTS = {
         "  %r = vector.extract %v[0] : f32 from vector<2xf32>"
     ),
     "thread 1 writes shared memory that thread 0 read": SWAP.replace("gpu.barrier", ""),
+    "thread 0 writes shared memory that thread 31 read": (
+        "%zero = arith.constant 0 : index  %r = memref.load %s[%zero] : SHARED"
+        "  %i = arith.constant 1 : i32  %all32 = arith.constant 32 : i32"
+        "  %v, %ok = gpu.shuffle xor %r, %i, %all32 : f32  memref.store %v, %s[%t] : SHARED"
+    ),
     "thread 0 is at a barrier, and thread 1 is at the end": BRANCH + " { gpu.barrier }",
     "thread 0 is at a barrier, and thread 1 is at another": (
         BRANCH + " { gpu.barrier } else { memref.store %r, %s[%t] : SHARED  gpu.barrier }"

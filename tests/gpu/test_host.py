@@ -3,6 +3,7 @@
 import ctypes
 import ctypes.util
 import json
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +16,7 @@ from typer.testing import CliRunner
 
 import terrace
 from support.arrays import assert_matches, random
-from support.gpu import EMULATED, TorchOnEmulator, driver_of
+from support.gpu import EMULATED, TorchOnEmulator, compile_text, driver_of, planted
 from support.onnx_models import parse
 from terrace.codegen import cuda_toolkit
 from terrace_tools import cli
@@ -64,6 +65,12 @@ def test_a_gpu_gets_its_cubin_or_else_the_ptx(saved, capability, cubins):
     machine.capability = capability
     check(terrace.load(saved))
     assert machine.cubins == cubins
+
+
+@pytest.mark.parametrize(("target", "capability"), [("cuda", 80), ("cuda:sm_89", 89)])
+def test_the_emulated_gpu_is_the_models_first(target, capability, tmp_path):
+    terrace.compile(SOURCE, target=target, emulate=True).save(tmp_path / "model")
+    assert driver_of(tmp_path / "model")[1].capability == capability
 
 
 @pytest.mark.parametrize(
@@ -140,6 +147,30 @@ def test_a_grid_beyond_the_limit_is_launched_in_parts(saved):
     assert machine.launches > whole
 
 
+def test_the_host_knows_its_cubin_and_raises_the_limit_on_shared_memory(tmp_path):
+    """The launch is edited to ask for 2,000 bytes for each unit of the architecture's number."""
+    source = parse("(float[8] x) => (float[8] y) { y = Neg(x) }")
+    text, count = re.subn(
+        r"(%\w+ = llvm.call @terrace_device_launch\((%\w+),[^)]*)%\w+\)",
+        r"""%number = llvm.call @terrace_device_architecture(\2) : (!llvm.ptr) -> i64
+        %unit = llvm.mlir.constant(2000 : i64) : i64
+        %shared = llvm.mul %number, %unit : i64
+        \1%shared)""",
+        terrace.lower(source, until="llvm", target="cuda"),
+    )
+    assert count == 1
+    declaration = "llvm.func @terrace_device_architecture(!llvm.ptr) -> i64"
+    text = re.sub(r"(?=llvm.func @terrace_device_launch)", f"{declaration}\n", text)
+    compile_text(text, tmp_path).save(tmp_path / "saved")
+    _, machine = driver_of(tmp_path / "saved")
+    x = random((8,))
+    for machine.capability in (80, 90, 120):
+        assert_matches(terrace.load(tmp_path / "saved")(x), -x)
+    machine.capability = 89
+    with pytest.raises(terrace.ResourceError, match=r"160000 bytes .* capability 89 has 99 KB"):
+        terrace.load(tmp_path / "saved")(x)
+
+
 def test_threads_share_a_model(compiled):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda rows: check(compiled, rows), range(24)))
@@ -163,6 +194,20 @@ def test_cuda_tensors_are_used_in_place_and_in_the_callers_stream(saved, monkeyp
         call(random((1, 8), "float64"), PICKS)
     with pytest.raises(terrace.InputError, match="is on cuda:1, but the model is on cuda:0"):
         model(torch.upload(random((1, 8)), "cuda:1"), PICKS)
+
+
+@pytest.mark.parametrize("offset", [0, 4, 8])
+def test_kernels_get_aligned_buffers_whatever_the_caller_passes(offset, tmp_path, monkeypatch):
+    wide = "{alignment = 16} : memref<256xf32>, vector<4xf32>"
+    body = f"""%r = arith.negf %own : f32  %zero = arith.constant 0 : index
+        %v = vector.load %x[%zero] {wide}  vector.store %v, %y[%zero] {wide}  gpu.barrier"""
+    planted(body, tmp_path).save(tmp_path / "saved")
+    driver, _ = driver_of(tmp_path / "saved")
+    model, torch = terrace.load(tmp_path / "saved"), TorchOnEmulator(driver, offset)
+    model._is_on_a_gpu = True
+    monkeypatch.setitem(sys.modules, "torch", torch)
+    x = random((256,))
+    assert_matches(model(torch.upload(x)).read(), -x)
 
 
 def test_inspect_lists_what_runs_on_the_host(saved, tmp_path):

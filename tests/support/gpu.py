@@ -5,12 +5,43 @@ from types import SimpleNamespace
 
 import numpy as np
 
+import terrace
+
 EMULATED = {"target": "cuda:sm_80", "emulate": True}
 _FIELDS = "driver_version devices capability most_blocks memory used launches cubins"
+_SHARED = "memref<256xf32, #gpu.address_space<workgroup>>"
+_MODULE = """
+module attributes {
+  gpu.container_module, terrace.phase = "vectorize", terrace.target = {gpus = "sm_80"},
+  terrace.inputs = [{name = "x", type = tensor<256xf32>}],
+  terrace.outputs = [{name = "y", type = tensor<256xf32>}]
+} {
+  func.func @main(%x: memref<256xf32>) {
+    %y = "terrace.output"() {position = 0} : () -> memref<256xf32>
+    %one = arith.constant 1 : index
+    %all = arith.constant 256 : index
+    gpu.launch_func @kernels::@planted blocks in (%one, %one, %one) threads in (%all, %one, %one)
+      args(%x : memref<256xf32>, %y : memref<256xf32>)
+    return
+  }
+  gpu.module @kernels {
+    gpu.func @planted(%x: memref<256xf32>, %y: memref<256xf32> {terrace.written})
+        workgroup(%s: SHARED {llvm.align = 16}) kernel {
+      %t = gpu.thread_id x
+      %one = arith.constant 1 : index
+      %next = arith.addi %t, %one : index
+      %other = arith.xori %t, %one : index
+      %own = memref.load %x[%t] : memref<256xf32>
+      BODY
+      memref.store %r, %y[%t] : memref<256xf32>
+      gpu.return
+    }
+  }
+}"""
 
 
 class Machine(ctypes.Structure):
-    """`terrace_emulated_machine`, in runtime/emulator/driver.c."""
+    """`terrace_emulated_machine`, in runtime/emulator/emulator.h."""
 
     _fields_ = tuple((name, ctypes.c_int64) for name in _FIELDS.split())
 
@@ -20,6 +51,16 @@ def driver_of(folder):
     (path,) = folder.glob("emulator-*.so")
     driver = ctypes.CDLL(str(path.resolve()))
     return driver, Machine.in_dll(driver, "terrace_emulated_machine")
+
+
+def compile_text(text, folder):
+    (folder / "model.mlir").write_text(text)
+    return terrace.compile(folder / "model.mlir", emulate=True, cache=False)
+
+
+def planted(body, folder):
+    """A model of one block of 256 threads, in which `body` computes each element `%r`."""
+    return compile_text(_MODULE.replace("BODY", body).replace("SHARED", _SHARED), folder)
 
 
 def ptx_of(model, folder):
@@ -39,7 +80,9 @@ class TorchOnEmulator:
             self.owner, self.shape, self.dtype, self.device = owner, shape, dtype, device
             self.address, self.size = ctypes.c_void_p(), np.empty(shape, dtype).nbytes
             if self.size:
-                owner.call("cuMemAlloc_v2", ctypes.byref(self.address), ctypes.c_size_t(self.size))
+                room = ctypes.c_size_t(owner.offset + self.size)
+                owner.call("cuMemAlloc_v2", ctypes.byref(self.address), room)
+                self.address.value += owner.offset
 
         def data_ptr(self):
             return self.address.value or 0
@@ -64,7 +107,9 @@ class TorchOnEmulator:
             self.owner.call("cuStreamSynchronize", self.owner.stream)
             return array
 
-    def __init__(self, driver):
+    def __init__(self, driver, offset=0):
+        """Each tensor starts `offset` bytes into its allocation, as a slice may."""
+        self.offset = offset
         self.driver, self.stream, context = driver, ctypes.c_void_p(), ctypes.c_void_p()
         self.call("cuDevicePrimaryCtxRetain", ctypes.byref(context), 0)
         self.call("cuCtxPushCurrent_v2", context)

@@ -76,10 +76,7 @@ def _write_gpu_files(
     architectures, emulator = target.architectures, None
     gpu_code.write(kernels, architectures, folder, dump_dir)
     if emulate:
-        emulated = emulation.for_this_processor(kernels)
-        objects = machine_code.emit_objects(emulated.operation, target, None)
-        code = linking.link(objects, linking.EMULATOR, targets.machine_of(target))
-        emulator = _write_library("emulator", code, folder)
+        emulator = _write_library("emulator", emulation.library(kernels, target), folder)
     return GpuFacts(architectures, emulator, list(map(asdict, host_work(module))))
 
 
