@@ -171,6 +171,17 @@ def test_the_host_knows_its_cubin_and_raises_the_limit_on_shared_memory(tmp_path
         terrace.load(tmp_path / "saved")(x)
 
 
+def test_a_kernel_must_be_in_the_code_that_was_loaded(saved):
+    driver, _ = driver_of(saved)
+    module, function = ctypes.c_void_p(), ctypes.byref(ctypes.c_void_p())
+    ptx = (saved / "kernels.ptx").read_bytes()
+    first, second = re.findall(rb"\.entry (\w+)", ptx)[:2]
+    image = ptx.replace(second + b"(", b"other(")
+    TorchOnEmulator(driver).call("cuModuleLoadData", ctypes.byref(module), image)
+    assert driver.cuModuleGetFunction(function, module, first) == 0
+    assert driver.cuModuleGetFunction(function, module, second) != 0
+
+
 def test_threads_share_a_model(compiled):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda rows: check(compiled, rows), range(24)))

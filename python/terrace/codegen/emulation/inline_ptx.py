@@ -36,7 +36,7 @@ def run(to: Builder, call: Call, execute: Execute, may_hold_sums: bool) -> list[
     """Gives the outputs. If `may_hold_sums`, those that only pass through may be a wgmma's."""
     registers, outputs = _registers(call), range(len(call.result_types))
     untouched = set(outputs)
-    for statement in filter(str.strip, call.ptx.split(";")):
+    for statement in re.findall(r"[^;{}\s][^;]*", call.ptx):
         opcode, *rest = statement.split(maxsplit=1)
         if not opcode[0].isalpha():
             raise CompileError(f"the emulator does not have the PTX {statement.strip()!r}")
