@@ -20,8 +20,6 @@ class Workspace:
     """An MLIR context with our dialect loaded, the weights, and a supply of new symbols."""
 
     def __init__(self) -> None:
-        import terrace_dialects.ops  # noqa: F401  # The ops must exist before the dialect loads.
-
         self.context = bindings.new_context()
         self.weights = Weights()
         self._numbers = itertools.count()

@@ -3,7 +3,7 @@
 // CHECK-LABEL: func @sums_pass_through_scratch(
 // CHECK: %[[SCRATCH:.+]] = "terrace.scratch"
 // CHECK: call @{{.*}}, %[[SCRATCH]])
-// CHECK: func private {{.*}} %[[OWN:[a-z0-9]+]]: memref<?xi8>) attributes {terrace.kernel, terrace.scratch}
+// CHECK: func private {{.*}} %[[OWN:[a-z0-9]+]]: memref<?xi8>) attributes {terrace.kernel, terrace.scratch = 2 : i64}
 // CHECK-NOT: memref.alloc
 // CHECK: memref.view %[[OWN]]
 func.func @sums_pass_through_scratch(%x: tensor<64x256xf32>) -> (tensor<64x256xf32>) {

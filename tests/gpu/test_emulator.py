@@ -65,7 +65,7 @@ def test_a_fault_is_reported_with_its_kernel_and_thread(message, tmp_path):
     [
         ("(float[40,40] x) => (float[40,40] y) { y = MatMul(x, x) }", 3),
         ("(float16[70,70] x) => (float16[70,70] y) { y = MatMul(x, x) }", 3),
-        ("(float[4,2000] x) => (float[4,2000] y) { y = Softmax(x) }", 5),
+        ("(float[4,2000] x) => (float[4,2000] y) { y = Softmax(x) }", 2),
     ],
     ids=["matmul", "tensor cores", "softmax"],
 )

@@ -96,7 +96,7 @@ def test_convolutions(channels, filters, attributes, is_tiled):
     weights = {"w": random((filters, channels // groups, 3, 3)), "bias": random((filters,))}
     check(graph, *({"x": random((n, channels, h, 13))} for n, h in ((1, 5), (3, 18))), **weights)
     tiled = terrace.lower(parse(graph, **weights), until="tile", target="cuda")
-    assert ("terrace.product" in tiled) == is_tiled
+    assert ("terrace.blocks" in tiled) == is_tiled
 
 
 def test_tf32_rounds_only_when_asked_and_to_nearest():

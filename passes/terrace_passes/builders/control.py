@@ -23,12 +23,12 @@ def affine_for(extent: Index, state: State, body: LoopBody) -> State:
         return body(0, state) if extent else state
     bound, operands = index.affine_map([extent], symbols=True)
     loop = affine.AffineForOp(0, bound, iter_args=list(state), upper_bound_operands=operands)
-    return _fill_loop(loop, "affine.yield", body)
+    return fill_loop(loop, "affine.yield", body)
 
 
 def for_range(start: Index, stop: Index, state: State, body: LoopBody, step: int = 1) -> State:
     loop = scf.ForOp(index.value(start), index.value(stop), index.value(step), list(state))
-    return _fill_loop(loop, "scf.yield", body)
+    return fill_loop(loop, "scf.yield", body)
 
 
 def scf_for(extent: Index, state: State, body: LoopBody) -> State:
@@ -41,7 +41,7 @@ def repeat(count: Index, state: State, body: LoopBody) -> State:
     return body(0, state) if count == 1 else scf_for(count, state, body)
 
 
-def _fill_loop(loop: ir.OpView, terminator: str, body: LoopBody) -> State:
+def fill_loop(loop: ir.OpView, terminator: str, body: LoopBody) -> State:
     position, *carried = loop.body.arguments
     with ir.InsertionPoint(loop.body):
         bindings.create(terminator, body(index.of(position), carried))

@@ -6,6 +6,7 @@ the host's address of the call site's name, and the number of this grid's first 
 """
 
 import math
+from dataclasses import dataclass
 
 from torch_mlir import ir
 from torch_mlir.dialects import gpu, llvm
@@ -22,9 +23,19 @@ from terrace_passes.gpu.kernels import WRITTEN
 from terrace_passes.llvm import abi
 from terrace_passes.llvm.abi import Words, pointer, to_word
 
-BUFFERS = Attribute("buffers", list[dict[str, int | bool]], ["gpu.func", "llvm.func"])
-"""On a kernel, for the emulator. The parameter at each `position` has `bytes`, times each of the
-next `sizes` parameters."""
+
+@dataclass(frozen=True)
+class Buffer:
+    """The parameter at `position` has `bytes`, times each of the next `sizes` parameters."""
+
+    position: int
+    bytes: int
+    sizes: int = 0
+    is_written: bool = False
+
+
+BUFFERS = Attribute("buffers", list[Buffer], ["gpu.func", "llvm.func"])
+"""What a kernel may touch, for the emulator."""
 _RECORD_WORDS = 8
 
 
@@ -32,7 +43,7 @@ class _Parameters:
     def __init__(self, block: ir.Block) -> None:
         self._block = block
         self.marks: list[dict[str, object]] = []
-        self.buffers: list[dict[str, int]] = []
+        self.buffers: list[Buffer] = []
 
     def _add(self, kind: ir.Type, marks: dict[str, object]) -> ir.Value:
         self.marks.append(marks)
@@ -47,8 +58,7 @@ class _Parameters:
     def address(self, size: int, sizes: int, is_written: bool) -> ir.Value:
         """What no kernel writes while this one runs may be read through the faster cache."""
         promises = ["llvm.noalias"] + ["llvm.readonly"] * (not is_written)
-        extent = {"position": len(self.marks), "bytes": size, "sizes": sizes}
-        self.buffers.append(extent | {"is_written": is_written})
+        self.buffers.append(Buffer(len(self.marks), size, sizes, is_written))
         return self._add(pointer(), dict.fromkeys(promises, ir.UnitAttr.get()))
 
     def buffer(self, kind: ir.Type, is_written: bool) -> ir.Value:

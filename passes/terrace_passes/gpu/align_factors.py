@@ -4,6 +4,8 @@ from torch_mlir import ir
 
 from terrace_dialects import ops, program
 from terrace_dialects.ops import PIECE
+from terrace_dialects.shapes import dims
+from terrace_dialects.shapes.dims import Shape
 from terrace_dialects.tensor import Tensor
 from terrace_passes.builders.rewriting import rewrite
 from terrace_passes.framework import module_pass
@@ -24,21 +26,27 @@ def _missing(tensor: Tensor) -> int:
     return -depth % (PIECE // tensor.dtype.itemsize) if can_tile and isinstance(depth, int) else 0
 
 
+def _without_border(source: Tensor) -> tuple[Tensor, Shape, Shape]:
+    """What it pads with zeros, and by how much. A pad may lie behind a transpose."""
+    op, order = source.producer, tuple(range(source.rank))
+    if isinstance(op, ops.TransposeOp):
+        order, op = op.permutation, op.source.producer
+    if isinstance(op, ops.PadOp) and op.mode == "constant" and ops.known_value(op.fill) == 0:
+        low, high = (tuple(amounts[axis] for axis in order) for amounts in (op.low, op.high))
+        return ops.transpose(op.source, order), low, high
+    return source, (0,) * source.rank, (0,) * source.rank
+
+
 def _align_conv(op: ops.ConvOp) -> Tensor | None:
-    """conv(pad(x), w) -> conv(pad(more_channels(x)), more_channels(w))"""
-    amount = _missing(op.source)
-    if not amount or op.groups != 1 or op.packed or op.weights.shape[:-2] == (1,) * len(op.strides):
+    """conv(transpose(pad(x)), w) -> conv(pad(more_channels(transpose(x))), more_channels(w))"""
+    if op.packed:
         return None
-    border = op.source.producer
-    is_zeros = (
-        isinstance(border, ops.PadOp)
-        and border.mode == "constant"
-        and ops.known_value(border.fill) == 0
-    )
-    if isinstance(border, ops.PadOp) and is_zeros:
-        source = border.rebuild(source=_padded(border.source, -1, amount))
-    else:
-        source = _padded(op.source, -1, amount)
+    has_window = dims.product(op.weights.shape[:-2]) != 1
+    amount = _missing(op.source) if op.groups == 1 and has_window else 0
+    if not amount and not isinstance(op.source.producer, ops.TransposeOp):
+        return None
+    inner, low, high = _without_border(op.source)
+    source = ops.pad(_padded(inner, -1, amount), low, high, 0)
     return op.rebuild(source=source, weights=_padded(op.weights, -2, amount))
 
 
@@ -47,6 +55,7 @@ def align_factors(module: ir.Module) -> None:
     """Extend a sum with zeros to whole pieces of 16 bytes, which can be copied asynchronously.
 
     A network's first layer gets its extra channels from the kernel that makes it channels-last.
+    The padding of an image stays next to its convolution, whose copies fill it in.
     """
     typical = program.typical_sizes(module)
 

@@ -9,7 +9,9 @@ from torch_mlir.dialects import gpu
 from terrace_dialects.bindings import DYNAMIC
 from terrace_dialects.ops import PIECE
 from terrace_passes.builders import index, shaped, values
+from terrace_passes.builders.index import Index
 from terrace_passes.builders.values import integer
+from terrace_passes.gpu import narrow
 from terrace_passes.gpu.target import WARP
 
 SHARED_ALIGNMENT = 1024
@@ -53,3 +55,11 @@ def shuffle_xor(value: ir.Value, distance: int) -> ir.Value:
     numbers = (values.constant(n, integer(32)) for n in (distance, WARP))
     word = gpu.ShuffleOp(word, *numbers, gpu.ShuffleMode.XOR).shuffleResult
     return values.apply("arith.trunci", [word], value.type) if is_narrow else word
+
+
+def uniform(position: Index) -> Index:
+    """Lane 0's value, which ptxas then knows to be the whole warp's."""
+    numbers = (values.constant(n, integer(32)) for n in (0, WARP))
+    return narrow.from_word(
+        gpu.ShuffleOp(narrow.to_word(position), *numbers, gpu.ShuffleMode.IDX).shuffleResult
+    )

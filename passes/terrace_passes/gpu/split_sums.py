@@ -23,6 +23,8 @@ from terrace_passes.gpu.steps.vectors import runs_along_the_sum
 from terrace_passes.gpu.target import TF32, GpuTarget
 
 _MOST_PARTS = 32
+_LEAST_GAIN = 1.1
+"""Less would be within the error of the estimates."""
 _PART_MULTIPLE = 64
 """Of the terms in a part of an innermost loop: whole stages, and whole vectors."""
 _LEAST_STEPS = 16
@@ -39,18 +41,20 @@ class _Split:
 
 def _split_contraction(step: Step, target: GpuTarget, may_round: bool) -> _Split | None:
     nest, extents = step.first, step.first.static_extents()
+    own = planners(step, target, may_round)
+    if any(planner.fills_the_gpu for planner in own):
+        return None
     options: dict[_Split | None, int] = {None: 1}
     for loop in range(nest.rank, nest.loop_count):
         multiple = _PART_MULTIPLE if loop == nest.loop_count - 1 else 1
         for wanted in range(2, _MOST_PARTS + 1) if extents[loop] != DYNAMIC else ():
             size = -(-extents[loop] // (wanted * multiple)) * multiple
             options.setdefault(_Split(loop, size), -(-extents[loop] // size))
-    own = planners(step, target, may_round)
     costs = {parts: sum(x.cycles(parts) for x in own) for parts in set(options.values())}
 
     def cost(split: _Split | None) -> float:
         """A last part that is not whole wastes what it lacks."""
-        covered = options[split] * split.size / extents[split.loop] if split else 1
+        covered = options[split] * split.size / extents[split.loop] if split else 1 / _LEAST_GAIN
         return costs[options[split]] * covered
 
     return min(options, key=cost)

@@ -8,9 +8,9 @@ from torch_mlir import ir
 from terrace_dialects import bindings, dtypes, ops
 from terrace_dialects.shapes import dims
 from terrace_dialects.tensor import Tensor
+from terrace_passes.analysis.concats import is_inner_node, parts_of
 from terrace_passes.builders import control, index, shaped, values
 from terrace_passes.builders.index import Index, Point
-from terrace_passes.builders.rewriting import has_one_use
 from terrace_passes.builders.scalar import Scalar, storage_array
 from terrace_passes.legalize.lowering import Lowering, lowers
 
@@ -82,27 +82,6 @@ def _slice(to: Lowering, op: ops.SliceOp) -> ir.Value:
         return to.stored(op.source, [start + i * step for start, i, step in axes])
 
     return to.move(op.tensor.type, element)
-
-
-def parts_of(op: ops.ConcatOp) -> list[Tensor]:
-    """The leaves of a tree of concatenations. Its inner nodes are left unused."""
-    parts, pending = [], [op.right, op.left]
-    while pending:
-        part = pending.pop()
-        inner = part.value.owner
-        if is_inner_node(inner):
-            pending += [inner.right, inner.left]
-        else:
-            parts.append(part)
-    return parts
-
-
-def is_inner_node(op: ir.OpView | ir.Block) -> bool:
-    if not isinstance(op, ops.ConcatOp) or not has_one_use(op.tensor):
-        return False
-    (user,) = bindings.users(op.result)
-    is_alike = isinstance(user, ops.ConcatOp) and user.axis == op.axis
-    return is_alike and user.operation.block == op.operation.block
 
 
 @lowers(ops.ConcatOp)

@@ -89,7 +89,7 @@ def advanced(address: ir.Value, offset: ir.Value) -> ir.Value:
     return bindings.create(
         "llvm.getelementptr",
         [address, offset],
-        [pointer()],
+        [address.type],
         rawConstantIndices=ir.DenseI32ArrayAttr.get([-(2**31)]),  # Says that it is an operand.
         elem_type=ir.TypeAttr.get(integer(8)),
     ).result

@@ -2,9 +2,9 @@ from torch_mlir import ir
 
 from terrace_dialects import ops
 from terrace_dialects.tensor import Tensor
+from terrace_passes.analysis.concats import is_inner_node, parts_of
 from terrace_passes.builders.rewriting import rewrite
 from terrace_passes.framework import module_pass
-from terrace_passes.legalize.movement import is_inner_node, parts_of
 
 
 @module_pass

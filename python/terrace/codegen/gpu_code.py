@@ -23,10 +23,8 @@ _MACHINES = {"": ("sm_80", "+ptx78"), "sm_90": ("sm_90a", "+ptx80")}
 
 def _to_ptx(kernels: ir.OpView, family: str, toolkit: Toolkit, dump_dir: Path | None) -> str:
     """Of the kernels that have one form, and of this family's form of the others."""
-    machine, own = (
-        llvm_worker.target_machine(_TRIPLE, *_MACHINES[family]),
-        kernels.operation.clone(ip=False),
-    )
+    machine, module = llvm_worker.target_machine(_TRIPLE, *_MACHINES[family]), ir.Module.create()
+    own = kernels.operation.clone(ip=ir.InsertionPoint(module.body))
     for op in list(bindings.body_of(own).operations):
         if (variant := VARIANT.get(op)) and variant.architecture != family:
             op.erase()

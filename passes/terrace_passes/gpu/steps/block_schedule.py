@@ -143,7 +143,7 @@ def _grid_for(rows: int, columns: int, instruction: GpuInstruction) -> tuple[int
 
     def cost(grid: tuple[int, int]) -> tuple[int, float]:
         height, width = rows // grid[0], columns // grid[1]
-        return height * -(-width // max(instruction.widest, n)), height + width
+        return height * -(-width // max(instruction.widest, n)), height / m + width / n
 
     fitting = (g for g in grids if rows % (g[0] * m) == 0 and columns % (g[1] * n) == 0)
     return min(fitting, key=cost, default=None)
@@ -204,6 +204,10 @@ class Planner:
         )
         waits = turns if rows * columns > _LARGE_TILE else -(-turns // 2)
         return turns * work + waits * 2 * _LATENCY_CYCLES
+
+    @property
+    def fills_the_gpu(self) -> bool:
+        return self._blocks(128, 128) >= self._multiprocessors
 
     def cycles(self, parts: int) -> float:
         """With the sum split into that many, and a second kernel to add them."""

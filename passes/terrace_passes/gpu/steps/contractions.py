@@ -145,7 +145,7 @@ class TiledContraction:
                 is_last, narrow.to_word(0), narrow.to_word(narrow.from_word(stage) + 1)
             )
 
-        def one_step(_: Index, state: State) -> State:
+        def one_step(state: State) -> State:
             (current, free), cursors = map(narrow.from_word, state[:2]), state[2:]
             tiles.AwaitCopiesOp.create(pending=ahead - 1)
             self._round(current)
@@ -167,7 +167,7 @@ class TiledContraction:
             return [*map(following, state[:2]), *self._terms.advance(cursors)]
 
         state = [narrow.to_word(0), narrow.to_word(ahead), *self._fill(ahead, cursors, True)]
-        control.scf_for(self._terms.steps, state, one_step)
+        self._terms.loop(state, one_step)
         tiles.AwaitCopiesOp.create(pending=0)
 
     def _finish(self) -> None:

@@ -7,7 +7,7 @@ from functools import partial
 from torch_mlir import ir
 
 from terrace_dialects.ops import PIECE, tiles
-from terrace_passes.analysis.contraction import Factor
+from terrace_passes.analysis.contraction import Access, Factor
 from terrace_passes.builders import control, index, values
 from terrace_passes.builders.control import State, when
 from terrace_passes.builders.index import Index, Loop, Point
@@ -94,7 +94,7 @@ class Copier:
         writers = []
         for piece in self._pieces:
             position = terms.position(cursors, piece.term)
-            is_valid = values.all_of(piece.exists, terms.exists(position) if may_overrun else None)
+            is_valid = terms.exists(position) if may_overrun else None
             writers.append(partial(self._write, piece, begin(piece, position, is_valid, terms)))
         return list(writers)
 
@@ -114,9 +114,7 @@ class Copier:
             for point in ([*piece.point, *still], [*origin, *position], [*origin, *still])
         )
         offset = buffer.offset(own) + buffer.offset(shared - both)
-        pairs = zip(access.at(piece.point + position).guards, access.guards, strict=True)
-        guards = [narrow.below(*guard, self._is_small(general[0])) for guard, general in pairs]
-        is_valid = values.all_of(is_valid, *guards)
+        is_valid = values.all_of(is_valid, *self._tests(access, piece, position))
         is_valid = values.constant(1, integer(1)) if is_valid is None else is_valid
         return partial(
             tiles.CopyAsyncOp.create,
@@ -124,6 +122,18 @@ class Copier:
             offset=index.value(offset),
             is_valid=is_valid,
         )
+
+    def _tests(self, access: Access, piece: _Piece, position: Point) -> list[ir.Value | None]:
+        """A row that does not exist is moved far into the padding, which spares it a test."""
+        tests, exists = [], piece.exists
+        for guard, (own, limit) in zip(
+            access.guards, access.at(piece.point + position).guards, strict=True
+        ):
+            is_small = self._is_small(guard[0]) and narrow.fits(limit)
+            if is_small and exists is not None:
+                own, exists = own + index.select(exists, 0, -narrow.LIMIT), None
+            tests.append(narrow.below(own, limit, is_small))
+        return [*tests, exists]
 
     def _is_small(self, position: Index) -> bool:
         extents = self._factor.nest.static_extents()
@@ -145,7 +155,7 @@ class Copier:
                 run = values.splat(thread.evaluate(self._factor, point), self._count)
             return [run if mask is None else values.select(mask, run, zeros)]
 
-        is_valid = values.all_of(is_valid, piece.is_own)
+        is_valid = values.all_of(is_valid, piece.exists, piece.is_own)
         (run,) = (
             compute() if is_valid is None else control.if_else(is_valid, compute, lambda: [zeros])
         )

@@ -1,10 +1,11 @@
 """Walking a contraction's reduced loops a stage at a time, with additions alone."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from torch_mlir import ir
+from torch_mlir.dialects import scf
 
-from terrace_passes.builders import index, values
+from terrace_passes.builders import control, index, values
 from terrace_passes.builders.control import State
 from terrace_passes.builders.index import Index, Point
 from terrace_passes.gpu import narrow
@@ -58,6 +59,7 @@ class Terms:
         return [value for cursor in cursors for value in self._advanced(cursor)]
 
     def _advanced(self, cursor: State) -> State:
+        """Add a stage's terms, with carries. A cursor of the whole block meets each end exactly."""
         moved, zero = list(cursor), self._carried(0)
         for axis in reversed(range(len(moved))):
             moved[axis] = values.apply(
@@ -65,10 +67,16 @@ class Terms:
             )
             if axis:
                 radix = self._carried(self._radices[axis])
-                stays = values.compare("slt", moved[axis], radix)
-                moved[axis] = values.apply(
-                    "arith.subi", [moved[axis], values.select(stays, zero, radix)]
+                wraps = values.compare("eq" if self._is_uniform else "sge", moved[axis], radix)
+                rest = (
+                    zero if self._is_uniform else values.apply("arith.subi", [moved[axis], radix])
                 )
-                carry = values.select(stays, zero, self._carried(1))
+                moved[axis] = values.select(wraps, rest, moved[axis])
+                carry = values.select(wraps, self._carried(1), zero)
                 moved[axis - 1] = values.apply("arith.addi", [moved[axis - 1], carry])
         return moved
+
+    def loop(self, state: State, body: Callable[[State], State]) -> None:
+        """Once for each stage's worth of terms."""
+        bounds = map(self._carried, (0, self.steps, 1))
+        control.fill_loop(scf.ForOp(*bounds, list(state)), "scf.yield", lambda _, own: body(own))

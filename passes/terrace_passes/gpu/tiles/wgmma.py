@@ -5,6 +5,8 @@ It runs on while the threads do other things. Each warp gets 16 of the rows, lai
 registers, so the instruction is inline PTX.
 """
 
+from collections.abc import Sequence
+
 from torch_mlir import ir
 from torch_mlir.dialects import nvvm
 
@@ -14,6 +16,7 @@ from terrace_passes.builders.control import State
 from terrace_passes.builders.index import Index
 from terrace_passes.builders.values import integer
 from terrace_passes.gpu import narrow
+from terrace_passes.gpu.block import uniform
 from terrace_passes.gpu.tiles.multiplier import Multiplier, Operand, inline_ptx
 
 _ROWS, _WARPS = 64, 4
@@ -35,14 +38,15 @@ def _descriptor(factor: Operand, across: Index, term: int) -> ir.Value:
 class Wgmma(Multiplier):
     run = 2
 
+    def __init__(self, shape: Sequence[int], grid: Sequence[int], thread: Index) -> None:
+        super().__init__(shape, grid, thread)
+        # Descriptors must be in a warp's uniform registers, and so are best computed there.
+        group = uniform(self.warp // _WARPS) if self.down * self.across > 1 else 0
+        self._origin = group // self.across * _ROWS, group % self.across * self._width
+
     @property
     def _width(self) -> int:
         return self.columns // self.across
-
-    @property
-    def _origin(self) -> tuple[Index, Index]:
-        group = self.warp // _WARPS if self.down * self.across > 1 else 0
-        return group // self.across * _ROWS, group % self.across * self._width
 
     @property
     def _steps(self) -> range:

@@ -10,17 +10,17 @@ import llvmlite.binding as llvm
 from torch_mlir import ir
 
 from terrace.codegen import linking, llvm_worker, machine_code, targets
-from terrace.codegen.emulation.module import Buffer, for_this_processor
+from terrace.codegen.emulation.module import for_this_processor
 from terrace.errors import CompileError
 from terrace_dialects import bindings
-from terrace_passes.gpu.abi import BUFFERS
+from terrace_passes.gpu.abi import BUFFERS, Buffer
 from terrace_passes.gpu.target import GpuTarget
 
 
 def library(kernels: ir.OpView, target: GpuTarget) -> bytes:
     """A stand-in for the driver, which can run every kernel of a `gpu.module`."""
     buffers = {
-        op.sym_name.value: [Buffer(**facts) for facts in BUFFERS.get(op) or []]
+        op.sym_name.value: BUFFERS.get(op) or []
         for op in bindings.body_of(kernels).operations
         if "nvvm.kernel" in op.attributes
     }

@@ -8,6 +8,7 @@ from terrace.codegen.emulation.builder import REGISTERS, Builder
 from terrace.codegen.emulation.kernel import rewrite
 from terrace.codegen.emulation.syntax import Line, Value, bytes_of, split, value_of
 from terrace.errors import CompileError
+from terrace_passes.gpu.abi import Buffer
 
 _SHARED_START = 1024
 _KERNEL = "{ ptr, ptr, ptr, i32, i32, ptr }"
@@ -27,16 +28,6 @@ _FOR_THIS_PROCESSOR = [
     # libdevice has PTX inside, and its functions have libm's names after a prefix.
     (r"@__nv_", "@"),
 ]
-
-
-@dataclass(frozen=True)
-class Buffer:
-    """The parameter at `position` has `bytes`, times each of the next `sizes` parameters."""
-
-    position: int
-    bytes: int
-    sizes: int = 0
-    is_written: bool = False
 
 
 @dataclass(frozen=True)
