@@ -17,6 +17,17 @@ def private_cache(tmp_path_factory):
 
 def pytest_addoption(parser):
     parser.addoption("--guard-pages", action="store_true", help="put one around every buffer")
+    parser.addoption("--real-gpu", action="store_true", help="run kernels on it, unemulated")
+    parser.addoption("--gpu-seeds", type=int, default=12, help="how many random GPU kernels")
+
+
+@pytest.fixture(params=["sm_80", "sm_90"])
+def gpu(request):
+    """Options for each family of GPUs. A real one runs the other's kernels from their PTX."""
+    return {
+        "target": f"cuda:{request.param}",
+        "emulate": not request.config.getoption("--real-gpu"),
+    }
 
 
 @pytest.fixture(scope="session", autouse=True)

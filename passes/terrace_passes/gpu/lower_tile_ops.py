@@ -26,7 +26,7 @@ MULTIPLIERS: dict[str, type[Multiplier]] = {"fma": Fma, "mma.sync": MmaSync, "wg
 
 
 class _Totals:
-    """A thread's own, as an array on its stack that LLVM turns into registers."""
+    """A thread's own, as variables on its stack, which LLVM turns into registers."""
 
     def __init__(self, op: tiles.RegisterTileOp) -> None:
         if op.instruction not in MULTIPLIERS:
@@ -34,16 +34,16 @@ class _Totals:
         kind, thread = op.result.type, index.of(gpu.thread_id("x"))
         self.multiplier = MULTIPLIERS[op.instruction](kind.shape, op.grid, thread)
         count = len(self.multiplier.offsets) * self.multiplier.run
-        self._array = memref.alloca(ir.MemRefType.get([count], kind.element_type), [], [])
-        self._places = [[index.value(i)] for i in range(count)]
+        self._element, one = kind.element_type, values.constant(1, integer(32))
+        self._places = [llvm.alloca(abi.pointer(), one, self._element) for _ in range(count)]
         self.write([values.constant(0, kind.element_type)] * count)
 
     def read(self) -> State:
-        return [memref.load(self._array, place) for place in self._places]
+        return [llvm.load(self._element, place) for place in self._places]
 
     def write(self, sums: State) -> None:
         for total, place in zip(sums, self._places, strict=True):
-            memref.store(total, self._array, place)
+            llvm.store(total, place)
 
     def store(self, destination: ir.Value, first_row: int) -> None:
         (row, column), run, sums = self.multiplier.corner, self.multiplier.run, self.read()

@@ -185,9 +185,8 @@ class TiledContraction:
     def _finish_rows(self, staged: ir.Value, first_row: int) -> None:
         step, schedule, number = self._step, self._schedule, self._block.thread
         span = Extent(self._columns) if isinstance(self._columns, int) else Extent(1, False)
-        thread = Thread(
-            self._buffers, width_for(span, shaped.element_bytes(step.last.destination.type))
-        )
+        width = width_for(span, shaped.element_bytes(step.last.destination.type))
+        thread = Thread(self._buffers, max(width, schedule.columns // schedule.threads))
         in_a_row = schedule.columns // thread.width
         column, apart = number % in_a_row * thread.width, schedule.threads // in_a_row
         reads = step.epilogue.data_reads if step.epilogue else []

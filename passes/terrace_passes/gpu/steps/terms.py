@@ -31,7 +31,7 @@ class Terms:
 
     @property
     def fill_their_stages(self) -> bool:
-        return self._count % self._depth == 0
+        return self._count % self._depth == 0 and self._count == index.product(self.extents)
 
     def start(self, columns: Iterable[Index]) -> State:
         """The cursors for these offsets into the first stage, as values that a loop can carry."""
