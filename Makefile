@@ -6,7 +6,7 @@ export PATH := $(abspath $(BIN)):$(PATH)
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: setup demo test test-slow test-guarded zoo conformance conformance-gpu gpu-check docs lint format bench clean
+.PHONY: setup demo test test-slow test-guarded test-gpu zoo conformance conformance-gpu gpu-check docs lint format bench clean
 
 setup: $(VENV)/.terrace
 
@@ -37,6 +37,11 @@ test-guarded: setup
 	$(BIN)/pytest --quiet --numprocesses 2 --guard-pages tests/lowering tests/frontends tests/models \
 		tests/test_random_graphs.py tests/test_calling_convention.py
 
+# The GPU's tests, with many random kernels. On a machine that has one: make test-gpu REAL=1
+test-gpu: setup
+	$(BIN)/pytest --quiet --numprocesses 2 -m 'not zoo' --gpu-seeds $(or $(SEEDS),300) \
+		$(if $(REAL),--real-gpu) tests/gpu
+
 # For some of the models: make zoo MODELS='resnet or gpt2'
 zoo: setup
 	$(BIN)/pytest --verbose -m zoo $(if $(MODELS),-k '$(MODELS)')
@@ -45,9 +50,10 @@ zoo: setup
 conformance: setup
 	$(BIN)/python conformance/run.py $(if $(JOBS),--jobs $(JOBS)) $(if $(CASES),'$(value CASES)')
 
-# The same cases on the emulated GPU. For one in ten of them: make conformance-gpu SAMPLE=10
+# The same cases on the emulated GPU. For one in ten of them: make conformance-gpu SAMPLE=10 GPU=sm_90
 conformance-gpu: setup
-	$(BIN)/python conformance/run.py --gpu --sample $(or $(SAMPLE),1) $(if $(CASES),'$(value CASES)')
+	$(BIN)/python conformance/run.py --gpu --architecture $(or $(GPU),sm_80) \
+		--sample $(or $(SAMPLE),1) $(if $(CASES),'$(value CASES)')
 
 # A folder to take to a machine with a GPU, and run there: python3 gpu-check/check.py
 gpu-check: setup

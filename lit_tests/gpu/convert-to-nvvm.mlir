@@ -2,8 +2,8 @@
 
 module attributes {terrace.target = {gpus = "sm_80"}} {
 // CHECK-DAG: llvm.call @terrace_device_launch(
-// CHECK-DAG: llvm.mlir.global internal @{{.+}} {addr_space = 3 : i32, alignment = 16 : i64}
-// CHECK-DAG: llvm.func @{{.+}}({{.*}}!llvm.ptr {llvm.noalias, llvm.readonly}{{.*}}nvvm.kernel, nvvm.maxntid = array<i32: 256, 1, 1>
+// CHECK-DAG: llvm.mlir.global external @{{.+}} {addr_space = 3 : i32, alignment = 1024 : i64} : !llvm.array<0 x i8>
+// CHECK-DAG: llvm.func @{{.+}}({{.*}}!llvm.ptr {llvm.noalias, llvm.readonly}{{.*}}nvvm.kernel, nvvm.maxntid = array<i32: 512, 1, 1>
 // CHECK-DAG: nvvm.read.ptx.sreg.tid.x
 // CHECK-DAG: nvvm.read.ptx.sreg.ctaid.x
 // CHECK-DAG: nvvm.shfl.sync bfly

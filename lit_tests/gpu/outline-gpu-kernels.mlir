@@ -6,7 +6,6 @@ module attributes {terrace.target = {gpus = "sm_80"}} {
 // CHECK: gpu.launch_func @kernels::@neg_0 blocks in (%[[BLOCKS]],
 // CHECK: gpu.module @kernels
 // CHECK: gpu.func @neg_0(%{{.+}}: memref<?xf32>, %{{.+}}: memref<?xf32> {terrace.written}) kernel
-// CHECK: gpu.block_id x
 func.func @the_grid_follows_a_symbol(%x: tensor<?xf32, ["n"]>) -> tensor<?xf32, ["n"]> {
   %r = "terrace.unary"(%x) {kind = "neg"} : (tensor<?xf32, ["n"]>) -> tensor<?xf32, ["n"]>
   return %r : tensor<?xf32, ["n"]>
@@ -22,5 +21,21 @@ module attributes {terrace.target = {gpus = "sm_80"}} {
 func.func @a_scan_stays_on_the_host(%x: tensor<2x9xf32>) -> tensor<2x9xf32> {
   %r = "terrace.scan"(%x) {kind = "add"} : (tensor<2x9xf32>) -> tensor<2x9xf32>
   return %r : tensor<2x9xf32>
+}
+}
+
+// -----
+
+module attributes {terrace.target = {gpus = "sm_80,sm_90"}} {
+// CHECK-LABEL: func @the_host_picks_a_form(
+// CHECK: "terrace.architecture"
+// CHECK: scf.if
+// CHECK: gpu.launch_func @kernels::@matmul_matmul_0_sm_90 
+// CHECK: else
+// CHECK: gpu.launch_func @kernels::@matmul_matmul_0 
+// CHECK: terrace.variant = {architecture = "sm_90", of = "matmul_matmul_0"}
+func.func @the_host_picks_a_form(%a: tensor<256x64xf16>, %b: tensor<64x256xf16>) -> tensor<256x256xf16> {
+  %r = "terrace.matmul"(%a, %b) {packed = false} : (tensor<256x64xf16>, tensor<64x256xf16>) -> tensor<256x256xf16>
+  return %r : tensor<256x256xf16>
 }
 }

@@ -50,6 +50,10 @@ def tiles_of(rows, columns):
     return mock.patch.object(block_schedule.Planner, "_tile_cycles", cycles)
 
 
+def no_split_sums():
+    return mock.patch.object(block_schedule.Planner, "fills_the_gpu", True)
+
+
 def _size(choices, most):
     return choices.choice([choices.randint(1, most), 8 * choices.randint(1, max(most // 8, 1))])
 

@@ -1,7 +1,7 @@
 """A kernel is a chain of steps. A step is a reduction, a map, or a reduction and its epilogue."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -81,7 +81,7 @@ def forget_typical_extents(steps: list[Step]) -> None:
         TYPICAL_EXTENTS.drop(step.first.op)
 
 
-def epilogue_source(nest: Nest, candidates: set[ir.Value]) -> ir.Value | None:
+def epilogue_source(nest: Nest, candidates: Container[ir.Value]) -> ir.Value | None:
     """The last of `candidates` that `nest` reads, point for point and in no other way."""
     if nest.is_reduction:
         return None

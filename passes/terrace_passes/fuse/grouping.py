@@ -8,7 +8,7 @@ from torch_mlir import ir
 from terrace_dialects import bindings
 from terrace_passes.analysis.step import epilogue_source
 from terrace_passes.builders import index
-from terrace_passes.builders.nest import Nest, Read, is_nest
+from terrace_passes.builders.nest import LABEL, Nest, Read, is_nest
 
 MAX_EVALUATIONS = 32
 """How many bodies one fused nest may hold. This bounds code size, and the depth of inlining."""
@@ -56,13 +56,34 @@ def _gathers_its_rows(nest: Nest) -> bool:
     return any(nest.rank - 1 in index.loops_in(*read.moving_position[:-1]) for read in nest.reads)
 
 
-def _epilogues(nests: list[Nest]) -> set[ir.Value]:
-    """Reductions, and the chains of elementwise nests that can follow them in registers."""
-    found: set[ir.Value] = set()
+def _epilogues(nests: list[Nest]) -> dict[ir.Value, ir.Value]:
+    """The totals of each reduction, and of each elementwise nest that can follow one."""
+    found: dict[ir.Value, ir.Value] = {}
     for nest in nests:
-        if nest.is_reduction or epilogue_source(nest, found):
-            found.add(nest.op.result)
+        if nest.is_reduction:
+            found[nest.op.result] = nest.op.result
+        elif source := epilogue_source(nest, found):
+            found[nest.op.result] = found[source]
     return found
+
+
+def _widens_a_half(nest: Nest) -> bool:
+    widths = [x.type.element_type.width for x in (*nest.inputs, nest.destination)]
+    return widths == [16, 32] and LABEL.get(nest.op) == "cast"
+
+
+def _stays_an_epilogue(
+    nest: Nest, root: Nest, is_in_place: bool, epilogues: dict[ir.Value, ir.Value]
+) -> bool:
+    """It costs nothing while its values are in registers, unless it makes them larger to store."""
+    totals = epilogues.get(nest.op.result)
+    if totals is None or _widens_a_half(nest):
+        return False
+    if root.is_reduction or not is_in_place:
+        return True
+    # Where two reductions meet, one must be stored: then as half precision, if it becomes that.
+    is_halved = nest.destination.type.element_type.width == 16 < totals.type.element_type.width
+    return is_halved and epilogues.get(root.op.result, totals) != totals
 
 
 def enclosing_nest(op: ir.OpView, block: ir.Block) -> ir.OpView | None:
@@ -83,7 +104,7 @@ def choose_groups(block: ir.Block, admits: Admits) -> list[Group]:
         joined = None
         if None not in users and len({id(members[user].group) for user in users}) == 1:
             consumers = [(by_op[user], members[user]) for user in users]
-            joined = _join(nest, consumers, nest.op.result in epilogues, admits)
+            joined = _join(nest, consumers, epilogues, admits)
         if joined:
             joined.group.inlined[nest.op.result] = nest
             joined.group.evaluations += len(joined.paths)
@@ -94,7 +115,10 @@ def choose_groups(block: ir.Block, admits: Admits) -> list[Group]:
 
 
 def _join(
-    nest: Nest, consumers: list[tuple[Nest, _Membership]], is_epilogue: bool, admits: Admits
+    nest: Nest,
+    consumers: list[tuple[Nest, _Membership]],
+    epilogues: dict[ir.Value, ir.Value],
+    admits: Admits,
 ) -> _Membership | None:
     result, group = nest.op.result, consumers[0][1].group
     if nest.is_reduction or any(c.destination == result for c, _ in consumers):
@@ -113,7 +137,6 @@ def _join(
     is_cheap = is_admitted or (is_free(nest) and not _gathers_its_rows(nest))
     if group.evaluations + len(paths) > MAX_EVALUATIONS or (repeats and not is_cheap):
         return None
-    # An epilogue costs nothing where it is, while its values are still in registers.
-    if is_epilogue and (paths != {()} or group.root.is_reduction):
+    if _stays_an_epilogue(nest, group.root, paths == {()}, epilogues):
         return None
     return _Membership(group, frozenset(paths), repeats)

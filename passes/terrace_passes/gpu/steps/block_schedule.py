@@ -29,7 +29,7 @@ LEAST_GROUP = 8
 _LEAST_SIDE = 4
 _TILES = [(rows, columns) for rows in (128, 64, 32) for columns in (256, 128, 64, 32, 16)]
 _LARGE_TILE = 128 * 128
-"""From here on a block has eight warps, and else four."""
+"""The most totals that a block can have and still share its multiprocessor with another."""
 _MOST_STAGES = 8
 _LEAST_DEPTH_BYTES, _MOST_DEPTH_BYTES = 32, 128
 TOTALS_PADDING = 8
@@ -135,9 +135,11 @@ def _copy_for(contraction: Contraction, role: str, instruction: GpuInstruction) 
     return Copy("registers", "mn" if is_strided(access.read, terms[-1]) else "k")
 
 
-def _grid_for(rows: int, columns: int, instruction: GpuInstruction) -> tuple[int, int] | None:
+def _grid_for(
+    rows: int, columns: int, threads: int, instruction: GpuInstruction
+) -> tuple[int, int] | None:
     """The one that issues the fewest instructions, and then reads the least shared memory."""
-    count = (256 if rows * columns >= _LARGE_TILE else 128) // instruction.threads
+    count = threads // instruction.threads
     m, n, _ = instruction.shape
     grids = [(down, count // down) for down in (1, 2, 4, 8) if down <= count]
 
@@ -180,10 +182,22 @@ class Planner:
         uses_few = self._is_all_async and self.instruction.name != "fma"
         most_bytes = 4 * (128 if uses_few else 64)
         for rows, columns in _TILES:
-            if grid := _grid_for(rows, columns, self.instruction):
-                threads = math.prod(grid) * self.instruction.threads
-                if rows * columns * self.instruction.total.itemsize <= most_bytes * threads:
-                    yield rows, columns, grid
+            threads = self._threads(rows, columns)
+            grid = _grid_for(rows, columns, threads, self.instruction)
+            if grid and rows * columns * self.instruction.total.itemsize <= most_bytes * threads:
+                yield rows, columns, grid
+
+    def _has_company(self, rows: int, columns: int, parts: int = 1) -> bool:
+        """Whether two blocks share a multiprocessor, and hide each other's start and finish."""
+        return (
+            rows * columns <= _LARGE_TILE
+            and self._blocks(rows, columns) * parts > self._multiprocessors
+        )
+
+    def _threads(self, rows: int, columns: int) -> int:
+        """Two blocks of 256 have room only if their factors need no registers."""
+        is_crowded = self._has_company(rows, columns) and not self.instruction.in_flight
+        return 256 if rows * columns >= _LARGE_TILE and not is_crowded else 128
 
     def _blocks(self, rows: int, columns: int) -> int:
         return self._batch * -(-self._rows // rows) * -(-self._columns // columns)
@@ -197,13 +211,10 @@ class Planner:
         return max(multiplying, copying) + min(multiplying, copying) / 2
 
     def _tile_cycles(self, rows: int, columns: int, parts: int = 1) -> float:
-        """Two blocks that share a multiprocessor hide each other's start and finish."""
         turns = -(-self._blocks(rows, columns) * parts // self._multiprocessors)
-        work = (
-            self._terms / parts * self._term_cycles(rows, columns) + rows * columns * _RESULT_CYCLES
-        )
-        waits = turns if rows * columns > _LARGE_TILE else -(-turns // 2)
-        return turns * work + waits * 2 * _LATENCY_CYCLES
+        ends = 2 * _LATENCY_CYCLES + rows * columns * _RESULT_CYCLES
+        ends /= 2 if self._has_company(rows, columns, parts) else 1
+        return turns * (self._terms / parts * self._term_cycles(rows, columns) + ends)
 
     @property
     def fills_the_gpu(self) -> bool:
@@ -217,13 +228,13 @@ class Planner:
         return best + (adding if parts > 1 else 0)
 
     def _pipeline(self, rows: int, columns: int, room: int) -> tuple[int, int]:
-        """The depth of a stage, and enough stages to cover the memory's latency."""
+        """The depth of a stage, and enough stages to cover the latency of a busy memory."""
         size, in_flight = self.instruction.factors.itemsize, self.instruction.in_flight
         is_deep = self._is_all_async and 3 * (rows + columns) * _MOST_DEPTH_BYTES <= room
         depth = _MOST_DEPTH_BYTES // size // (1 if is_deep else 2)
         if self._has_fixed_terms:
             depth = min(depth, max(power_above(self._terms), _LEAST_DEPTH_BYTES // size))
-        ahead = 1 + math.ceil(_LATENCY_CYCLES / (depth * self._term_cycles(rows, columns)))
+        ahead = 1 + math.ceil(2 * _LATENCY_CYCLES / (depth * self._term_cycles(rows, columns)))
         stages = min(ahead + 1 + in_flight, room // ((rows + columns) * depth * size), _MOST_STAGES)
         return depth, min(stages, -(-self._terms // depth)) if self._has_fixed_terms else stages
 
@@ -232,7 +243,7 @@ class Planner:
         instruction, family = self.instruction, self._family
         rows, columns, grid = min(self._tiles(), key=lambda tile: self._tile_cycles(*tile[:2]))
         room = family.block_shared_bytes
-        if self._blocks(rows, columns) > self._multiprocessors and rows * columns <= _LARGE_TILE:
+        if self._has_company(rows, columns):
             room = min(room, family.multiprocessor_shared_bytes // 2 - RESERVED_SHARED_BYTES)
         depth, stages = self._pipeline(rows, columns, room)
         left, right = (

@@ -101,14 +101,11 @@ def schedule_rows(steps: Sequence[Step], target: GpuTarget) -> RowSchedule:
     shape = _row_shape(steps)
     walkers = [(step, axes) for step in steps if (axes := _row_axes(step, shape))]
     extents_in = coalesced if len(steps) == 1 else extents_of
-    rows = math.prod(walkers[0][0].typical_extents) // math.prod(
-        walkers[0][0].typical_extents[axis] for axis in walkers[0][1]
-    )
+    rows = math.prod(next(x for x in steps if x.reduction).typical_extents[: len(shape)])
     lengths = [[extents_in(step)[axis] for axis in axes] for step, axes in walkers]
-    width = min(
-        width_for(own[-1], streamed_bytes(step, axes[-1]), rows == 1 and len(moving(own)) == 1)
-        for (step, axes), own in zip(walkers, lengths, strict=True)
-    )
+    local = {step.last.op.result for step in steps[:-1]}
+    size = max(streamed_bytes(step, axes[-1], local) for step, axes in walkers)
+    width = min(width_for(own[-1], size, rows == 1 and len(moving(own)) == 1) for own in lengths)
     vectors = max(-(-math.prod(extent.size for extent in own) // width) for own in lengths)
     # Few rows take more threads each, since there is nothing else for those to do.
     spare = target.multiprocessors * _MOST_THREADS // rows

@@ -1,7 +1,7 @@
 """Choosing the loop along which a thread's lanes run, and how many it has."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from torch_mlir import ir
 
@@ -66,23 +66,21 @@ def runs_along_the_sum(step: Step) -> bool:
     return terms < points
 
 
-def streamed_bytes(step: Step, loop: int) -> int:
-    """Of the widest element among the largest operands that move with `loop`."""
-    nest = step.first
-    own = tuple(0 if n == 1 else index.loop(i) for i, n in enumerate(nest.destination.type.shape))
-    reads = [
-        read for nest in step.nests for read in nest.known_reads if read.source in step.buffers
-    ]
+def streamed_bytes(step: Step, loop: int, local: Container[ir.Value] = ()) -> int:
+    """Of the widest element among the largest operands in memory that move with `loop`, or 0."""
+    shape = step.last.destination.type.shape
+    own = tuple(0 if size == 1 else index.loop(axis) for axis, size in enumerate(shape))
+    reads = [x for nest in step.nests for x in nest.known_reads if x.source in step.buffers]
     sizes = [
         (len(loops), shaped.element_bytes(read.source.type))
-        for read in [*reads, Read(step.last.destination, own)]
-        if loop in (loops := index.loops_in(*read.position))
+        for read in [*reads, Read(step.last.op.result, own)]
+        if loop in (loops := index.loops_in(*read.position)) and read.source not in local
     ]
-    return max(sizes, default=(0, 4))[1]
+    return max(sizes, default=(0, 0))[1]
 
 
 def width_for(extent: Extent, element_bytes: int, is_only_loop: bool = False) -> int:
     """A partial vector at the end of each row would leave most of the others unaligned."""
-    widest = PIECE // element_bytes
+    widest = PIECE // (element_bytes or 4)
     is_free = not extent.is_fixed or (is_only_loop and extent.size > WARP * widest)
     return widest if is_free else math.gcd(extent.size, widest)
