@@ -18,6 +18,7 @@ FUNCTIONS = {
     "transpose": lambda x: x.T * 2,
     "softmax": lambda x: x.softmax(1),
     "norm": lambda x: nn.functional.layer_norm(x, x.shape[1:]),
+    "transposed norm": lambda x: nn.functional.layer_norm(x.view(8, 8, -1), [1024]).transpose(0, 1),
     "column sums": lambda x: x.sum(0, keepdim=True),
 }
 

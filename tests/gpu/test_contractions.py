@@ -4,6 +4,7 @@ import re
 
 import pytest
 import torch
+import torchvision
 from torch import nn
 
 import terrace
@@ -135,3 +136,12 @@ def test_removing_any_wait_fence_or_barrier_is_noticed(architecture, count, tmp_
         changed = [*lines[:i], "" if rest == lines[i] else rest, *lines[i + 1 :]]
         with pytest.raises(terrace.CompileError, match=r"in block 0 of the kernel matmul"):
             compile_text("\n".join(changed), tmp_path)(a, b)
+
+
+@pytest.mark.parametrize("tf32", [False, True])
+def test_a_deformable_convolution_samples_into_shared_memory(tf32, gpu):
+    """Offsets by halves of a pixel keep every product exact."""
+    layer = with_whole_weights(torchvision.ops.DeformConv2d(12, 20, 3, padding=1), F32)
+    x, offsets, mask = (whole_numbers((2, n, 9, 7), F32, n) for n in (12, 18, 9))
+    assert_exact(layer, (x, offsets / 2, mask), tf32=tf32, **gpu)
+    assert "<2x9x7x9x1x1x1x12xf32>" not in tiled(layer, (x, offsets, mask))

@@ -112,6 +112,8 @@ def _stream(choices, dtype):
         lambda x: x.sum(axes, dtype=torch.float64).to(x.dtype),
         lambda x: x.permute(order).amax(axes),
         lambda x: x - x.amax(axes, keepdim=True) + x.amin(axes, keepdim=True),
+        lambda x: (x - x.amax(axes, keepdim=True)).permute(order),
+        lambda x: x[..., 1:].permute(order) + x.amax(),
         lambda x: torch.cat([x + 1, x.narrow(axis, 0, 1), -x], axis),
         lambda x: nn.functional.pad(x, (1, 2)) + 1,
         lambda x: x.flip(axis) + x.select(axis, 0).unsqueeze(axis),

@@ -4,7 +4,7 @@ from terrace_passes.analysis.step import Step
 from terrace_passes.framework import module_pass
 from terrace_passes.fuse.chaining import Kernel, mark_chains
 from terrace_passes.gpu.steps.block_schedule import is_tiled
-from terrace_passes.gpu.steps.rows import share_rows
+from terrace_passes.gpu.steps.row_chains import share_rows
 
 
 def _joins(step: Step, kernel: Kernel) -> bool:

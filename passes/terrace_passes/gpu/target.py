@@ -42,7 +42,7 @@ class GpuInstruction(Instruction):
 
 
 _FMA = [
-    GpuInstruction("fma", F32, F32, (4, 8, 4), ("k",), 64),
+    GpuInstruction("fma", F32, F32, (4, 8, 4), ("k",), 128),
     GpuInstruction("fma", F64, F64, (4, 8, 2), ("k",), 32),
 ]
 _MMA_SYNC = [

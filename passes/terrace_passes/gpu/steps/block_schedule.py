@@ -18,6 +18,7 @@ from terrace_passes.gpu.steps.vectors import power_above, static_strides
 from terrace_passes.gpu.target import (
     PORTABLE,
     RESERVED_SHARED_BYTES,
+    WARP,
     Family,
     GpuInstruction,
     GpuTarget,
@@ -37,10 +38,12 @@ TOTALS_PADDING = 8
 
 # Estimates, in cycles of one multiprocessor, from NVIDIA's published rates. None was measured.
 _BYTES_PER_CYCLE = 48
+_SHARED_BYTES_PER_CYCLE = 128
 _RESULT_CYCLES = 0.15
 _LATENCY_CYCLES = 1200
 _LAUNCH_CYCLES = 5000
-_COPY_COSTS = {"async": 1, "registers": 4}
+_REGISTER_COPY_COST, _COMPUTED_COPY_COST = 4, 16
+"""As multiples of an asynchronous copy's."""
 
 
 @dataclass(frozen=True)
@@ -161,6 +164,14 @@ class Planner:
         assert instruction
         self.instruction, self._family, self._multiprocessors = instruction, family, multiprocessors
         self._copies = [_copy_for(contraction, role, instruction) for role in "mn"]
+        self._copy_costs = [
+            1
+            if copy.method == "async"
+            else _REGISTER_COPY_COST
+            if x.access
+            else _COMPUTED_COPY_COST
+            for copy, x in zip(self._copies, (contraction.left, contraction.right), strict=True)
+        ]
         extents = extents_of(step)
         self._batch, self._rows, self._columns, self._terms = (
             math.prod(extents[loop].size for loop in contraction.loops(role))
@@ -204,10 +215,14 @@ class Planner:
 
     def _term_cycles(self, rows: int, columns: int) -> float:
         multiplying = rows * columns / self.instruction.throughput
-        left, right = (_COPY_COSTS[copy.method] for copy in self._copies)
+        left, right = self._copy_costs
         copying = (
             (rows * left + columns * right) * self.instruction.factors.itemsize / _BYTES_PER_CYCLE
         )
+        if not self.instruction.in_flight:  # Warps fetch their factors, fewer for a larger share.
+            warps = self._threads(rows, columns) // WARP
+            fetched = 2 * math.sqrt(rows * columns * warps) * self.instruction.factors.itemsize
+            copying += fetched / _SHARED_BYTES_PER_CYCLE
         return max(multiplying, copying) + min(multiplying, copying) / 2
 
     def _tile_cycles(self, rows: int, columns: int, parts: int = 1) -> float:

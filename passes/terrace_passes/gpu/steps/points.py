@@ -68,9 +68,14 @@ POINTS = Attribute("points", PointSchedule, NEST)
 
 def _transposed_reads(nest: Nest, vector_loop: int) -> dict[Read, int]:
     """Those whose elements are apart along the vector, and the loop along which they are not."""
-    strided = (read for read in nest.data_reads if is_strided(read, vector_loop))
-    loops = {read: bare_loop(read.moving_position[-1]) for read in strided}
-    return {read: loop for read, loop in loops.items() if loop not in (None, vector_loop)}
+    loads = (nest.loaded_position(x) for x in nest.loads if x.operation.block == nest.body)
+    found = {}
+    for read in (x for x in [*nest.data_reads, *filter(None, loads)] if is_strided(x, vector_loop)):
+        last = read.moving_position[-1]
+        loop = None if isinstance(last, int) else bare_loop(last - last.constant)
+        if loop is not None and loop != vector_loop:
+            found[read] = loop
+    return found
 
 
 def schedule_points(step: Step, target: GpuTarget) -> PointSchedule:
@@ -84,9 +89,11 @@ def schedule_points(step: Step, target: GpuTarget) -> PointSchedule:
             height = width_for(extents[second], shaped.element_bytes(read.source.type))
             return PointSchedule(loop, min(width, 8), second, min(height, 8), transposes=True)
         return PointSchedule(loop, width)
+    if (contraction := Contraction.of(nest)) and contraction.op.group > 1:
+        width = math.gcd(width, contraction.op.group)  # Then the lanes share their left factor.
     vectors = math.prod(extent.size for extent in extents[: nest.rank]) // width
     enough = target.multiprocessors * _THREADS_PER_MULTIPROCESSOR
-    if (contraction := Contraction.of(nest)) and others and others[-1] in contraction.loops("m"):
+    if contraction and others and others[-1] in contraction.loops("m"):
         # Neighbouring points share their weights, and in a window most of their inputs too.
         extent = extents[others[-1]]
         heights = [n for n in (4, 3, 2) if extent.size % n == 0 and vectors // n >= enough // 2]

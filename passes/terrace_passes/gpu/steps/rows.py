@@ -18,17 +18,17 @@ from terrace_passes.analysis.extents import extents_of
 from terrace_passes.analysis.step import Step
 from terrace_passes.builders import control, index, totals, values
 from terrace_passes.builders.control import State, when
-from terrace_passes.builders.index import Index, Point, placed
+from terrace_passes.builders.index import Index, Point
 from terrace_passes.builders.nest import NEST, Nest
 from terrace_passes.gpu import narrow
 from terrace_passes.gpu.block import Block, shuffle_xor
 from terrace_passes.gpu.memory import load_run, store_run
+from terrace_passes.gpu.steps.row_chains import frames_of, row_shape
 from terrace_passes.gpu.steps.vectors import (
     THREADS,
     coalesced,
     moving,
     power_above,
-    runs_along_the_sum,
     streamed_bytes,
     width_for,
 )
@@ -52,54 +52,9 @@ class RowSchedule:
 ROWS = Attribute("rows", RowSchedule, NEST)
 
 
-def _row_shape(steps: Sequence[Step]) -> list[int]:
-    return next(step for step in steps if step.reduction).first.destination.type.shape
-
-
-def _row_axes(step: Step, row_shape: list[int]) -> list[int]:
-    """The loops of a step that run along a row. There are none if it has one value for each."""
-    nest = step.first
-    if step.reduction:
-        return list(range(nest.rank, nest.loop_count))
-    pairs = enumerate(zip(nest.destination.type.shape, row_shape, strict=True))
-    return [axis for axis, (size, of_rows) in pairs if size != of_rows]
-
-
-def share_rows(steps: Sequence[Step]) -> bool:
-    """Whether each reads of the others only its own row's totals, or its own point of the row."""
-    reductions = [step for step in steps if step.reduction]
-    if not reductions or not all(map(runs_along_the_sum, reductions)):
-        return False
-    rows = _row_shape(steps)
-    shapes = {step.last.op.result: step.last.destination.type.shape for step in steps}
-    wide, *others = list({tuple(x) for x in shapes.values() if x != rows}) or [tuple(rows)]
-    if (
-        others
-        or len(wide) != len(rows)
-        or any(shapes[x.last.op.result] != rows for x in reductions)
-    ):
-        return False
-    along = [axis for axis in range(len(rows)) if wide[axis] != rows[axis]]
-    if any(rows[axis] != 1 for axis in along):
-        return False
-    row: Point = [0 if size == 1 else index.loop(axis) for axis, size in enumerate(rows)]
-    terms = [index.loop(len(rows) + i) for i in range(max(x.first.loop_count for x in steps))]
-    element = placed(row, along, terms[: len(along)])
-    for step in steps:
-        point = row + terms if shapes[step.last.op.result] == rows else element
-        for nest in step.nests:
-            if any(load.operands[0] in shapes for load in nest.loads):
-                return False
-            for read in (read for read in nest.reads if read.source in shapes):
-                wanted = row if shapes[read.source] == rows else element
-                if [index.at(i, point) for i in read.position] != wanted:
-                    return False
-    return True
-
-
 def schedule_rows(steps: Sequence[Step], target: GpuTarget) -> RowSchedule:
-    shape = _row_shape(steps)
-    walkers = [(step, axes) for step in steps if (axes := _row_axes(step, shape))]
+    shape = row_shape(steps)
+    walkers = [(step, x.along) for step, x in zip(steps, frames_of(steps), strict=True) if x.along]
     extents_in = coalesced if len(steps) == 1 else extents_of
     rows = math.prod(next(x for x in steps if x.reduction).typical_extents[: len(shape)])
     lengths = [[extents_in(step)[axis] for axis in axes] for step, axes in walkers]
@@ -151,7 +106,7 @@ class _Slot:
 
 class Rows:
     def __init__(self, steps: Sequence[Step], schedule: RowSchedule) -> None:
-        self._steps, self._schedule, self._shape = steps, schedule, _row_shape(steps)
+        self._steps, self._schedule, self._shape = steps, schedule, row_shape(steps)
         self.threads = max(schedule.sharers, THREADS)
         self._thread = _RowThread(buffers_of(steps), schedule.width)
         self._extents = [
@@ -181,14 +136,16 @@ class Rows:
         if count % at_once != 0:
             number, exists = index.minimum(number, count - 1), narrow.below(number, count, True)
         row = narrow.unravel(number, self._row_extents)
-        for step, extents in zip(self._steps, self._extents, strict=True):
-            axes, destination = _row_axes(step, self._shape), step.last.destination
+        for step, extents, frame in zip(
+            self._steps, self._extents, frames_of(self._steps), strict=True
+        ):
+            axes, destination = frame.along, step.last.destination
             lengths = tuple(extents[axis] for axis in axes)
             if step.reduction or not axes:
                 total = self._reduce(step, row, lengths, block) if step.reduction else None
                 (thread.row_values[destination],) = thread.results(step, [row], [total])
             elif step is self._steps[-1]:
-                self._store_row(step, partial(placed, row, axes), lengths, exists)
+                self._store_row(step, partial(frame.point, row), lengths, exists)
                 return
             else:
                 thread.maps[destination] = step.first
