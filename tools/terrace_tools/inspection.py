@@ -38,7 +38,8 @@ def _facts_of_saved(path: Path) -> dict[str, Any]:
         facts["targets"] = [build.name for build in manifest.targets]
     if best.gpu:
         facts |= {"gpus": best.gpu.architectures, "host_steps": best.gpu.host_steps}
-    return facts | best.summary
+    # Launches are for `terrace kernels`. A source is not compiled far enough here to have them.
+    return facts | {key: value for key, value in best.summary.items() if key != "launches"}
 
 
 def _counted(counts: dict[str, int]) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from torch_mlir import ir
 
 from terrace.codegen import emulation, gpu_code, linking, machine_code, targets
-from terrace.codegen.summary import summary_of
+from terrace.codegen.summary import Launch, summary_of
 from terrace.errors import InvalidModelError
 from terrace.loading.manifest import (
     CHUNK_BYTES,
@@ -80,7 +80,13 @@ def _write_gpu_files(
     return GpuFacts(architectures, emulator, list(map(asdict, host_work(module))))
 
 
-def write(module: ir.Module, folder: Path, dump_dir: Path | None, emulate: bool = False) -> None:
+def write(
+    module: ir.Module,
+    folder: Path,
+    dump_dir: Path | None,
+    emulate: bool = False,
+    launches: dict[str, Launch] | None = None,
+) -> None:
     target, signature = pipeline.target_of(module), Signature.of(module)
     if signature is None:
         raise InvalidModelError("the IR has no terrace.inputs and terrace.outputs attributes")
@@ -97,6 +103,9 @@ def write(module: ir.Module, folder: Path, dump_dir: Path | None, emulate: bool 
     )
     objects = machine_code.emit_objects(module.operation, target, dump_dir)
     code = linking.link(objects, linking.CUDA_RUNTIME if gpu else linking.CPU_RUNTIME, machine)
+    summary = summary_of(module)
+    if launches is not None:
+        summary["launches"] = {name: asdict(launch) for name, launch in launches.items()}
     build = Build(
         name="cuda" if gpu else f"cpu:{target.cpu}",
         machine=machine,
@@ -104,7 +113,7 @@ def write(module: ir.Module, folder: Path, dump_dir: Path | None, emulate: bool 
         features=targets.features_of(target),
         library=_write_library("model", code, folder),
         weights=WEIGHTS,
-        summary=summary_of(module),
+        summary=summary,
         gpu=gpu,
     )
     inputs, outputs = (list(map(spec_of, ports)) for ports in (signature.inputs, signature.outputs))

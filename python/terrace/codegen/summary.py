@@ -1,14 +1,35 @@
-"""What `terrace inspect` shows of a model, beyond its inputs and outputs. A manifest keeps it."""
+"""What `terrace inspect` and `terrace kernels` need to know of a model. A manifest keeps it."""
 
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from torch_mlir import ir
 
 from terrace_dialects import program
 from terrace_passes.bufferize.plan_arena import arena_size
+from terrace_passes.builders import index
 from terrace_passes.fuse.count_flops import flop_terms
+from terrace_passes.gpu.kernels import launches
 from terrace_passes.simplify.note_symbol_origins import symbol_origins
+
+
+@dataclass(frozen=True)
+class Launch:
+    """What a block of a GPU kernel is given, which its cubin does not say."""
+
+    threads: int
+    shared_bytes: int
+
+
+def launches_of(module: ir.Module) -> dict[str, Launch]:
+    """By kernel, in a module that has been through `vectorize` and no further."""
+    found = {}
+    for op in launches(module):
+        request = op.dynamicSharedMemorySize
+        threads, shared = index.of(op.blockSizeX), 0 if request is None else index.of(request)
+        if isinstance(threads, int) and isinstance(shared, int):
+            found[op.kernel.value[-1]] = Launch(threads, shared)
+    return found
 
 
 def summary_of(module: ir.Module) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from typing import Any
 from torch_mlir import ir
 
 from terrace.codegen import cuda_toolkit, linking, package, targets
-from terrace.codegen.summary import summary_of
+from terrace.codegen.summary import launches_of, summary_of
 from terrace.driver import cache
 from terrace.driver.failures import lower_or_leave_reproducer
 from terrace.driver.sample_inputs import typical_feed
@@ -135,8 +135,13 @@ def _lower(module: ir.Module, until: str, settings: Settings, observer: Observer
 def write_model(
     module: ir.Module, folder: Path, settings: Settings, observer: Observer | None = None
 ) -> None:
+    launches, is_for_a_gpu = None, isinstance(pipeline.target_of(module), GpuTarget)
+    if is_for_a_gpu and _is_before(finished_phase(module), "llvm"):
+        # The last phase turns launches into calls, and merges those of a kernel's forms.
+        _lower(module, "vectorize", settings, observer)
+        launches = launches_of(module)
     _lower(module, "llvm", settings, observer)
-    package.write(module, folder, settings.dump_dir, settings.emulate)
+    package.write(module, folder, settings.dump_dir, settings.emulate, launches)
 
 
 def _tune(
