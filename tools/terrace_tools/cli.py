@@ -10,7 +10,7 @@ import typer
 
 import terrace
 from terrace.loading.text import printable_lines
-from terrace_tools import debugging, feeds, inspection
+from terrace_tools import debugging, feeds, inspection, kernels
 from terrace_tools.common import (
     AnyModel,
     Emulate,
@@ -163,7 +163,13 @@ def bench(
     report(facts, [*signature_lines(used, []), summary], as_json)
 
 
-for command in (inspection.inspect, debugging.profile, debugging.dump, debugging.verify):
+for command in (
+    inspection.inspect,
+    kernels.kernels,
+    debugging.profile,
+    debugging.dump,
+    debugging.verify,
+):
     app.command()(command)
 
 

@@ -1,4 +1,4 @@
-"""Finding the two things that are needed of NVIDIA's toolkit: ptxas and libdevice."""
+"""Finding what is needed of NVIDIA's toolkit: ptxas and libdevice, and nvdisasm to read cubins."""
 
 import os
 import re
@@ -61,3 +61,13 @@ def find() -> Toolkit:
         else:
             return Toolkit(ptxas.absolute(), libdevice, version)
     raise ResourceError(f"a CUDA target needs NVIDIA's ptxas, {problem}; {_ADVICE}")
+
+
+def find_nvdisasm() -> Path:
+    in_toolkits = (root / "bin" / "nvdisasm" for root in _roots())
+    if found := next(filter(os.path.isfile, in_toolkits), None) or shutil.which("nvdisasm"):
+        return Path(found).absolute()
+    raise ResourceError(
+        "reading a GPU's machine code needs NVIDIA's nvdisasm, which was not found; install "
+        "Terrace with its cuda extra, or run `pip install nvidia-cuda-nvdisasm`"
+    )

@@ -1,0 +1,45 @@
+"""A kernel's busiest loop, and how much of it is arithmetic."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from terrace_passes.gpu.target import WARP
+
+_WARPS_IN_A_GROUP = 4
+_MULTIPLY_ADDS = {"HMMA.16816": 16 * 8 * 16, "HMMA": 16 * 8 * 8, "FFMA": WARP, "DFMA": WARP}
+_MEMORY_MULTIPLY_OR_BARRIER = re.compile("LD|ST|HG?MMA|[FD]FMA|BAR")
+
+
+@dataclass(frozen=True)
+class InnerLoop:
+    instructions: int
+    multiply_adds_each: int
+    """For each instruction that a warp issues. It bounds the speed, and is no measurement of it."""
+    mix: dict[str, int]
+    """How often each memory, multiply and barrier instruction occurs, the commonest first."""
+
+
+def _multiply_adds(opcode: str) -> int:
+    """Those of one warp."""
+    if shape := re.match(r"HGMMA\.(\d+)x(\d+)x(\d+)", opcode):
+        return math.prod(map(int, shape.groups())) // _WARPS_IN_A_GROUP
+    return next((count for start, count in _MULTIPLY_ADDS.items() if opcode.startswith(start)), 0)
+
+
+def _mix(loop: Sequence[str]) -> Counter[str]:
+    return Counter(filter(_MEMORY_MULTIPLY_OR_BARRIER.match, loop))
+
+
+def _density(loop: Sequence[str]) -> float:
+    return sum(map(_multiply_adds, loop)) / len(loop)
+
+
+def inner_loop(loops: Sequence[Sequence[str]]) -> InnerLoop | None:
+    """The densest in multiply-adds or, where there are none, the one that most uses memory."""
+    if not loops:
+        return None
+    loop = max(loops, key=lambda loop: (_density(loop), _mix(loop).total()))
+    return InnerLoop(len(loop), int(_density(loop)), dict(_mix(loop).most_common()))
