@@ -1,7 +1,7 @@
 """`terrace kernels`."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -47,7 +47,8 @@ def _rows(kernel: "Kernel", has_run: bool) -> Iterator[tuple[str, str]]:
     yield "kernel", f"{kernel.name} on {kernel.architecture}"
     if loop := kernel.loop:
         each = _count(loop.multiply_adds_each, "multiply-add")
-        yield "loop", f"{loop.instructions} instructions, {each} each"
+        whole = "unrolled; the whole kernel has " * loop.is_unrolled
+        yield "loop", f"{whole}{loop.instructions} instructions, {each} each"
         yield "mix", ", ".join(f"{count} {opcode}" for opcode, count in loop.mix.items()) or "none"
     else:
         yield "loop", "none"
@@ -68,9 +69,9 @@ def _rows(kernel: "Kernel", has_run: bool) -> Iterator[tuple[str, str]]:
         yield "traffic", "none on these inputs"
 
 
-def _open_saved(path: Path, flags: dict[str, object]) -> terrace.Model:
+def _open_saved(path: Path, flags: Mapping[str, object]) -> terrace.Model:
     """`terrace.load` would refuse a model whose GPU is not here."""
-    for flag in filter(flags.get, flags):
+    if flag := next(filter(flags.get, flags), None):
         raise terrace.InputError(f"{path} is already compiled, so {flag} does not apply to it")
     return terrace.Model(path, threads=None)
 

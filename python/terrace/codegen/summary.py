@@ -1,5 +1,6 @@
 """What `terrace inspect` and `terrace kernels` need to know of a model. A manifest keeps it."""
 
+import re
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -21,6 +22,11 @@ class Launch:
     shared_bytes: int
 
 
+def _place(kernel: str) -> str:
+    """A name ends in the kernel's number, and then in the architecture of this form, if any."""
+    return re.sub(r"_sm_\d+$", "", kernel).rpartition("_")[2].zfill(20)
+
+
 def launches_of(module: ir.Module) -> dict[str, Launch]:
     """By kernel, in a module that has been through `vectorize` and no further."""
     found = {}
@@ -29,7 +35,7 @@ def launches_of(module: ir.Module) -> dict[str, Launch]:
         threads, shared = index.of(op.blockSizeX), 0 if request is None else index.of(request)
         if isinstance(threads, int) and isinstance(shared, int):
             found[op.kernel.value[-1]] = Launch(threads, shared)
-    return found
+    return {name: found[name] for name in sorted(found, key=_place)}
 
 
 def summary_of(module: ir.Module) -> dict[str, Any]:
@@ -37,7 +43,7 @@ def summary_of(module: ir.Module) -> dict[str, Any]:
     arena_bytes, arena_is_fixed = arena_size(module)
     return {
         "ops": program.source_ops(module),
-        "kernels": sorted(flop_terms(module), key=lambda name: name.rpartition("_")[2].zfill(20)),
+        "kernels": sorted(flop_terms(module), key=_place),
         "arena_bytes": arena_bytes,
         "arena_is_fixed": arena_is_fixed,
         "dynamic": list(map(asdict, symbol_origins(module))),

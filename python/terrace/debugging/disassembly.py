@@ -30,7 +30,8 @@ def _opcodes_and_loops(code: str) -> tuple[list[str], list[list[str]]]:
         if label := _LABEL.match(line):
             places[label[1]] = len(opcodes)
         elif instruction := _INSTRUCTION.match(line):
-            opcodes.append(instruction[1])
+            # ptxas pads with loads whose predicate is never true. They take only an issue slot.
+            opcodes.append("NOP" if "@!PT " in line else instruction[1])
             if (branch := _BRANCH.search(line)) and branch[1] in places:
                 loops.append(opcodes[places[branch[1]] :])
     # Every kernel ends in a branch to itself, which is never reached.

@@ -20,6 +20,8 @@ class InnerLoop:
     """For each instruction that a warp issues. It bounds the speed, and is no measurement of it."""
     mix: dict[str, int]
     """How often each memory, multiply and barrier instruction occurs, the commonest first."""
+    is_unrolled: bool = False
+    """Whether this is the whole kernel, since its tensor-core instructions are in no loop."""
 
 
 def _multiply_adds(opcode: str) -> int:
@@ -37,9 +39,16 @@ def _density(loop: Sequence[str]) -> float:
     return sum(map(_multiply_adds, loop)) / len(loop)
 
 
-def inner_loop(loops: Sequence[Sequence[str]]) -> InnerLoop | None:
+def _uses_tensor_cores(opcodes: Sequence[str]) -> bool:
+    return any(opcode.startswith(("HMMA", "HGMMA")) for opcode in opcodes)
+
+
+def inner_loop(kernel: Sequence[str], loops: Sequence[Sequence[str]]) -> InnerLoop | None:
     """The densest in multiply-adds or, where there are none, the one that most uses memory."""
+    # A short sum is unrolled whole, and a loop that remains only stores its results.
+    if is_unrolled := _uses_tensor_cores(kernel) and not any(map(_uses_tensor_cores, loops)):
+        loops = [kernel]
     if not loops:
         return None
     loop = max(loops, key=lambda loop: (_density(loop), _mix(loop).total()))
-    return InnerLoop(len(loop), int(_density(loop)), dict(_mix(loop).most_common()))
+    return InnerLoop(len(loop), int(_density(loop)), dict(_mix(loop).most_common()), is_unrolled)

@@ -51,7 +51,7 @@ def _kernel(code: Function, architecture: str, launch: Launch, traffic: Traffic 
     return Kernel(
         name=code.name,
         architecture=architecture,
-        loop=inner_loop(code.loops),
+        loop=inner_loop(code.opcodes, code.loops),
         registers=code.registers,
         local_bytes=code.local_bytes,
         local_accesses=sum(opcode.startswith(("LDL", "STL")) for opcode in code.opcodes),
@@ -68,7 +68,7 @@ def is_emulated(model: Model) -> bool:
 
 
 def describe_kernels(model: Model, feed: Mapping[str, Any] | None = None) -> list[Kernel]:
-    """Those of each architecture, in the order of their first launch.
+    """Those of each architecture, in the model's order.
 
     With a feed, an emulated model also runs once as each architecture, to measure their traffic.
     """
