@@ -6,7 +6,7 @@ export PATH := $(abspath $(BIN)):$(PATH)
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: setup demo test test-slow test-guarded test-gpu zoo conformance conformance-gpu gpu-check docs lint format bench clean
+.PHONY: setup demo test test-slow test-guarded test-gpu zoo conformance conformance-gpu gpu-check docs lint format bench bench-gpu clean
 
 setup: $(VENV)/.terrace
 
@@ -83,6 +83,10 @@ bench: setup
 	$(BIN)/python benchmarks/compile_time.py
 	$(BIN)/python benchmarks/long_chains.py
 	$(BIN)/python benchmarks/profiles.py
+
+# Needs a GPU. For some of the cases: make bench-gpu CASES='matmul attention'
+bench-gpu: setup
+	$(BIN)/python benchmarks/gpu.py $(CASES)
 
 clean:
 	rm -rf $(VENV) build dist

@@ -64,7 +64,7 @@ def _images(batch: int, side: int) -> dict[str, np.ndarray]:
     return {"x": np.random.default_rng(0).standard_normal((batch, 3, side, side), np.float32)}
 
 
-def _enlivened(module: Any, side: int) -> Any:
+def enlivened(module: Any, side: int) -> Any:
     """Random weights under which a signal neither fades nor, in a deep network, turns chaotic."""
     import torch
 
@@ -83,13 +83,13 @@ def _enlivened(module: Any, side: int) -> Any:
 def _classifier(name: str) -> Any:
     import torchvision
 
-    return _enlivened(torchvision.models.get_model(name), 224)
+    return enlivened(torchvision.models.get_model(name), 224)
 
 
 def _yolox() -> Any:
     from yolox.models import YoloPafpn, YoloxHead, YoloxModule
 
-    return _enlivened(YoloxModule(YoloPafpn(0.33, 0.5), YoloxHead(80, 0.5)), 640)
+    return enlivened(YoloxModule(YoloPafpn(0.33, 0.5), YoloxHead(80, 0.5)), 640)
 
 
 def _ssd(is_whole: bool) -> Any:
