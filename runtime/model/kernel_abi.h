@@ -44,7 +44,7 @@ void terrace_device_free(terrace_call *call, void *buffer);
 int32_t terrace_device_to_host(terrace_call *call, const void *from, void *to, int64_t bytes);
 int32_t terrace_device_to_device(terrace_call *call, const void *from, void *to, int64_t bytes);
 
-/* `llvm/gpu_kernels.py` describes the `count` arguments, of which the last are `messages`.
+/* `gpu/abi.py` describes the `count` arguments, of which the last are `messages`.
  * Each block has `shared_bytes` of dynamic shared memory. */
 int32_t terrace_device_launch(terrace_call *call, const char *site, const char *label,
                               int64_t flops, const char *name, int64_t *arguments, int64_t count,
