@@ -64,4 +64,9 @@ typedef struct {
   void (*close)(terrace_instance *instance);
 } terrace_library;
 
+/* The type of `run`. A library may also export one as `terrace_library_enqueue`, which need not
+ * wait for its work in the request's stream. */
+typedef terrace_status terrace_entry(terrace_instance *instance, const terrace_request *request,
+                                     char *message);
+
 #endif

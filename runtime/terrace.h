@@ -107,6 +107,16 @@ TERRACE_API terrace_status terrace_run_on(terrace_model *model, const terrace_st
                                           const terrace_tensor *inputs, int32_t input_count,
                                           terrace_tensor *outputs, int32_t output_count);
 
+/* The same, but the work may still be in the stream when this returns, so the tensors must last
+ * until that has ended. It waits only where the host needs data, or a kernel may find it bad.
+ *
+ * If the stream is being captured, the work joins the graph, and bad data in a replay goes
+ * unreported. A model whose host needs data is refused. The graph keeps its memory until the model
+ * is closed, and must not be launched after that. */
+TERRACE_API terrace_status terrace_enqueue(terrace_model *model, const terrace_stream *stream,
+                                           const terrace_tensor *inputs, int32_t input_count,
+                                           terrace_tensor *outputs, int32_t output_count);
+
 /* Why this thread's last call failed, in UTF-8. */
 TERRACE_API const char *terrace_last_error(void);
 

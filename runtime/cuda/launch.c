@@ -1,37 +1,75 @@
-/* One call on the GPU: its launches, its waits and its errors. */
-#include <unistd.h>
+/* Launches are gathered until something must follow them, so that a graph can make them all. */
+#include <string.h>
 
 #include "gpu.h"
 
-static terrace_status status_of(CUresult result) {
-  switch (result) {
-  case CUDA_ERROR_OUT_OF_MEMORY: return TERRACE_NO_RESOURCE;
-  case CUDA_ERROR_ILLEGAL_ADDRESS:
-  case CUDA_ERROR_MISALIGNED_ADDRESS:
-  case CUDA_ERROR_LAUNCH_FAILED: return TERRACE_KERNEL_FAULT;
-  default: return TERRACE_NO_DEVICE;
+/* A graph of one kernel would save nothing. The longest lets the GPU start on a long loop. */
+enum { SHORTEST_GRAPH = 2, LONGEST_SEQUENCE = 1024 };
+
+CUDA_KERNEL_NODE_PARAMS terrace_gpu_describe(terrace_launch launch, int64_t *words, void **list) {
+  for (unsigned i = 0; i < launch.word_count; i++) list[i] = &words[i];
+  return (CUDA_KERNEL_NODE_PARAMS){.func = launch.function,
+                                   .gridDimX = launch.blocks,
+                                   .gridDimY = 1,
+                                   .gridDimZ = 1,
+                                   .blockDimX = launch.threads,
+                                   .blockDimY = 1,
+                                   .blockDimZ = 1,
+                                   .sharedMemBytes = launch.shared_bytes,
+                                   .kernelParams = list};
+}
+
+static bool launch_each(terrace_call *call, const terrace_sequence *sequence) {
+  int64_t *words = sequence->words;
+  for (size_t i = 0; i < sequence->count; words += sequence->launches[i++].word_count) {
+    terrace_launch launch = sequence->launches[i];
+    void *list[launch.word_count];
+    terrace_gpu_describe(launch, words, list);
+    if (!TERRACE_CU(call, cuLaunchKernel, launch.function, launch.blocks, 1, 1, launch.threads, 1,
+                    1, launch.shared_bytes, call->workspace->stream, list, NULL))
+      return false;
   }
+  return true;
 }
 
-bool terrace_gpu_check(terrace_call *call, const char *function, CUresult result) {
-  if (result == CUDA_SUCCESS) return true;
-  const char *reason = NULL;
-  if (call->device->cuGetErrorString(result, &reason) != CUDA_SUCCESS) reason = "unknown error";
-  const char *advice = result == CUDA_ERROR_OUT_OF_MEMORY ? "; free some of the GPU's memory" : "";
-  return terrace_call_fail(call, status_of(result), "the GPU failed in %s, with error %u: %s%s",
-                           function, result, reason, advice);
+bool terrace_gpu_flush(terrace_call *call) {
+  terrace_workspace *own = call->workspace;
+  terrace_sequence sequence = own->pending;
+  own->pending.count = own->pending.word_count = 0;
+  if (terrace_call_status(call)) return false;
+  own->has_submitted |= sequence.count > 0;
+  if (sequence.count < SHORTEST_GRAPH || own->is_captured || call->request.timings)
+    return launch_each(call, &sequence);
+  CUgraphExec graph = terrace_gpu_graph_for(call, &sequence);
+  if (graph) return TERRACE_CU(call, cuGraphLaunch, graph, own->stream);
+  return !terrace_call_status(call) && launch_each(call, &sequence);
 }
 
-bool terrace_gpu_wait(terrace_call *call) {
-  terrace_device *gpu = call->device;
-  terrace_error_record record = {0};
-  if (gpu->may_have_rejected &&
-      TERRACE_CU(call, cuMemcpyDtoHAsync_v2, &record, gpu->record, sizeof record, gpu->stream))
-    TERRACE_CU(call, cuMemsetD8Async, gpu->record, 0, sizeof record, gpu->stream);
-  gpu->may_have_rejected = false;
-  if (TERRACE_CU(call, cuStreamSynchronize, gpu->stream) && record.message)
-    terrace_call_reject(call, record.site, record.message, record.values);
-  return terrace_call_status(call) == TERRACE_OK;
+/* Gives the place for the launch's words. */
+static int64_t *append(terrace_call *call, terrace_launch launch) {
+  terrace_workspace *own = call->workspace;
+  terrace_sequence *pending = &own->pending;
+  if ((pending->count == LONGEST_SEQUENCE && !terrace_gpu_flush(call)) ||
+      !terrace_gpu_grow(call, &pending->launches, &own->launch_room, pending->count + 1,
+                        sizeof launch) ||
+      !terrace_gpu_grow(call, &pending->words, &own->word_room,
+                        pending->word_count + launch.word_count, sizeof *pending->words))
+    return NULL;
+  pending->launches[pending->count++] = launch;
+  pending->word_count += launch.word_count;
+  return pending->words + pending->word_count - launch.word_count;
+}
+
+/* Clearing the record may overtake the pending launches, since none of those can write it. Nobody
+ * reads the record of a capture. */
+static bool expect_errors(terrace_call *call) {
+  terrace_workspace *own = call->workspace;
+  if (own->is_captured) return true;
+  own->may_have_rejected = true;
+  if (!own->is_record_clear)
+    own->is_record_clear = TERRACE_CU(call, cuMemsetD8Async, own->record, 0,
+                                      sizeof(terrace_error_record), own->stream);
+  return own->is_record_clear;
 }
 
 int64_t terrace_device_architecture(terrace_call *call) { return call->device->architecture; }
@@ -41,42 +79,21 @@ int32_t terrace_device_launch(terrace_call *call, const char *site, const char *
                               int64_t messages, int64_t blocks, int64_t threads,
                               int64_t shared_bytes) {
   terrace_timing *timing = terrace_start_timing(call, label, flops);
-  terrace_device *gpu = call->device;
-  int64_t first = 0;
-  void *parameters[count + 3];
-  for (int64_t i = 0; i < count; i++) parameters[i] = &arguments[i];
-  parameters[count] = &gpu->record;
-  parameters[count + 1] = &site;
-  parameters[count + 2] = &first;
-  gpu->may_have_rejected |= messages != 0;
-  CUfunction kernel;
-  bool is_sound = TERRACE_CU(call, cuModuleGetFunction, &kernel, gpu->module, name);
-  if (is_sound && shared_bytes > TERRACE_DEFAULT_SHARED_BYTES)
-    is_sound = TERRACE_CU(call, cuFuncSetAttribute, kernel,
-                          CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, (int)shared_bytes);
-  for (; is_sound && first < blocks; first += gpu->most_blocks) {
-    int64_t grid = blocks - first < gpu->most_blocks ? blocks - first : gpu->most_blocks;
-    is_sound = TERRACE_CU(call, cuLaunchKernel, kernel, (unsigned)grid, 1, 1, (unsigned)threads, 1,
-                          1, (unsigned)shared_bytes, gpu->stream, parameters, NULL);
+  CUfunction function = terrace_gpu_function(call, name, shared_bytes);
+  if (!function || (messages && !expect_errors(call)) ||
+      (timing && !terrace_gpu_start_stopwatch(call, timing)))
+    return terrace_call_status(call);
+  int64_t most = call->device->most_blocks;
+  for (int64_t first = 0; first < blocks; first += most) {
+    int64_t grid = blocks - first < most ? blocks - first : most;
+    int64_t *words = append(call, (terrace_launch){function, (unsigned)grid, (unsigned)threads,
+                                                   (unsigned)shared_bytes, (unsigned)count + 3});
+    if (!words) return terrace_call_status(call);
+    memcpy(words, arguments, (size_t)count * sizeof *words);
+    words[count] = (int64_t)call->workspace->record;
+    words[count + 1] = (intptr_t)site;
+    words[count + 2] = first;
   }
-  if (timing && terrace_gpu_wait(call)) timing->end = terrace_nanoseconds();
+  if (timing) terrace_gpu_stop_stopwatch(call);
   return terrace_call_status(call);
-}
-
-void terrace_device_run(terrace_device *gpu, terrace_call *call) {
-  if (gpu->owner != getpid()) {
-    terrace_call_fail(call, TERRACE_NO_DEVICE,
-                      "a GPU cannot be used after fork; start the process by spawning it");
-    return;
-  }
-  pthread_mutex_lock(&gpu->lock);
-  call->device = gpu;
-  gpu->stream = call->request.stream ? call->request.stream->handle : gpu->own_stream;
-  if (TERRACE_CU(call, cuCtxPushCurrent_v2, gpu->context)) {
-    terrace_main(call);
-    terrace_gpu_release_buffers(call);
-    terrace_gpu_wait(call);
-    TERRACE_CU(call, cuCtxPopCurrent_v2, &(CUcontext){0});
-  }
-  pthread_mutex_unlock(&gpu->lock);
 }

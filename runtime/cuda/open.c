@@ -102,66 +102,61 @@ static bool load_kernels(terrace_call *call, int folder) {
   return is_loaded;
 }
 
-/* The pool keeps its memory between calls, where the driver's own would give it back. */
-static bool create_pool(terrace_call *call) {
+static void upload_weights(terrace_call *call) {
   terrace_device *gpu = call->device;
-  CUmemPoolProps place = {.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
-                          .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = gpu->handle}};
-  uint64_t kept = UINT64_MAX;
-  return TERRACE_CU(call, cuMemPoolCreate, &gpu->pool, &place) &&
-         TERRACE_CU(call, cuMemPoolSetAttribute, gpu->pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
-                    &kept);
+  size_t bytes = call->host->weight_bytes;
+  CUstream stream;
+  if (!(gpu->weights = terrace_gpu_reserve(call, bytes, "its weights")) || !bytes ||
+      !TERRACE_CU(call, cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING))
+    return;
+  if (TERRACE_CU(call, cuMemcpyHtoDAsync_v2, gpu->weights, call->host->weights, bytes, stream))
+    TERRACE_CU(call, cuStreamSynchronize, stream);
+  TERRACE_CU(call, cuStreamDestroy_v2, stream);
 }
 
-static bool upload(terrace_call *call) {
-  terrace_device *gpu = call->device;
-  size_t bytes = call->host->weight_bytes, record = sizeof(terrace_error_record);
-  return (gpu->record = terrace_gpu_reserve(call, record, "its record of errors")) &&
-         (gpu->weights = terrace_gpu_reserve(call, bytes, "its weights")) &&
-         TERRACE_CU(call, cuMemsetD8Async, gpu->record, 0, record, gpu->own_stream) &&
-         (!bytes || TERRACE_CU(call, cuMemcpyHtoDAsync_v2, gpu->weights, call->host->weights,
-                               bytes, gpu->own_stream)) &&
-         TERRACE_CU(call, cuStreamSynchronize, gpu->own_stream);
+static void load(terrace_call *call, const void *folder) {
+  if (ask(call, CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X, &call->device->most_blocks) &&
+      load_kernels(call, *(const int *)folder))
+    upload_weights(call);
 }
 
 void terrace_device_open(terrace_call *call, const terrace_place *place) {
   terrace_device *gpu = call->device = calloc(1, sizeof *gpu);
   if (!gpu) {
-    terrace_call_fail(call, TERRACE_NO_RESOURCE, "cannot allocate the model");
+    terrace_gpu_host_is_full(call);
     return;
   }
   gpu->owner = getpid();
-  pthread_mutex_init(&gpu->lock, NULL);
+  pthread_mutex_init(&gpu->function_lock, NULL);
+  pthread_mutex_init(&gpu->workspace_lock, NULL);
+  pthread_cond_init(&gpu->returned, NULL);
   /* The primary context is the one that PyTorch uses, so its tensors and streams are valid here. */
-  if (!load_driver(call, place->driver) || !find_gpu(call, place->device) ||
-      !TERRACE_CU(call, cuDevicePrimaryCtxRetain, &gpu->context, gpu->handle) ||
-      !TERRACE_CU(call, cuCtxPushCurrent_v2, gpu->context))
-    return;
-  if (ask(call, CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X, &gpu->most_blocks) &&
-      load_kernels(call, place->folder) &&
-      TERRACE_CU(call, cuStreamCreate, &gpu->own_stream, CU_STREAM_NON_BLOCKING) &&
-      create_pool(call))
-    upload(call);
-  TERRACE_CU(call, cuCtxPopCurrent_v2, &(CUcontext){0});
+  if (load_driver(call, place->driver) && find_gpu(call, place->device) &&
+      TERRACE_CU(call, cuDevicePrimaryCtxRetain, &gpu->context, gpu->handle))
+    terrace_gpu_within(call, load, &place->folder);
 }
 
-/* Closing has nobody to report to, and a failure leaves nothing better to do than to go on. */
+static void unload(terrace_call *call, const void *unused) {
+  (void)unused;
+  terrace_device *gpu = call->device;
+  terrace_gpu_destroy_workspaces(gpu);
+  if (gpu->weights) gpu->cuMemFree_v2(gpu->weights);
+  if (gpu->module) gpu->cuModuleUnload(gpu->module);
+}
+
+/* Closing has nobody to report to, and a failure leaves nothing better to do than to go on. After
+ * a fork, other threads may have left anything half done, so it is all left alone. */
 void terrace_device_close(terrace_device *gpu) {
-  if (!gpu) return;
-  if (gpu->context && gpu->owner == getpid()) {
-    if (gpu->cuCtxPushCurrent_v2(gpu->context) == CUDA_SUCCESS) {
-      if (gpu->arena) gpu->cuMemFree_v2(gpu->arena);
-      if (gpu->weights) gpu->cuMemFree_v2(gpu->weights);
-      if (gpu->record) gpu->cuMemFree_v2(gpu->record);
-      if (gpu->pool) gpu->cuMemPoolDestroy(gpu->pool);
-      if (gpu->own_stream) gpu->cuStreamDestroy_v2(gpu->own_stream);
-      if (gpu->module) gpu->cuModuleUnload(gpu->module);
-      gpu->cuCtxPopCurrent_v2(&(CUcontext){0});
-    }
+  if (!gpu || gpu->owner != getpid()) return;
+  if (gpu->context) {
+    char unread[TERRACE_MESSAGE_BYTES];
+    terrace_gpu_within(&(terrace_call){.device = gpu, .message = unread}, unload, NULL);
     gpu->cuDevicePrimaryCtxRelease_v2(gpu->handle);
   }
   if (gpu->driver) dlclose(gpu->driver);
-  pthread_mutex_destroy(&gpu->lock);
-  free(gpu->buffers);
+  terrace_gpu_forget_functions(gpu);
+  pthread_mutex_destroy(&gpu->function_lock);
+  pthread_mutex_destroy(&gpu->workspace_lock);
+  pthread_cond_destroy(&gpu->returned);
   free(gpu);
 }

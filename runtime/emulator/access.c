@@ -5,22 +5,28 @@
 
 enum { MOST_BUFFERS = 512 };
 
-static struct {
-  uint64_t start, bytes;
-  bool is_writable;
-} buffers[MOST_BUFFERS];
+static buffer buffers[MOST_BUFFERS];
 static int32_t buffer_count;
 
-void emulator_forget_buffers(void) { buffer_count = 0; }
-
 void terrace_emulator_allow(void *address, int64_t bytes, int32_t is_writable) {
-  if (bytes == 0) return;
-  if (!emulator_is_allocated((uintptr_t)address, (uint64_t)bytes) || buffer_count == MOST_BUFFERS)
-    emulator_fail(CUDA_ERROR_ILLEGAL_ADDRESS,
-                  "an argument of %" PRId64 " bytes is not in the device's memory", bytes);
-  buffers[buffer_count].start = (uintptr_t)address;
-  buffers[buffer_count].bytes = (uint64_t)bytes;
-  buffers[buffer_count++].is_writable = is_writable;
+  if (bytes && buffer_count++ < MOST_BUFFERS)
+    buffers[buffer_count - 1] = (buffer){(uintptr_t)address, (uint64_t)bytes, is_writable};
+}
+
+const buffer *emulator_describe(const kernel *kernel, void **parameters, int32_t *count) {
+  buffer_count = 0;
+  kernel->describe(parameters);
+  *count = buffer_count;
+  return buffer_count <= MOST_BUFFERS ? buffers : NULL;
+}
+
+void emulator_admit_buffers(void) {
+  emulator_describe(emulator_launch.kernel, emulator_launch.parameters, &(int32_t){0});
+  for (int32_t i = 0; i < buffer_count; i++)
+    if (!emulator_is_allocated(buffers[i].start, buffers[i].bytes))
+      emulator_fail(CUDA_ERROR_ILLEGAL_ADDRESS,
+                    "an argument of %" PRIu64 " bytes is not in the device's memory",
+                    buffers[i].bytes);
 }
 
 void emulator_require_aligned(uint64_t address, uint32_t bytes, uint32_t alignment, bool is_store) {

@@ -32,7 +32,8 @@ typedef struct {
   void (*run)(void **parameters);      /* Is one thread. */
   int32_t static_bytes;                /* Of shared memory. The dynamic part follows them. */
   int32_t site_count;
-  const bool *is_in_main_loop; /* For each site. */
+  const bool *is_in_main_loop;    /* For each site. */
+  const uint8_t *parameter_bytes; /* For each parameter, and then a zero. */
 } kernel;
 
 /* Generated. */
@@ -47,10 +48,17 @@ typedef struct {
 /* driver.c */
 typedef struct {
   int64_t driver_version, devices, capability, most_blocks, memory; /* Tests change these, */
-  int64_t used, launches, cubins;                                   /* and read these. */
+  int64_t used, launches, cubins;                                   /* and read the rest. */
+  int64_t direct_launches, graph_launches; /* `launches` has the kernels of both. */
+  int64_t instantiations, node_updates, lookups, allocations;
+  int64_t waits;           /* Of the host, for a stream, an event or the context. */
+  int64_t refusals;        /* Calls that broke a rule. */
+  int64_t graphs, handles; /* The executable graphs that now exist, and objects of every kind. */
 } machine;
 extern EXPORTED machine terrace_emulated_machine;
 #define MACHINE terrace_emulated_machine
+
+/* memory.c */
 bool emulator_is_allocated(uint64_t address, uint64_t bytes);
 
 /* threads.c */
@@ -80,7 +88,13 @@ void emulator_meet(int32_t count, int32_t site, void *own, exchange *exchange);
 
 /* access.c */
 typedef enum { LOAD, STORE, COPY, LDMATRIX } operation;
-void emulator_forget_buffers(void);
+typedef struct {
+  uint64_t start, bytes;
+  bool is_writable;
+} buffer;
+/* What a kernel may touch, or NULL if that is too many buffers. The next call replaces them. */
+const buffer *emulator_describe(const kernel *kernel, void **parameters, int32_t *count);
+void emulator_admit_buffers(void);
 void emulator_require_aligned(uint64_t address, uint32_t bytes, uint32_t alignment, bool is_store);
 void *emulator_reach_global(uint64_t address, uint32_t bytes, bool is_store);
 

@@ -139,8 +139,7 @@ static void run_block(void) {
 }
 
 static __attribute__((noinline)) void run_grid(void) {
-  emulator_forget_buffers();
-  emulator_launch.kernel->describe(emulator_launch.parameters);
+  emulator_admit_buffers();
   for (int32_t i = 0; i < emulator_launch.threads; i++)
     if (!fibers[i].stack || fibers[i].stop != AT_END) start(i);
   for (; block < emulator_launch.grid[0] * emulator_launch.grid[1]; block++) run_block();

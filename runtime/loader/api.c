@@ -25,6 +25,7 @@ struct terrace_model {
   terrace_host host;
   void *code;
   const terrace_library *library;
+  terrace_entry *enqueue;
   terrace_instance *instance;
 };
 
@@ -51,6 +52,8 @@ static terrace_status open_library(terrace_model *model, const terrace_folder *f
     terrace_status refusal = terrace_check_runnable(folder, library->text);
     return refusal ? refusal : TERRACE_BAD_MODEL;
   }
+  if (!(model->enqueue = dlsym(model->code, "terrace_library_enqueue")))
+    model->enqueue = model->library->run;
   terrace_place place = {folder->descriptor, device, emulator->kind == JSON_STRING ? driver : NULL};
   return model->library->open(&model->host, &place, &model->instance, terrace_message);
 }
@@ -135,14 +138,9 @@ int64_t terrace_dtype_bytes(int32_t dtype) { return terrace_facts_of(dtype).byte
 
 static _Thread_local terrace_timings timings;
 
-terrace_status terrace_run(terrace_model *model, const terrace_tensor *inputs, int32_t input_count,
+static terrace_status call(terrace_model *model, bool must_wait, const terrace_stream *stream,
+                           const terrace_tensor *inputs, int32_t input_count,
                            terrace_tensor *outputs, int32_t output_count) {
-  return terrace_run_on(model, NULL, inputs, input_count, outputs, output_count);
-}
-
-terrace_status terrace_run_on(terrace_model *model, const terrace_stream *stream,
-                              const terrace_tensor *inputs, int32_t input_count,
-                              terrace_tensor *outputs, int32_t output_count) {
   if (!model || (input_count && !inputs) || (output_count && !outputs))
     return terrace_fail(TERRACE_BAD_INPUT, "the model, the inputs or the outputs are NULL");
   if (input_count != model->input_count || output_count != model->output_count)
@@ -151,7 +149,25 @@ terrace_status terrace_run_on(terrace_model *model, const terrace_stream *stream
                         input_count, output_count, model->input_count, model->output_count);
   terrace_request request = {
       inputs, outputs, input_count, output_count, stream, timings.entries ? &timings : NULL};
-  return model->library->run(model->instance, &request, terrace_message);
+  terrace_entry *entry = must_wait ? model->library->run : model->enqueue;
+  return entry(model->instance, &request, terrace_message);
+}
+
+terrace_status terrace_run(terrace_model *model, const terrace_tensor *inputs, int32_t input_count,
+                           terrace_tensor *outputs, int32_t output_count) {
+  return call(model, true, NULL, inputs, input_count, outputs, output_count);
+}
+
+terrace_status terrace_run_on(terrace_model *model, const terrace_stream *stream,
+                              const terrace_tensor *inputs, int32_t input_count,
+                              terrace_tensor *outputs, int32_t output_count) {
+  return call(model, true, stream, inputs, input_count, outputs, output_count);
+}
+
+terrace_status terrace_enqueue(terrace_model *model, const terrace_stream *stream,
+                               const terrace_tensor *inputs, int32_t input_count,
+                               terrace_tensor *outputs, int32_t output_count) {
+  return call(model, false, stream, inputs, input_count, outputs, output_count);
 }
 
 void terrace_free(terrace_tensor *output) {

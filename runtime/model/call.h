@@ -3,6 +3,7 @@
 #define TERRACE_CALL_H
 
 #include <stdatomic.h>
+#include <stdbool.h>
 
 #include "../common.h"
 #include "kernel_abi.h"
@@ -29,7 +30,9 @@ typedef struct terrace_block {
 struct terrace_call {
   terrace_request request;
   const terrace_host *host;
+  bool may_return_early; /* Before its work in the caller's stream has ended. */
   struct terrace_device *device;
+  struct terrace_workspace *workspace;
   terrace_arena *arena;
   terrace_block *blocks;
   const char *site;

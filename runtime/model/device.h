@@ -9,7 +9,7 @@ typedef struct terrace_device terrace_device;
 /* Whatever this leaves in `call->device` must be closed, even after an error. */
 void terrace_device_open(terrace_call *call, const terrace_place *place);
 
-/* Run the host function, and return when all that it started has ended. */
+/* Run the host function, and wait for all that it started unless the call may return early. */
 void terrace_device_run(terrace_device *device, terrace_call *call);
 
 void terrace_device_close(terrace_device *device);

@@ -36,9 +36,12 @@ static terrace_arena *take_arena(terrace_instance *instance) {
   return arena;
 }
 
-static terrace_status run(terrace_instance *instance, const terrace_request *request,
-                          char *message) {
-  terrace_call call = {.request = *request, .host = instance->host, .message = message};
+static terrace_status serve(terrace_instance *instance, const terrace_request *request,
+                            bool may_return_early, char *message) {
+  terrace_call call = {.request = *request,
+                       .host = instance->host,
+                       .may_return_early = may_return_early,
+                       .message = message};
   if (!(call.arena = take_arena(instance))) return out_of_memory(message);
   terrace_tensor *outputs = request->outputs;
   bool is_callers[request->output_count + 1];
@@ -56,6 +59,16 @@ static terrace_status run(terrace_instance *instance, const terrace_request *req
     outputs[i].data = NULL;
   }
   return status;
+}
+
+static terrace_status run(terrace_instance *instance, const terrace_request *request,
+                          char *message) {
+  return serve(instance, request, false, message);
+}
+
+TERRACE_API terrace_status terrace_library_enqueue(terrace_instance *instance,
+                                                   const terrace_request *request, char *message) {
+  return serve(instance, request, true, message);
 }
 
 static void close_instance(terrace_instance *instance) {

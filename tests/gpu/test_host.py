@@ -132,9 +132,9 @@ def test_failed_calls_hold_no_memory_and_leave_the_model_usable(saved):
     machine.memory = 100_000
     with pytest.raises(terrace.ResourceError, match="use smaller inputs"):
         check(model, 1000)
+    assert machine.used < between_calls
     check(model)
     check(model, 0)
-    assert machine.used == between_calls
     model.close()
     assert machine.used == 0
 
@@ -249,8 +249,11 @@ def test_the_drivers_declarations_agree_with_nvidias_header(tmp_path):
         pytest.skip("NVIDIA's cuda.h is not installed")
     ours = Path(__file__).parents[2] / "runtime/cuda/driver.h"
     layout = """
-        _Static_assert(sizeof(CUmemPoolProps) == 88, "");
-        _Static_assert(offsetof(CUmemPoolProps, location.id) == 12, "");
+        _Static_assert(sizeof(CUDA_KERNEL_NODE_PARAMS) == 72, "");
+        _Static_assert(offsetof(CUDA_KERNEL_NODE_PARAMS, blockDimX) == 20, "");
+        _Static_assert(offsetof(CUDA_KERNEL_NODE_PARAMS, sharedMemBytes) == 32, "");
+        _Static_assert(offsetof(CUDA_KERNEL_NODE_PARAMS, kernelParams) == 40, "");
+        _Static_assert((size_t)CU_STREAM_LEGACY == 1 && (size_t)CU_STREAM_PER_THREAD == 2, "");
         _Static_assert(sizeof(CUresult) + sizeof(CUdevice) + sizeof(CUdeviceptr) == 16, "");"""
     agreement = """
         #define VALUE(name, value) _Static_assert(name == value, #name);
@@ -258,7 +261,9 @@ def test_the_drivers_declarations_agree_with_nvidias_header(tmp_path):
             __builtin_types_compatible_p(typeof(name), CUresult(__VA_ARGS__)), #name);
         TERRACE_DRIVER_CONSTANTS(VALUE) TERRACE_DRIVER_FUNCTIONS(TYPE)"""
     own = f'#include "{ours}"{layout}'
-    for text in (own, f"#include <cuda.h>\n{own}{agreement}"):
+    # This declares every version of a function by its exported name, and redirects none.
+    theirs = "#define __CUDA_API_VERSION_INTERNAL\n#include <cuda.h>\n"
+    for text in (own, f"{theirs}{own}{agreement}"):
         command = ["cc", "-fsyntax-only", f"-I{include}", "-xc", "-"]
         done = subprocess.run(command, input=text, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr

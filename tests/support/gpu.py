@@ -8,7 +8,9 @@ import numpy as np
 import terrace
 
 EMULATED = {"target": "cuda:sm_80", "emulate": True}
-_FIELDS = "driver_version devices capability most_blocks memory used launches cubins"
+_FIELDS = """driver_version devices capability most_blocks memory used launches cubins
+    direct_launches graph_launches instantiations node_updates lookups allocations waits refusals
+    graphs handles"""
 _SHARED = "memref<256xf32, #gpu.address_space<workgroup>>"
 _MODULE = """
 module attributes {

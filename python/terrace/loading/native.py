@@ -177,7 +177,10 @@ class Library:
         output_count: int,
         allocate: Callable[[int, tuple[int, ...]], int],
     ) -> list[tuple[int, ...]]:
-        """Gives the outputs' shapes. `allocate` gives the address for each that has elements."""
+        """Gives the outputs' shapes. `allocate` gives the address for each that has elements.
+
+        The work may still be in the stream when this returns.
+        """
         results, failures = ctypes.create_string_buffer(_TENSOR.size * output_count), []
 
         def shape_of(position: int) -> tuple[int, ...]:
@@ -195,7 +198,7 @@ class Library:
             _POINTER.pack(x.address) + _after_the_data(x.dtype, x.shape) for x in inputs
         )
         place = _Stream(stream, _Allocator(on_request))
-        status = self._loader.terrace_run_on(
+        status = self._loader.terrace_enqueue(
             self._handle, ctypes.byref(place), given, len(inputs), results, output_count
         )
         if failures:

@@ -11,7 +11,7 @@ from terrace.errors import CompileError
 from terrace_passes.gpu.abi import Buffer
 
 _SHARED_START = 1024
-_KERNEL = "{ ptr, ptr, ptr, i32, i32, ptr }"
+_KERNEL = "{ ptr, ptr, ptr, i32, i32, ptr, ptr }"
 _GLOBAL = re.compile(r'@(?:[\w.$-]+|"[^"]*")')
 _SHARED = re.compile(rf"^({_GLOBAL.pattern}) = [\w ]*addrspace\(3\) global (.*)$", re.M)
 _DEFINITION = re.compile(r'^define ([^@]*)@"?([^("]+)"?\((.*)\).*\{\n((?:.*\n)*?)\}$', re.M)
@@ -101,10 +101,11 @@ def for_this_processor(text: str, buffers: Mapping[str, Sequence[Buffer]], capab
         run.add(lines[0].text)
         _read_parameters(run, parameters)
         sites = rewrite(run, lines)
-        symbols = [f'@"{name}.{part}"' for part in ("name", "describe", "run", "sites")]
+        symbols = [f'@"{name}.{part}"' for part in ("name", "describe", "run", "sites", "sizes")]
         parts += [_bytes(symbols[0], name.encode() + b"\0"), _function(symbols[1], describe)]
         parts += [_function(symbols[2], run), _bytes(symbols[3], bytes(sites))]
-        fields = "ptr {}, ptr {}, ptr {}, i32 {static}, i32 {sites}, ptr {}"
+        parts += [_bytes(symbols[4], bytes([*(bytes_of(x.type) for x in parameters), 0]))]
+        fields = "ptr {}, ptr {}, ptr {}, i32 {static}, i32 {sites}, ptr {}, ptr {}"
         entry = fields.format(*symbols, static=static_bytes, sites=len(sites))
         table.append(f"{_KERNEL} {{ {entry} }}")
     ours = {declaration.partition("(")[0].split()[-1] for declaration in declarations}
