@@ -1,6 +1,7 @@
 """Check this folder's models on this machine's GPU. It needs Python 3.11, NumPy and a driver.
 
-With PyTorch for CUDA, each model is also called on CUDA tensors, and timed beside PyTorch.
+With PyTorch for CUDA, each model is also called on CUDA tensors, captured in a graph, and timed
+beside PyTorch.
 """
 
 import json
@@ -69,6 +70,24 @@ def on_cuda_tensors(torch, model, inputs, expected):
         return error_of([y.cpu().numpy() for y in results], expected) if is_in_place else np.inf
 
 
+def has_host_work(saved):
+    return bool(
+        json.loads((saved / "manifest.json").read_text())["targets"][0]["gpu"]["host_steps"]
+    )
+
+
+def in_a_graph(torch, model, inputs, expected):
+    """The error of a replay of PyTorch's graph, which was captured before it had the inputs."""
+    arrays = list(map(torch.from_numpy, inputs))
+    tensors, graph = [torch.zeros_like(x, device="cuda") for x in arrays], torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        results = listed(model(*tensors))
+    for tensor, array in zip(tensors, arrays, strict=True):
+        tensor.copy_(array)
+    graph.replay()
+    return error_of([y.cpu().numpy() for y in results], expected)
+
+
 def time_pytorch(torch, folder, tensors, tf32, runs):
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = tf32
     try:
@@ -87,14 +106,19 @@ def check(folder, torch):
         terrace.load(folder / "model"),
         list(map(read_call, sorted(folder.glob("*.npz")))),
     )
-    errors = [error_of(listed(model(*inputs)), expected) for inputs, expected in calls]
+    # The second round is replayed as graphs.
+    errors = [error_of(listed(model(*inputs)), expected) for inputs, expected in 2 * calls]
     inputs, times = calls[-1][0], ["", "", ""]
     if not any((folder / "model").glob("emulator-*")):
         times[0] = f"{milliseconds(partial(model, *inputs), 50):.3f}"
         if torch:
-            errors += [on_cuda_tensors(torch, model, *call) for call in calls]
+            errors += [on_cuda_tensors(torch, model, *call) for call in 2 * calls]
+            if not has_host_work(folder / "model"):
+                errors.append(in_a_graph(torch, model, *calls[-1]))
             tensors = [torch.from_numpy(x).cuda() for x in inputs]
-            times[1] = f"{milliseconds(partial(model, *tensors), 50):.3f}"
+            times[1] = (
+                f"{milliseconds(lambda: (model(*tensors), torch.cuda.synchronize()), 50):.3f}"
+            )
             times[2] = time_pytorch(torch, folder, tensors, facts["tf32"], 50)
     if folder.name == "bert":
         with suppress(terrace.InputError):
