@@ -89,10 +89,16 @@ class TorchOnEmulator:
         def data_ptr(self):
             return self.address.value or 0
 
-        def detach(self):
-            return self
+        const_data_ptr = data_ptr
 
-        resolve_neg = contiguous = detach
+        def get_device(self):
+            return int(self.device.removeprefix("cuda:"))
+
+        def is_contiguous(self):
+            return True
+
+        def is_neg(self):
+            return False
 
         def copy(self, name, *ends):
             if self.size:
@@ -116,8 +122,7 @@ class TorchOnEmulator:
         self.call("cuDevicePrimaryCtxRetain", ctypes.byref(context), 0)
         self.call("cuCtxPushCurrent_v2", context)
         self.call("cuStreamCreate", ctypes.byref(self.stream), 0)
-        stream = SimpleNamespace(cuda_stream=self.stream.value)
-        self.cuda = SimpleNamespace(current_stream=lambda device: stream)
+        self._C = SimpleNamespace(_cuda_getCurrentRawStream=lambda device: self.stream.value)
 
     def call(self, name, *arguments):
         assert getattr(self.driver, name)(*arguments) == 0

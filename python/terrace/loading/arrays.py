@@ -10,8 +10,12 @@ from typing import Any
 import numpy as np
 
 from terrace.errors import InputError, ResourceError
+from terrace.loading import dlpack
 from terrace.loading.manifest import TensorSpec, dtype_named
 from terrace.loading.text import member_name
+
+UNREADABLE = (BufferError, TypeError, ValueError, OverflowError, RuntimeError)
+"""What another library raises for an array that it cannot hand over."""
 
 
 def is_torch_tensor(value: object) -> bool:
@@ -26,8 +30,10 @@ def from_torch(tensor: Any) -> np.ndarray:
     return tensor.numpy(force=True)
 
 
-def to_torch(array: np.ndarray) -> Any:
+def to_torch(array: Any) -> Any:
     torch = sys.modules["torch"]
+    if not isinstance(array, np.ndarray):
+        return torch.from_dlpack(array)
     if array.dtype.name == "bfloat16":
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
@@ -57,9 +63,11 @@ class _Capsule:
         return self._capsule
 
 
-def _from_another_library(value: Any) -> np.ndarray:
+def from_another_library(value: Any) -> np.ndarray:
     if type(value).__name__ == "PyCapsule":
         return np.from_dlpack(_Capsule(value))
+    if (device := dlpack.gpu_of(value)) is not None:
+        return dlpack.to_host(value, device)
     if hasattr(value, "__dlpack__"):
         try:
             return np.from_dlpack(value)
@@ -67,6 +75,14 @@ def _from_another_library(value: Any) -> np.ndarray:
             if not hasattr(value, "__array__"):
                 raise
     return np.asarray(value)
+
+
+def unreadable(value: Any, spec: TensorSpec, error: Exception) -> InputError:
+    return InputError(f"input {spec} cannot be read from a {type(value).__name__}: {error}")
+
+
+def mistyped(found: str, spec: TensorSpec) -> InputError:
+    return InputError(f"input {spec.name!r} {found}, but a tensor of {spec.dtype} is expected")
 
 
 def as_input(value: Any, spec: TensorSpec) -> np.ndarray:
@@ -78,16 +94,14 @@ def as_input(value: Any, spec: TensorSpec) -> np.ndarray:
         elif type(value) in (bool, int, float, list, tuple):
             array = _from_python(value, spec)
         else:
-            array = _from_another_library(value)
-    except (BufferError, TypeError, ValueError, OverflowError, RuntimeError) as error:
-        raise InputError(
-            f"input {spec} cannot be read from a {type(value).__name__}: {error}"
-        ) from None
+            array = from_another_library(value)
+    except UNREADABLE as error:
+        raise unreadable(value, spec, error) from None
     if array.dtype != spec.dtype and array.dtype != spec.dtype.newbyteorder():
         found = (
             f"is a {type(value).__name__}" if array.dtype == object else f"has dtype {array.dtype}"
         )
-        raise InputError(f"input {spec.name!r} {found}, but a tensor of {spec.dtype} is expected")
+        raise mistyped(found, spec)
     flags = array.flags
     is_usable = flags.c_contiguous and flags.aligned and array.dtype.isnative
     return array if is_usable else np.array(array, spec.dtype, order="C")

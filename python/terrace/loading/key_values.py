@@ -83,7 +83,8 @@ def flatten_arguments(
     sizes: dict[int | str, int] = {}
     for value, spec in zip(values, specs, strict=True):
         if value is not _NOTHING:
-            sizes.update(zip(spec.shape, arrays.as_input(value, spec).shape, strict=False))
+            array = value if hasattr(value, "shape") else arrays.as_input(value, spec)
+            sizes.update(zip(spec.shape, array.shape, strict=False))
 
     def nothing(spec: TensorSpec) -> np.ndarray:
         batch, heads, _, width = (n if isinstance(n, int) else sizes.get(n, 1) for n in spec.shape)

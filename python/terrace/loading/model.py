@@ -97,7 +97,7 @@ class Model:
         return self._target
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Call the model like its source. NumPy in gives NumPy out; torch in, torch out."""
+        """Call the model like its source. The results are arrays of the arguments' kind."""
         nesting = self._manifest.structure
         given: dict[str, Any] = {}
         values: Sequence[Any] = args
@@ -105,13 +105,13 @@ class Model:
             given = structure.name_arguments(nesting, args, kwargs)
             values = key_values.flatten_arguments(nesting, given, self._manifest.inputs)
         results: list[Any]
-        if self._is_on_a_gpu and any(map(cuda_tensors.is_cuda_tensor, values)):
-            results = cuda_tensors.run(self._open_library(), self._manifest, self._device, values)
+        if self._is_on_a_gpu and (call := cuda_tensors.call_for(values, self._device)):
+            results = call.run(self._open_library(), self._manifest, values)
         elif any(map(arrays.is_torch_tensor, values)):
             results = list(map(arrays.to_torch, self._run(values, {})))
         else:
             results = self._run(values, {})
-        caches = key_values.update(nesting, given, results)
+        caches = key_values.update(nesting, given, results) if "caches" in nesting else []
         if self._rebuild_result:
             return self._rebuild_result(results + caches)
         return structure.build_result(nesting["result"], results)
@@ -184,6 +184,14 @@ class Model:
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, specs)) for specs in (self.inputs, self.outputs))
         return f"<terrace.Model ({inputs}) -> ({outputs})>"
+
+
+def run_in_torch(model: Model, values: Sequence[Any]) -> list[Any]:
+    """From flat inputs to flat tensors, which a GPU leaves on it even if no input was."""
+    if not model._is_on_a_gpu:
+        return list(map(arrays.to_torch, model._run(values, {})))
+    call = cuda_tensors.TorchCall(model._device)
+    return call.run(model._open_library(), model._manifest, values)
 
 
 def time_kernels(model: Model, feed: Mapping[str, Any]) -> list[Timing]:
