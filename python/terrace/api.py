@@ -16,6 +16,8 @@ from terrace.report import Report
 
 if TYPE_CHECKING:
     from terrace.debugging.subject import Subject
+    from terrace.driver.compiler import Settings
+    from terrace.frontends.request import Request
 
 Shapes = Mapping[str, Sequence[int | str | Dim]]
 _COMPILER_PACKAGES = ("torch_mlir", "llvmlite", "sympy", "safetensors", "ml_dtypes")
@@ -34,6 +36,24 @@ def _options(given: object) -> Options:
     return given or Options()
 
 
+def _settings(
+    request: "Request",
+    target: str | Sequence[str] | None,
+    options: Options,
+    threads: int | None = 1,
+    emulate: bool = False,
+    is_tuned: bool = False,
+) -> "Settings":
+    from terrace.codegen.targets import best_first
+    from terrace.driver import compiler, placement
+
+    gpu = placement.gpu_of(request)
+    target = placement.default_target(gpu, is_tuned) if target is None else target
+    names = ",".join(best_first(target))
+    device = gpu if gpu and names.startswith("cuda") and not emulate else 0
+    return compiler.Settings(names, options, checked_threads(threads), bool(emulate), device)
+
+
 def compile(
     source: Any,
     example_inputs: Sequence[Any] | None = None,
@@ -42,7 +62,7 @@ def compile(
     shapes: Shapes | None = None,
     constants: Mapping[str, Any] | None = None,
     outputs: Sequence[str] | None = None,
-    target: str | Sequence[str] = "cpu",
+    target: str | Sequence[str] | None = None,
     threads: int | None = None,
     cache: bool = True,
     tune: float = 0,
@@ -62,6 +82,7 @@ def compile(
         target: `"cpu"` for this machine, `"cpu:<name>"` such as `"cpu:x86-64-v3"`, `"cuda"`, or
             `"cuda:sm_80"`. A model for hardware that is not here can be saved, but not called.
             With a list of CPU targets, the model runs the best one that the machine can.
+            By default, the GPU that a PyTorch source or its examples are on, and else `"cpu"`.
         threads: How many threads a call uses. By default, the cores that this process may use.
         cache: Whether to reuse, and to keep, earlier compiles.
         tune: Seconds to search for faster schedules. Later compiles use what is found.
@@ -69,7 +90,6 @@ def compile(
         options: The rarer switches.
     """
     _require_the_compiler()
-    from terrace.codegen.targets import best_first
     from terrace.driver import compiler
     from terrace.frontends.request import Request
 
@@ -79,8 +99,7 @@ def compile(
     request = Request(
         source, example_inputs, example_kwargs, shapes, constants, outputs, options.decompositions
     )
-    names = ",".join(best_first(target))
-    settings = compiler.Settings(names, options, checked_threads(threads), bool(emulate))
+    settings = _settings(request, target, options, threads, emulate, is_tuned=bool(tune))
     return compiler.build(request, settings, cache, tune)
 
 
@@ -94,7 +113,7 @@ def lower(
     shapes: Shapes | None = None,
     constants: Mapping[str, Any] | None = None,
     outputs: Sequence[str] | None = None,
-    target: str = "cpu",
+    target: str | None = None,
     options: Options | None = None,
 ) -> str:
     """The model's IR, as text, after the phase `until`.
@@ -111,7 +130,7 @@ def lower(
     request = Request(
         source, example_inputs, example_kwargs, shapes, constants, outputs, options.decompositions
     )
-    return compiler.lower(request, compiler.Settings(target, options), until, weights)
+    return compiler.lower(request, _settings(request, target, options), until, weights)
 
 
 def _subject(
@@ -119,20 +138,19 @@ def _subject(
     inputs: Any,
     shapes: Shapes | None,
     constants: Mapping[str, Any] | None,
-    target: str,
+    target: str | None,
     threads: int | None,
     emulate: bool,
     options: Options | None,
 ) -> "Subject":
     _require_the_compiler()
     from terrace.debugging.subject import Subject, as_arguments
-    from terrace.driver.compiler import Settings
     from terrace.frontends.request import Request
 
     options = _options(options)
     args, kwargs = (None, None) if inputs is None else as_arguments(inputs, by_path=True)
     request = Request(source, args, kwargs, shapes, constants, None, options.decompositions)
-    subject = Subject(request, Settings(target, options, checked_threads(threads), bool(emulate)))
+    subject = Subject(request, _settings(request, target, options, threads, emulate))
     if inputs is not None:
         subject.take_inputs(inputs)
     return subject
@@ -145,7 +163,7 @@ def dump(
     names: str | Sequence[str] | None = None,
     shapes: Shapes | None = None,
     constants: Mapping[str, Any] | None = None,
-    target: str = "cpu",
+    target: str | None = None,
     threads: int | None = None,
     emulate: bool = False,
     options: Options | None = None,
@@ -171,7 +189,7 @@ def verify(
     reproducer: str | os.PathLike[str] | None = None,
     shapes: Shapes | None = None,
     constants: Mapping[str, Any] | None = None,
-    target: str = "cpu",
+    target: str | None = None,
     threads: int | None = None,
     emulate: bool = False,
     options: Options | None = None,

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
+from torch.utils import _pytree as pytree
 
 from terrace.dynamo import gradients
 from terrace.dynamo.graph import Graph
@@ -31,11 +32,22 @@ def _settings_from(options: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _check_is_on_cpu(graph: fx.Graph) -> None:
-    for node in graph.nodes:
-        value = node.meta.get("val")
-        if isinstance(value, torch.Tensor) and value.device.type != "cpu":
-            raise UnsupportedError(f"Terrace's backend needs CPU tensors, not {value.device} ones")
+def _gpu_of(graph: fx.Graph) -> int | None:
+    """A graph that has any tensor on a GPU runs there as a whole."""
+    values = pytree.tree_leaves([node.meta.get("val") for node in graph.nodes])
+    places = {x.device for x in values if isinstance(x, torch.Tensor) and x.device.type != "cpu"}
+    if len(places) > 1 or any(place.type != "cuda" for place in places):
+        raise UnsupportedError(
+            "Terrace's backend needs tensors on the CPU and at most one NVIDIA GPU, not on "
+            + " and ".join(sorted(map(str, places)))
+        )
+    return places.pop().index if places else None
+
+
+def _allows_tf32() -> bool:
+    """Terrace has one switch for matmuls and convolutions, so PyTorch must allow both."""
+    backends = torch.backends.cuda.matmul, torch.backends.cudnn.conv
+    return all(backend.fp32_precision == "tf32" for backend in backends)
 
 
 def _weights_of(graph: fx.Graph) -> list[int]:
@@ -60,11 +72,13 @@ def compile_graph(
     """AOTAutograd makes the graph functional, and applies its mutations after each call."""
     if mode is not None:
         raise InputError(f"Terrace has no mode {mode!r}; leave `mode` out")
-    settings = _settings_from(options or {})
+    given = dict(options or {})
+    on_cpu, on_gpu = _settings_from(given), _settings_from({"tf32": _allows_tf32()} | given)
 
     def compile_forward(functional: fx.GraphModule, inputs: Sequence[Any]) -> Graph:
-        _check_is_on_cpu(functional.graph)
-        return Graph(functional, _weights_of(functional.graph), settings)
+        gpu = _gpu_of(functional.graph)
+        settings = on_cpu if gpu is None else on_gpu
+        return Graph(functional, _weights_of(functional.graph), settings, gpu)
 
     backend = aot_autograd(
         fw_compiler=compile_forward,

@@ -4,6 +4,7 @@ import operator
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,11 @@ from torch.utils import _pytree as pytree
 
 from terrace.debugging import recurrent
 from terrace.debugging.graph import Selection, SourceGraph, SourceTensor, Values, reached_from
+from terrace.frontends.pytorch import devices
 from terrace.frontends.pytorch.export import export
 from terrace.frontends.pytorch.importer import TorchTrace
 from terrace.frontends.pytorch.torch_dialect import location_of, op_of
+from terrace.frontends.pytorch.torchscript.module import Script
 from terrace.frontends.pytorch.tracing import PLACE, quietly
 from terrace.frontends.request import Request
 from terrace.loading import arrays
@@ -27,7 +30,7 @@ from terrace_dialects.tensor import Tensor
 _SELECTIONS = ("topk", "sort", "kthvalue", "median.dim", "nanmedian.dim", "mode")
 _NO_MODULE = "_empty_nn_module_stack_from_metadata_hook"
 
-torch.library.register_kernel("terrace::sweep", "cpu", recurrent.sweep)
+torch.library.register_kernel("terrace::sweep", ("cpu", "cuda"), recurrent.sweep)
 
 
 def _sources(node: Node) -> list[Node]:
@@ -38,12 +41,30 @@ def _op_behind(node: Node) -> Node:
     return node.args[0] if node.target is operator.getitem else node
 
 
-def _as_torch(value: Any) -> Any:
-    return arrays.to_torch(np.array(value)) if isinstance(value, np.ndarray) else value
+def _is_tensor(node: Node) -> bool:
+    return isinstance(node.meta["val"], torch.Tensor)
+
+
+def _as_torch(value: Any, node: Node) -> Any:
+    """On the device where the node was traced."""
+    if not isinstance(value, np.ndarray):
+        return value
+    return arrays.to_torch(np.array(value)).to(node.meta["val"].device)
 
 
 def _as_array(value: Any) -> np.ndarray:
     return arrays.from_torch(value) if isinstance(value, torch.Tensor) else np.asarray(value)
+
+
+@contextmanager
+def _without_tf32() -> Iterator[None]:
+    """cuDNN rounds factors by default, which would make the reference the one that is wrong."""
+    backends = torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.cudnn.rnn
+    with ExitStack() as undo:
+        for backend in backends:
+            undo.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
+            backend.fp32_precision = "ieee"
+        yield
 
 
 def _calls_around(node: Node) -> Iterator[str]:
@@ -117,7 +138,7 @@ class PyTorchGraph(SourceGraph):
                 held[node] = spec.arg.value
         for name in self._request.constants:
             node = self._trace.inputs[name]
-            held[node] = _as_torch(ops.known_value(self._trace.values[node]))
+            held[node] = _as_torch(ops.known_value(self._trace.values[node]), node)
         for node in program.graph.find_nodes(op="get_attr"):
             held[node] = operator.attrgetter(node.target)(program.graph_module)
         return held
@@ -143,11 +164,11 @@ class PyTorchGraph(SourceGraph):
 
     def _given(self, node: Node, given: Values) -> Any:
         array = given[self._tensors[node]]
-        return _as_torch(array) if isinstance(node.meta["val"], torch.Tensor) else array.item()
+        return _as_torch(array, node) if _is_tensor(node) else array.item()
 
     def compute(self, wanted: Sequence[SourceTensor], given: Values) -> Values:
         known: dict[Node, Any] = {}
-        with torch.no_grad(), quietly():
+        with torch.no_grad(), quietly(), _without_tf32():
             for node in self._between(wanted, given):
                 if self._tensors.get(node) in given:
                     known[node] = self._given(node, given)
@@ -179,8 +200,10 @@ class PyTorchGraph(SourceGraph):
             return {}
         examples, layout = found
         values = [self._held[n] if n in self._held else self._given(n, given) for n in examples]
+        if isinstance(eager, Script) and (gpu := devices.gpu_of(eager, list(examples.values()))):
+            values = pytree.tree_map_only(torch.Tensor, lambda x: x.to(gpu), values)
         args, kwargs = pytree.tree_unflatten(values, layout)
-        with torch.no_grad(), quietly():
+        with torch.no_grad(), quietly(), _without_tf32():
             leaves = pytree.tree_leaves(eager(*args, **kwargs))
         if len(leaves) != len(names):  # It has a key-value cache, which only tracing takes apart.
             return {}
@@ -200,6 +223,7 @@ class PyTorchGraph(SourceGraph):
         self, result: SourceTensor, given: Values, folder: Path
     ) -> tuple[Path, Any, str]:
         graph, root, feed = Graph(), torch.nn.Module(), {}
+        examples = []
         copies: dict[Node, Node] = {}
         for node in sorted(
             self._between([result], given), key=lambda n: self._tensors.get(n) not in given
@@ -208,6 +232,7 @@ class PyTorchGraph(SourceGraph):
             if tensor in given and not tensor.is_constant:
                 copies[node] = graph.placeholder(node.name)
                 feed[copies[node].name] = given[tensor]
+                examples.append(self._given(node, given) if _is_tensor(node) else given[tensor])
             elif tensor in given or node in self._held:
                 value = self._given(node, given) if tensor in given else self._held[node]
                 if isinstance(value, torch.Tensor):
@@ -220,7 +245,7 @@ class PyTorchGraph(SourceGraph):
                 copies[node].meta = {}
         graph.output(copies[self._nodes[result]])
         module = GraphModule(root, graph).eval()
-        program = export(module, Request(module, tuple(feed.values())))
+        program = export(module, Request(module, tuple(examples)))
         with quietly():
             torch.export.save(program, folder / "model.pt2")
         return folder / "model.pt2", feed, "output"

@@ -127,7 +127,7 @@ class Subject:
             if list(wanted) != self.outputs:
                 _drop_later_ops(program.entry_function(module))
             compiler.write_model(module, folder, self.settings)
-            return Model(folder, self.settings.threads)
+            return Model(folder, self.settings.threads, device=self.settings.device)
 
     def _return(self, wanted: Sequence[SourceTensor]) -> None:
         function = program.entry_function(self._module)

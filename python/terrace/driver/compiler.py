@@ -48,6 +48,8 @@ class Settings:
     options: Options = field(default_factory=Options)
     threads: int | None = 1
     emulate: bool = False
+    device: int = 0
+    """The GPU to load the model on."""
 
     @property
     def dump_dir(self) -> Path | None:
@@ -257,4 +259,4 @@ def build(request: Request, settings: Settings, use_cache: bool, tune: float) ->
             _write_targets(module, folder, request, settings, use_cache)
         else:
             _write_target(module, folder, request, settings, use_cache, tune)
-        return Model(folder, settings.threads, rebuild_result)
+        return Model(folder, settings.threads, rebuild_result, settings.device)

@@ -5,6 +5,7 @@ import weakref
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -41,10 +42,15 @@ class Graph:
     """Tells AOTAutograd to pass the arguments as one list."""
 
     def __init__(
-        self, source: fx.GraphModule, weights: Collection[int], settings: Mapping[str, Any]
+        self,
+        source: fx.GraphModule,
+        weights: Collection[int],
+        settings: Mapping[str, Any],
+        gpu: int | None,
     ) -> None:
-        self._source, self._weights, self._settings = source, sorted(weights), settings
+        self._source, self._weights = source, sorted(weights)
         self._computed, self._finish = split_off_views(source)
+        self._compile = partial(Library, source, self._computed, settings=settings, gpu=gpu)
         self._instances: dict[Any, _Instance] = {}
         self._lock = threading.Lock()
 
@@ -74,7 +80,7 @@ class Graph:
                 at: Snapshot(arguments[at]) for at in weights if changes[at] <= _MAX_CHANGES
             }
             constants = {at: snapshot.value() for at, snapshot in snapshots.items()}
-            library = Library(self._source, self._computed, arguments, constants, self._settings)
+            library = self._compile(arguments, constants)
         self._instances[key] = _Instance(library, snapshots, changes)
         return library
 

@@ -4,16 +4,17 @@ import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import fx
+from torch._prims_common import is_contiguous_or_false
 
 import terrace
-from terrace.dynamo.views import Layout
+from terrace.driver import placement
+from terrace.dynamo.views import Layout, inverse_of, order_of
 from terrace.errors import UnsupportedError
 from terrace.frontends.pytorch.converter import nodes_needed_for
 from terrace.frontends.pytorch.sizes import expression_of
-from terrace.loading import arrays
+from terrace.loading.model import run_in_torch
 
 aten = torch.ops.aten
 
@@ -25,9 +26,16 @@ _SCALAR_TYPES = {
 _READ_STRIDES = "aten.as_strided", "aten.sym_stride", "aten.sym_storage_offset"
 
 
-def _carrier(number: int) -> np.ndarray:
+def _carrier(number: int, device: torch.device) -> torch.Tensor:
     """An integer enters as the size of an empty tensor, since sizes are what can be symbolic."""
-    return np.empty((abs(number), 0), np.uint8)
+    return torch.empty((abs(number), 0), dtype=torch.uint8, device=device)
+
+
+def _transposition(traced: torch.Tensor) -> list[int] | None:
+    """The order in which a GPU's tensor, such as a channels-last one, passes without a copy."""
+    order = order_of(traced)
+    is_plain = not traced.is_cuda or is_contiguous_or_false(traced) or order == sorted(order)
+    return None if is_plain else order
 
 
 def _check_strides_are_plain(readers: Sequence[Any], inputs: Sequence[Any]) -> None:
@@ -54,12 +62,25 @@ class _Builder:
         self.attributes[node.name] = value
         self.copies[node] = self.graph.get_attr(node.name)
 
-    def add_input(self, node: fx.Node, shape: Sequence[Any]) -> None:
+    def add_weight(self, node: fx.Node, value: torch.Tensor) -> None:
+        """The value is on the CPU. Moving it in the graph takes none of the GPU's memory."""
+        self.add_constant(node, value)
+        if (traced := node.meta["val"]).is_cuda:
+            self._apply(node, aten._to_copy.default, device=traced.device)
+
+    def _apply(self, node: fx.Node, op: Any, *args: Any, **kwargs: Any) -> None:
+        self.copies[node] = self.graph.call_function(op, (self.copies[node], *args), kwargs)
+
+    def add_input(
+        self, node: fx.Node, shape: Sequence[Any], order: Sequence[int] | None = None
+    ) -> None:
         self.copies[node] = self.graph.placeholder(node.name)
-        sizes = list(map(expression_of, shape))
+        sizes = [expression_of(shape[axis]) for axis in order or range(len(shape))]
         self.shapes[node.name] = [int(n) if n.is_Integer else str(n) for n in sizes]
         for axis, size in enumerate(sizes):
             self._sizes.setdefault(size, (self.copies[node], axis))
+        if order:
+            self._apply(node, aten.permute.default, inverse_of(order))
 
     def has_size(self, size: Any) -> bool:
         return expression_of(size).is_Integer or expression_of(size) in self._sizes
@@ -103,7 +124,9 @@ class Library:
         example: Sequence[Any],
         constants: Mapping[int, torch.Tensor],
         settings: Mapping[str, Any],
+        gpu: int | None,
     ) -> None:
+        self._device = torch.device("cpu") if gpu is None else torch.device("cuda", gpu)
         placeholders = source.graph.find_nodes(op="placeholder")
         traced = [node.meta.get("val") for node in placeholders]
         needed = nodes_needed_for(source.graph, (node.name for node in results))
@@ -116,8 +139,9 @@ class Library:
 
         builder = _Builder(source)
         self._fed = [at for at in used if at not in numbers and at not in constants]
+        self._orders = {at: order for at in self._fed if (order := _transposition(traced[at]))}
         for at in self._fed:
-            builder.add_input(placeholders[at], traced[at].shape)
+            builder.add_input(placeholders[at], traced[at].shape, self._orders.get(at))
         for at in numbers:
             if not isinstance(example[at], int):
                 raise UnsupportedError(f"a {type(example[at]).__name__} cannot be a graph's input")
@@ -128,7 +152,7 @@ class Library:
             if at in numbers:
                 builder.read_size(placeholders[at], is_negated=example[at] < 0)
             elif at in constants:
-                builder.add_constant(placeholders[at], constants[at])
+                builder.add_weight(placeholders[at], constants[at])
         for node in operations:
             builder.add_op(node)
         values = (node.meta["val"] for node in results)
@@ -136,17 +160,24 @@ class Library:
         builder.graph.output(tuple(map(builder.result, results, self._layouts)))
 
         module = fx.GraphModule(builder.attributes, builder.graph)
+        if gpu is not None:
+            # `terrace.compile` loads a model on the GPU that its module is on.
+            module.register_buffer("_place", torch.empty(0, device=self._device))
+            settings = {"target": placement.target_of(gpu), **settings}
         inputs = self._inputs(example)
         self._model = terrace.compile(module, inputs, shapes=builder.shapes, **settings)
 
     def _inputs(self, arguments: Sequence[Any]) -> list[Any]:
         _check_strides_are_plain(self._stride_readers, arguments)
-        given = (arguments[at] for at in self._fed)
-        return [x if isinstance(x, torch.Tensor) else _carrier(x) for x in given]
+        return [self._input(arguments[at], self._orders.get(at)) for at in self._fed]
+
+    def _input(self, argument: Any, order: Sequence[int] | None) -> torch.Tensor:
+        if not isinstance(argument, torch.Tensor):
+            return _carrier(argument, self._device)
+        return argument.permute(order) if order else argument
 
     def __call__(self, arguments: Sequence[Any]) -> list[Any]:
-        outputs = self._model(*self._inputs(arguments))
-        tensors = (arrays.to_torch(x) if isinstance(x, np.ndarray) else x for x in outputs)
+        tensors = run_in_torch(self._model, self._inputs(arguments))
         return [
             x.item() if layout is None else layout.restore(x, arguments)
             for x, layout in zip(tensors, self._layouts, strict=True)

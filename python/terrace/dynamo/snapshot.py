@@ -4,8 +4,11 @@ import torch
 
 
 def _has_one_owner(tensor: torch.Tensor) -> bool:
-    """Storage stops being resizable once NumPy can write to it, which PyTorch would not see."""
-    return tensor.untyped_storage().resizable() and not tensor.is_shared()
+    """Storage stops being resizable once NumPy can write to it, which PyTorch would not see.
+
+    Every CUDA tensor claims to be shared. One that another process has cannot be cloned lazily.
+    """
+    return tensor.untyped_storage().resizable() and (tensor.is_cuda or not tensor.is_shared())
 
 
 def _shared_copy(tensor: torch.Tensor) -> torch.Tensor:
@@ -44,7 +47,8 @@ class Snapshot:
         self._state = copy, _place_of(copy)
 
     def value(self) -> torch.Tensor:
-        return self._state[0].clone(memory_format=torch.contiguous_format)
+        """A copy on the CPU."""
+        return self._state[0].to("cpu", copy=True, memory_format=torch.contiguous_format)
 
     def matches(self, tensor: torch.Tensor) -> bool:
         """The tensor has the snapshot's shape and dtype, which Dynamo guards."""

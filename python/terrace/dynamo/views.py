@@ -39,15 +39,22 @@ def split_off_views(module: fx.GraphModule) -> tuple[list[fx.Node], Callable[...
     return computed, fx.GraphModule({}, graph).forward
 
 
+def order_of(traced: torch.Tensor) -> list[int]:
+    """The axes, outermost first."""
+    return sorted(range(traced.ndim), key=lambda axis: -optimization_hint(traced.stride(axis)))
+
+
+def inverse_of(order: Sequence[int]) -> list[int]:
+    return [order.index(axis) for axis in range(len(order))]
+
+
 class Layout:
     """Where the elements of a traced tensor lie."""
 
     def __init__(self, traced: torch.Tensor, inputs: Sequence[Any]) -> None:
-        strides = traced.stride()
-        self.order = sorted(range(traced.ndim), key=lambda axis: -optimization_hint(strides[axis]))
-        """The axes, outermost first."""
-        self._inverse = [self.order.index(axis) for axis in range(traced.ndim)]
-        self._strides = [expression_of(n) for n in (traced.storage_offset(), *strides)]
+        self.order, self._device = order_of(traced), traced.device
+        self._inverse = inverse_of(self.order)
+        self._strides = [expression_of(n) for n in (traced.storage_offset(), *traced.stride())]
         self._symbols = {
             expression_of(n): at for at, n in enumerate(inputs) if isinstance(n, torch.SymInt)
         }
@@ -65,9 +72,9 @@ class Layout:
 
     def restore(self, ordered: torch.Tensor, inputs: Sequence[Any]) -> torch.Tensor:
         """The traced tensor, from a contiguous one that has its axes in `order`."""
-        tensor = ordered
+        tensor = ordered if ordered.device == self._device else ordered.to(self._device)
         if self.order != sorted(self.order):
-            tensor = ordered.permute(self._inverse).detach()
+            tensor = tensor.permute(self._inverse).detach()
         if not self._has_gaps or tensor.numel() == 0:
             return tensor
         values = {symbol: inputs[at] for symbol, at in self._symbols.items()}

@@ -39,6 +39,7 @@ def import_source(request: Request) -> Imported:
 
 
 def _import_pytorch(source: Any, request: Request) -> Imported:
+    from terrace.frontends.pytorch import devices
     from terrace.frontends.pytorch.importer import import_pytorch
     from terrace.frontends.pytorch.torchscript import module as script
 
@@ -46,7 +47,7 @@ def _import_pytorch(source: Any, request: Request) -> Imported:
     if isinstance(source, script.Script):
         if request.example_inputs is None and not request.example_kwargs:
             request.example_inputs = script.example_inputs(source, request)
-        source = script.as_module(source)
+        source, request = script.as_module(source), devices.with_examples_on_host(request)
     imported = import_pytorch(source, request)
     imported.trace.eager = eager
     return imported

@@ -10,7 +10,13 @@ from torch_mlir import ir
 from torch_mlir.dialects import builtin
 
 from terrace.frontends.assembly import Refusals, SubgraphRefused, Unknown
-from terrace.frontends.pytorch import control_flow, guards, registry, rules  # noqa: F401  # Importing registers the rules.
+from terrace.frontends.pytorch import (  # noqa: F401  # Importing registers the rules.
+    control_flow,
+    cuda_attention,
+    guards,
+    registry,
+    rules,
+)
 from terrace.frontends.pytorch.sizes import Sizes, expression_of
 from terrace.frontends.pytorch.torch_dialect import (
     TorchFunction,

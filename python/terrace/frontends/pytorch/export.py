@@ -6,20 +6,18 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
 from terrace.errors import InputError, InvalidModelError, UnsupportedError
-from terrace.frontends.pytorch import calling
+from terrace.frontends.pytorch import calling, cuda_ops, devices
 from terrace.frontends.pytorch.aliasing import observes_view_or_copy
 from terrace.frontends.pytorch.custom_ops import Decomposing, decomposition_table
 from terrace.frontends.pytorch.registry import RULES
 from terrace.frontends.pytorch.replayed_views import restore_places
 from terrace.frontends.pytorch.tracing import quietly, tracing
 from terrace.frontends.request import Request
-from terrace.loading import arrays
 from terrace_dialects.shapes import dims
 
 
@@ -47,15 +45,6 @@ def _check_mode(module: torch.nn.Module) -> None:
             )
 
 
-def _example_tensor(value: Any) -> Any:
-    """A tensor of its own for each input: export would merge two inputs that are one tensor."""
-    if isinstance(value, np.ndarray | np.generic) and not isinstance(value, float | str):
-        return arrays.to_torch(np.array(value, order="C"))
-    if isinstance(value, torch.Tensor):
-        return value.detach().clone(memory_format=torch.contiguous_format)
-    return value
-
-
 def _resized(
     example: torch.Tensor, shape: dims.Shape, symbols: dict[dims.Dim, int]
 ) -> torch.Tensor:
@@ -79,7 +68,7 @@ def export(module: torch.nn.Module, request: Request) -> ExportedProgram:
 
     leaves, layout = pytree.tree_flatten((args, kwargs))
     names = calling.leaf_names(calling.parameter_names(module, len(args)), args, kwargs)
-    examples = dict(zip(names, map(_example_tensor, leaves), strict=True))
+    examples = dict(zip(names, devices.own_tensors(leaves, module), strict=True))
     request.check_input_names([n for n, x in examples.items() if isinstance(x, torch.Tensor)])
     dynamic, symbols = torch.export.ShapesCollection(), dict[dims.Dim, int]()
     for name in request.shapes:
@@ -113,6 +102,7 @@ def decompose(program: ExportedProgram, request: Request) -> ExportedProgram:
     defaults: Mapping[Any, Any] = torch.export.default_decompositions().materialize()
     table = {op: function for op, function in defaults.items() if str(op) not in RULES}
     table[torch.ops.aten.unbind.int] = _unbind
+    table |= cuda_ops.DECOMPOSITIONS
     with tracing(observes_view_or_copy(program.graph)):
         pure = program.run_decompositions(table | decomposition_table(request.decompositions))
     restore_places(program.graph, pure.graph)

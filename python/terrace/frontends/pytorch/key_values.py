@@ -15,9 +15,9 @@ import torch
 from torch.utils import _pytree as pytree
 
 from terrace.errors import TerraceError, UnsupportedError
-from terrace.frontends.pytorch import calling
+from terrace.frontends.pytorch import calling, devices
 from terrace.frontends.request import Request
-from terrace.loading import arrays, key_values
+from terrace.loading import key_values
 from terrace.loading.key_values import is_cache
 from terrace_dialects.shapes import dims
 
@@ -73,17 +73,10 @@ def flattening() -> Iterator[None]:
             pytree.SUPPORTED_NODES.update({node.type: original} if original else {})
 
 
-def _own_copy(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        return arrays.to_torch(value.copy())
-    return value.clone() if isinstance(value, torch.Tensor) else value
-
-
 def _empty_layers(module: torch.nn.Module, request: Request, key: int | str) -> list[Any]:
     """A new cache has no sizes yet. Running the model once shows them."""
-    args, kwargs = pytree.tree_map(
-        _own_copy, (request.example_inputs or (), request.example_kwargs)
-    )
+    leaves, layout = pytree.tree_flatten((request.example_inputs or (), request.example_kwargs))
+    args, kwargs = pytree.tree_unflatten(devices.own_tensors(leaves, module), layout)
     buffers = {name: buffer.clone() for name, buffer in module.named_buffers()}
     try:
         with torch.no_grad():
@@ -100,7 +93,7 @@ def _batch_of(arguments: Mapping[str, Any], request: Request) -> dims.Dim | None
     others = {name: value for name, value in arguments.items() if not is_cache(value)}
     named = zip(calling.leaf_names([], [], others), pytree.tree_leaves(others), strict=True)
     for name, value in named:
-        if isinstance(value, torch.Tensor | np.ndarray) and name not in request.constants:
+        if hasattr(value, "__dlpack__") and name not in request.constants:
             return next(iter(request.shapes.get(name, value.shape)), None)
     return None
 

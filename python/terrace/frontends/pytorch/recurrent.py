@@ -92,7 +92,7 @@ def sweep(
     return [*outputs, *last]
 
 
-def _layers(
+def layers(
     cell: str,
     input: torch.Tensor,
     hx: Any,
@@ -130,9 +130,9 @@ def as_loops() -> Iterator[None]:
     composite = torch._C.DispatchKey.CompositeImplicitAutograd
     with ExitStack() as patches:
         for cell in _CELLS:
-            op, layers = getattr(torch.ops.aten, cell).input, partial(_layers, cell)
+            op, loops = getattr(torch.ops.aten, cell).input, partial(layers, cell)
             patches.callback(op._dispatch_cache.clear)
-            patches.enter_context(mock.patch.dict(op.py_kernels, {composite: layers}))
-            patches.enter_context(mock.patch.dict(decomposition_table, {op: layers}))
+            patches.enter_context(mock.patch.dict(op.py_kernels, {composite: loops}))
+            patches.enter_context(mock.patch.dict(decomposition_table, {op: loops}))
             op._dispatch_cache.clear()
         yield

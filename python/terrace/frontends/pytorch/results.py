@@ -1,6 +1,7 @@
 """The names of a program's outputs, and the containers that they go back into."""
 
 import itertools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -54,6 +55,13 @@ class Results:
         count = len(self._specs)
         # A cache is a leaf, since torch can flatten one only while the model is traced.
         items, layout = pytree.tree_flatten(self._nested(range(count)), is_cache)
+
+        if not constants and not any(map(is_cache, items)):
+            # Most results are this simple, and torch's unflattening takes microseconds.
+            if layout.is_leaf():
+                return operator.itemgetter(0)
+            if layout.type in (tuple, list) and all(x.is_leaf() for x in layout.children()):
+                return layout.type
 
         def rebuild(outputs: list[Any]) -> Any:
             given = iter(outputs)

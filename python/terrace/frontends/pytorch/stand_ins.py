@@ -25,7 +25,7 @@ def _kept_boxes(boxes: torch.Tensor, *others: Any) -> torch.Tensor:
     return boxes.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
 
 
-@torch.library.impl("terrace::batched_nms", "cpu", lib=_LIBRARY)
+@torch.library.impl("terrace::batched_nms", ("cpu", "cuda"), lib=_LIBRARY)
 def _as_in_torchvision(*arguments: Any) -> torch.Tensor:
     from torchvision.ops import batched_nms
 
@@ -89,11 +89,11 @@ def _pool_levels(pooler: Any, x: Any, boxes: Any, image_shapes: Any) -> torch.Te
 def _stretched(masks: torch.Tensor, first: Any, last: Any, size: Any) -> torch.Tensor:
     """Each mask's rows, interpolated onto rows `first` to `last` of `size`. Others are zero."""
     first, last, own = first[:, None], last[:, None], masks.shape[1]
-    row = torch.arange(size)
+    row = torch.arange(size, device=masks.device)
     step = torch.tensor(own, dtype=masks.dtype) / (last - first + 1).clamp(min=1)
     position = ((row - first + 0.5) * step - 0.5).clamp(0, own - 1)
     above = position.long()
-    mask = torch.arange(masks.shape[0])[:, None]
+    mask = torch.arange(masks.shape[0], device=masks.device)[:, None]
     weight = (position - above)[..., None]
     blend = masks[mask, above] * (1 - weight) + masks[mask, (above + 1).clamp(max=own - 1)] * weight
     return torch.where(((row >= first) & (row <= last))[..., None], blend, 0)

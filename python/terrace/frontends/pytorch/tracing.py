@@ -115,6 +115,13 @@ def _pooled_size(
     return (size + low + slack) // stride + 1
 
 
+def _enable_cudnn(is_enabled: bool) -> tuple[bool]:
+    """Export's own way also reads `allow_tf32`, which raises once `fp32_precision` has been set."""
+    was_enabled = torch._C._get_cudnn_enabled()
+    torch._C._set_cudnn_enabled(is_enabled)
+    return (was_enabled,)
+
+
 @contextmanager
 def tracing(guard_aliasing: bool, module: torch.nn.Module | None = None) -> Iterator[None]:
     """Without size-oblivious reasoning, a size that is 1 in the example would stay 1 for good.
@@ -127,6 +134,7 @@ def tracing(guard_aliasing: bool, module: torch.nn.Module | None = None) -> Iter
             quietly(),
             torch.no_grad(),
             standing_in(module),
+            mock.patch.object(torch.backends.cudnn, "set_flags", _enable_cudnn),
             symbolic_config.patch(backed_size_oblivious=True),
             nullcontext() if guard_aliasing else _without_kernel_guards(),
         ):

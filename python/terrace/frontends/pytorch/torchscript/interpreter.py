@@ -12,6 +12,7 @@ import torch
 from torch.fx import traceback
 
 from terrace.errors import TerraceError, UnsupportedError
+from terrace.frontends.pytorch import devices
 from terrace.frontends.pytorch.torchscript import branching, primitives
 from terrace.frontends.pytorch.torchscript.operators import (
     CannotInterpret,
@@ -155,7 +156,8 @@ class Interpreter:
             with untraced():
                 number = constant.item()
             return self._sizes.tensor(number, constant.dtype)
-        return constant
+        with untraced():
+            return devices.on_host(constant)
 
     def _attribute(self, owner: Any, name: str) -> Any:
         if not isinstance(owner, Layer):
@@ -169,7 +171,10 @@ class Interpreter:
                 self._containers[id(item)] = item
             if isinstance(item, list | tuple | dict):
                 pending += item.values() if isinstance(item, dict) else item
-        return self._held.get(id(value), value)
+        if id(value) in self._held:
+            return self._held[id(value)]
+        with untraced():
+            return devices.on_host(value) if devices.gpu_among(pending) else value
 
     def _call(self, node: torch.Node, inputs: list[Any], scope: Scope) -> Sequence[Any]:
         if isinstance(inputs[0], Layer):

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import torch
 
 from terrace.errors import InputError, InvalidModelError
+from terrace.frontends.pytorch import devices
 from terrace.frontends.pytorch.torchscript.interpreter import Interpreter, Layer
 from terrace.frontends.pytorch.tracing import quietly
 from terrace.frontends.request import Request
@@ -63,14 +64,17 @@ def _tensors_of(root: torch._C.ScriptModule) -> Iterator[tuple[str, torch.Tensor
 
 
 def as_module(script: Script) -> torch.nn.Module:
-    """Its buffers are the script's tensors, so that they keep their names and show mutation."""
+    """Its buffers are the script's tensors, so that they keep their names and show mutation.
+
+    It takes and holds tensors on the CPU, wherever the script does.
+    """
     module, own = torch.nn.Module(), []
     names: dict[int, str] = {}
     if isinstance(script, torch.jit.ScriptModule):
         own = [Layer(script._c, "")]
         for name, tensor in _tensors_of(script._c):
             names[id(tensor)] = name.replace(".", "/")
-            module._buffers[names[id(tensor)]] = tensor
+            module._buffers[names[id(tensor)]] = devices.on_host(tensor)
     signature = inspect.Signature(list(map(_parameter, _arguments(script))))
 
     def forward(*args: Any, **kwargs: Any) -> Any:

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from terrace.frontends.pytorch import cuda_ops
 from terrace.frontends.pytorch.torchscript import fused_layers
 from terrace.frontends.pytorch.torchscript.primitives import DTYPES
 
@@ -45,20 +46,11 @@ def _make_tensor(data: Any, dtype: int | None = None, *placement: Any) -> torch.
     return make(data, dtype=None if dtype is None else DTYPES[dtype])
 
 
-def _convolution(transposed: bool, output_padding: Any, **given: Any) -> torch.Tensor:
-    """Tracing records an internal op, whose other arguments choose between kernels."""
-    kept = ("input", "weight", "bias", "stride", "padding", "dilation", "groups")
-    return torch.convolution(
-        **{name: given[name] for name in kept}, transposed=transposed, output_padding=output_padding
-    )
-
-
 def _interpolate(size: Any, scale_factor: Any, **given: Any) -> torch.Tensor:
     return torch.nn.functional.interpolate(size=size, scale_factor=scale_factor, **given)
 
 
 _SUBSTITUTES: dict[str, Any] = {
-    "aten::_convolution": _convolution,
     "aten::__interpolate": _interpolate,
     "aten::_native_multi_head_attention": fused_layers.attention,
     "aten::_transformer_encoder_layer_fwd": fused_layers.encoder_layer,
@@ -79,4 +71,4 @@ def call_operator(schema_text: str, arguments: list[Any]) -> Any:
     namespace, _, name = schema.name.partition("::")
     op = getattr(getattr(getattr(torch.ops, namespace), name), schema.overload_name or "default")
     positional = [given.pop(p.name) for p in op._schema.arguments if not p.kwarg_only]
-    return op(*positional, **given)
+    return cuda_ops.DECOMPOSITIONS.get(op, op)(*positional, **given)

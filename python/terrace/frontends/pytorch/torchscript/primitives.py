@@ -120,6 +120,7 @@ ON_ANYTHING: dict[str, Callable[..., Any]] = {
     "aten::is_floating_point": lambda tensor: tensor.is_floating_point(),
     "aten::_shape_as_tensor": lambda tensor: torch.tensor(list(tensor.shape)),
     "prim::device": lambda tensor: torch.device("cpu"),
+    "aten::cuda": lambda tensor: tensor,
     "prim::type": lambda device: device.type,
     "prim::layout": lambda tensor: 0,
     "prim::dtype": lambda tensor: DTYPES.index(tensor.dtype),
