@@ -1,6 +1,7 @@
 """Modules and `torch.compile` on CUDA tensors: a real GPU's with `--real-gpu`, else pretended."""
 
 import copy
+import warnings
 
 import numpy as np
 import pytest
@@ -75,11 +76,12 @@ class Network(nn.Module):
     def __init__(self):
         super().__init__()
         self.conv, self.norm = nn.Conv2d(2, 4, 3), nn.BatchNorm2d(4)
+        self.rms = nn.RMSNorm(3)
         self.norm.running_mean += 1
         self.eval()
 
     def forward(self, x):
-        y = self.norm(self.conv(x)) + torch.arange(3, device=x.device)
+        y = self.rms(self.norm(self.conv(x))) + torch.arange(3, device=x.device)
         return y * torch.tensor([1.0, 2.0, 3.0], device=x.device) + torch.ones(3).to(x.device)
 
 
@@ -133,6 +135,18 @@ def test_a_recurrent_layer_keeps_its_length_symbolic():
     assert_same(model(cuda(5, 1, 3)), layer(tensor(5, 1, 3)))
 
 
+def test_cells_and_batch_norm_take_their_cuda_forms():
+    def function(x, w):
+        normal = aten._native_batch_norm_legit(x, w, w, w.clone(), w.abs(), False, 0.1, 0.1)[0]
+        weights = w.expand(12, 3), x[:1, :1].expand(12, 4), None, None
+        return normal, torch.gru_cell(x, x[:, :1].expand(-1, 4), *weights)
+
+    x, w = tensor(5, 3), tensor(3)
+    examples, shapes = (cuda(2, 3), w.cuda()), {"x": ("n", 3)}
+    model = terrace.compile(Function(function), examples, shapes=shapes, target="cpu")
+    assert_same(model(x, w), function(x, w))
+
+
 def test_autocast_and_softmax_from_half_to_float():
     def function(x, w):
         with torch.autocast("cuda", torch.float16):
@@ -142,6 +156,13 @@ def test_autocast_and_softmax_from_half_to_float():
     model = terrace.compile(Function(function), (x.cuda(), w.cuda()), target="cpu")
     product = x.half() @ w.half()
     assert_same(model(x, w), (product.float().softmax(-1), product), 2e-3)
+
+
+def test_autocast_around_a_compile():
+    layer, x = nn.Linear(4, 3).cuda(), cuda(2, 4)
+    with torch.autocast("cuda", torch.float16):
+        assert_same(terrace.compile(layer, (x,), target="cpu")(x), layer(x))
+        assert_same(torch.compile(layer, backend="terrace")(x), layer(x))
 
 
 @pytest.mark.parametrize(("capability", "gpus"), [((8, 9), "sm_89"), ((99, 0), "sm_80,sm_90")])
@@ -158,6 +179,12 @@ def test_a_gpu_that_cannot_be_compiled_for_leaves_the_cpu(pretended, monkeypatch
     monkeypatch.setattr(cuda_toolkit, "_roots", list)
     with pytest.warns(UserWarning, match="compiled for the CPU: .* ptxas"):
         assert "gpus" not in terrace.lower(nn.ReLU(), (cuda(2),), until="import")
+
+
+def test_tuning_takes_examples_from_the_gpu():
+    layer, x = nn.Linear(3, 4).cuda(), cuda(2, 3)
+    with warnings.catch_warnings(action="ignore"):
+        assert_same(terrace.compile(layer, (x,), tune=0.01)(x), layer(x))
 
 
 def test_a_model_is_loaded_on_the_gpu_of_its_source(pretended):

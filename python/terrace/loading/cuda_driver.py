@@ -32,6 +32,7 @@ class Stream:
 
     def __init__(self, device: int, handle: int) -> None:
         self._number, self._handle = device, c_void_p(handle)
+        self._in_flight: list[np.ndarray] = []
 
     def __enter__(self) -> Self:
         device, context = ctypes.c_int(), c_void_p()
@@ -66,6 +67,6 @@ class Stream:
 
     def _copy(self, function: str, target: int, source: int, array: np.ndarray) -> None:
         if array.size:
-            self._undo.callback(id, array)  # Keeps it alive until the copy has ended.
+            self._in_flight.append(array)
             ends = c_void_p(target), c_void_p(source)
             _call(function, *ends, c_size_t(array.nbytes), self._handle)

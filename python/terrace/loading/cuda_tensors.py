@@ -45,7 +45,9 @@ class Call:
             for position, shape in enumerate(shapes):
                 if results[position] is None:
                     allocate(position, shape)
-            return self._deliver(results)
+            if not self._ending:
+                return results
+            return [self._download(x) if type(x) is DeviceTensor else x for x in results]
         finally:
             if self._ending:
                 self._ending.close()
@@ -92,9 +94,6 @@ class Call:
         """A result, and the address to write its elements at."""
         address = self._awaited().allocate(math.prod(shape) * spec.dtype.itemsize)
         return DeviceTensor(address, spec.dtype, shape), address
-
-    def _deliver(self, results: list[Any]) -> list[Any]:
-        return [self._download(x) if type(x) is DeviceTensor else x for x in results]
 
     def _download(self, tensor: DeviceTensor) -> np.ndarray:
         array = np.empty(tensor.shape, tensor.dtype)

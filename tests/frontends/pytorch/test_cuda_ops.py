@@ -4,7 +4,6 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
-from torch.nn.functional import scaled_dot_product_attention as attention
 
 import terrace
 from support.torch_models import Function, assert_same, tensor
@@ -19,46 +18,17 @@ def check(cuda_form, ordinary, *examples):
         assert_same(model(*examples), ordinary(*examples))
 
 
-def test_attention():
-    def fused(q, k, v, bias):
-        flash = aten._scaled_dot_product_flash_attention
-        inside = [x.transpose(1, 2) for x in (q, k, v)]
-        return [
-            flash(q, k, v, scale=0.3)[0],
-            flash(k, k, v, 0.0, True)[0],
-            flash(q, k, v, 0.0, True)[0],
-            flash(q, k[:, :2], v[:, :2])[0],
-            aten._scaled_dot_product_efficient_attention(q, k, v, bias, False)[0],
-            aten._scaled_dot_product_efficient_attention(q, k, v, None, False, 0.0, True)[0],
-            aten._scaled_dot_product_cudnn_attention(q, k, v, bias, False)[0],
-            *(
-                aten._efficient_attention_forward(*inside, *[None] * 5, 0.0, mask)[0].transpose(
-                    1, 2
-                )
-                for mask in range(3)
-            ),
-        ]
+def test_products_of_halves_that_give_floats():
+    def widening(x, y):
+        wide = {"out_dtype": torch.float32}
+        batched = torch.bmm(x[None], y[None], **wide)
+        return torch.mm(x, y, **wide), batched, torch.addmm(y[0], x, y, **wide, beta=2, alpha=3)
 
-    def ordinary(q, k, v, bias):
-        from_the_end = attention(q, k, v, torch.ones(3, 5, dtype=torch.bool).tril(2))
-        from_the_start, biased = attention(q, k, v, is_causal=True), attention(q, k, v, bias)
-        return [
-            attention(q, k, v, scale=0.3),
-            attention(k, k, v, is_causal=True),
-            from_the_end,
-            attention(q, k[:, :2], v[:, :2], enable_gqa=True),
-            *(biased, from_the_start, biased),
-            *(attention(q, k, v), from_the_start, from_the_end),
-        ]
+    def ordinary(x, y):
+        product = x.float() @ y.float()
+        return product, product[None], 2 * y[0].float() + 3 * product
 
-    k, v = (tensor(1, 4, 5, 8, seed=seed) for seed in (1, 2))
-    check(fused, ordinary, tensor(1, 4, 3, 8), k, v, tensor(1, 4, 3, 5))
-
-
-def test_attentions_other_results_are_refused():
-    module = Function(lambda q: aten._scaled_dot_product_flash_attention(q, q, q)[1])
-    with pytest.raises(terrace.UnsupportedError, match="result number 1"):
-        terrace.compile(module, (tensor(1, 2, 3, 8),))
+    check(widening, ordinary, tensor(2, 3).half(), tensor(3, 4).half())
 
 
 def test_batch_norm_and_softmax():

@@ -10,13 +10,7 @@ from torch_mlir import ir
 from torch_mlir.dialects import builtin
 
 from terrace.frontends.assembly import Refusals, SubgraphRefused, Unknown
-from terrace.frontends.pytorch import (  # noqa: F401  # Importing registers the rules.
-    control_flow,
-    cuda_attention,
-    guards,
-    registry,
-    rules,
-)
+from terrace.frontends.pytorch import control_flow, guards, registry, rules  # noqa: F401  # Importing registers the rules.
 from terrace.frontends.pytorch.sizes import Sizes, expression_of
 from terrace.frontends.pytorch.torch_dialect import (
     TorchFunction,
@@ -185,9 +179,12 @@ class Converter:
         result = registry.apply(str(node.target), context, arguments)
         given = _listed(result)
         for user in node.users if len(schema.returns) > 1 else ():
-            if user.args[1] >= len(given) and user.users:
+            if user.users and (user.args[1] >= len(given) or given[user.args[1]] is None):
                 raise NotSupported(f"its result number {user.args[1]} is not supported")
-        results = [self._adopt(ours, theirs) for ours, theirs in zip(given, listed, strict=False)]
+        results = [
+            Unknown if ours is None else self._adopt(ours, theirs)
+            for ours, theirs in zip(given, listed, strict=False)
+        ]
         return (
             [results]
             if len(schema.returns) == 1 and isinstance(expected, list | tuple)

@@ -11,8 +11,11 @@ from terrace.frontends.pytorch import recurrent
 aten = torch.ops.aten
 
 _CUDNN_CELLS = ("rnn_relu", "rnn_tanh", "lstm", "gru")
+_KEY = torch._C.DispatchKey
+_GIVE_SHAPES = _KEY.Meta, _KEY.CompositeExplicitAutograd, _KEY.CompositeImplicitAutograd
 
 DECOMPOSITIONS: dict[torch._ops.OpOverload, Callable[..., Any]] = {}
+_LIBRARY = torch.library.Library("aten", "IMPL")
 
 
 def _decomposes(op: torch._ops.OpOverload) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -29,6 +32,8 @@ def _decomposes(op: torch._ops.OpOverload) -> Callable[[Callable[..., Any]], Cal
             return function(**{name: given[name] for name in wanted if name in given})
 
         DECOMPOSITIONS[op] = decomposition
+        if not any(map(op.has_kernel_for_dispatch_key, _GIVE_SHAPES)):  # It could not be traced.
+            _LIBRARY.impl(op, decomposition, "Meta")
         return function
 
     return register
@@ -74,6 +79,24 @@ def _convolution_relu(
 @_decomposes(aten.cudnn_grid_sampler.default)
 def _grid_sampler(x: torch.Tensor, grid: torch.Tensor) -> torch.Tensor:
     return torch.nn.functional.grid_sample(x, grid, align_corners=True)
+
+
+@_decomposes(aten.mm.dtype)
+@_decomposes(aten.bmm.dtype)
+def _wide_product(x: torch.Tensor, mat2: torch.Tensor, out_dtype: torch.dtype) -> torch.Tensor:
+    return x.to(out_dtype) @ mat2.to(out_dtype)
+
+
+@_decomposes(aten.addmm.dtype)
+def _wide_addmm(
+    x: torch.Tensor,
+    mat1: torch.Tensor,
+    mat2: torch.Tensor,
+    out_dtype: torch.dtype,
+    beta: float,
+    alpha: float,
+) -> torch.Tensor:
+    return torch.addmm(*(part.to(out_dtype) for part in (x, mat1, mat2)), beta=beta, alpha=alpha)
 
 
 def _biased(gates: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:

@@ -20,6 +20,9 @@ EXTERNAL = "terrace.external"
 
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 
+# Flash attention gives its random state in this type, which torch-mlir's table lacks.
+fx_importer.TORCH_DTYPE_TO_MLIR_TYPE_ASM.setdefault(torch.uint64, "ui64")
+
 
 def _frames_of(node: torch.fx.Node) -> list[tuple[str, str]]:
     """A higher-order op is called from generated code, so a line of its body stands for it."""

@@ -17,6 +17,7 @@ def normalization(x, w, b):
         F.layer_norm(x.movedim(1, -1), (6,), w, b),
         F.layer_norm(x, x.shape[2:]),
         F.rms_norm(x, (5,), eps=1e-6),
+        aten._fused_rms_norm(x.movedim(1, -1), (6,), w, None)[0],
     )
 
 

@@ -5,6 +5,7 @@ from terrace.frontends.pytorch.rules import (  # noqa: F401
     arithmetic,
     attention,
     creation,
+    cuda_attention,
     indexing,
     movement,
     normalization,

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from terrace.frontends.pytorch.registry import Node, rule
-from terrace_dialects import composites, ops
+from terrace_dialects import composites
 from terrace_dialects.errors import NotSupported
 from terrace_dialects.shapes.dims import Dim
 from terrace_dialects.tensor import Tensor
@@ -34,12 +36,12 @@ def batch_norm_with_a_mode(
     training: bool,
     momentum: float,
     eps: float,
-) -> list[Tensor]:
-    """The last two results are the statistics after the call."""
+) -> list[Tensor | None]:
+    """Two results serve gradients. The last two are the statistics after the call."""
     if training:
         raise NotSupported("batch norm is in training mode; call .eval() on the model")
     normal = composites.batch_norm(x, weight, bias, running_mean, running_var, eps)
-    return [normal, ops.iota(0), ops.iota(0), running_mean, running_var]
+    return [normal, None, None, running_mean, running_var]
 
 
 @rule("_native_batch_norm_legit.no_stats")
@@ -73,6 +75,16 @@ def layer_norm(
         x, range(x.rank - len(normalized_shape), x.rank), eps
     )
     return [composites.scale_and_shift(normal, weight, bias), *statistics]
+
+
+@rule("_fused_rms_norm")
+def rms_norm(
+    node: Node, x: Tensor, normalized_shape: Sequence[Dim], weight: Tensor | None, eps: float | None
+) -> list[Tensor]:
+    x, axes = node.operand(x), range(x.rank - len(normalized_shape), x.rank)
+    eps = float(np.finfo(x.dtype).eps) if eps is None else eps
+    scale = 1 / composites.sqrt(composites.mean(x * x, axes) + eps)
+    return [composites.scale_and_shift(x * scale, weight, None), scale]
 
 
 @rule("native_group_norm")
