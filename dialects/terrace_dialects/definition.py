@@ -57,6 +57,7 @@ def _type_attribute(dtype: DType) -> ir.Attribute:
 _CODECS: dict[Any, _Codec] = {
     int: _Codec(ir.IntegerAttr),
     bool: _Codec(ir.IntegerAttr),
+    float: _Codec(ir.FloatAttr, lambda number: ir.FloatAttr.get(ir.F64Type.get(), number)),
     str: _Codec(ir.StringAttr),
     Ints: _Codec(ir.ArrayAttr, decode=_integers),
     Names: _Codec(ir.ArrayAttr, decode=tuple),

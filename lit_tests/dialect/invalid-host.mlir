@@ -96,16 +96,8 @@ func.func @launch_without_call(%a: index) {
 
 // -----
 
-func.func @transfer_goes_one_of_two_ways(%a: memref<2xf32>, %b: memref<2xf32>) {
-  // expected-error @below {{goes to the host or the device, not 'disk'}}
-  "terrace.transfer"(%a, %b) {to = "disk"} : (memref<2xf32>, memref<2xf32>) -> ()
-  return
-}
-
-// -----
-
 func.func @transfer_keeps_the_type(%a: memref<2xf32>, %b: memref<3xf32>) {
   // expected-error @below {{needs two like memrefs}}
-  "terrace.transfer"(%a, %b) {to = "host"} : (memref<2xf32>, memref<3xf32>) -> ()
+  "terrace.transfer"(%a, %b) : (memref<2xf32>, memref<3xf32>) -> ()
   return
 }

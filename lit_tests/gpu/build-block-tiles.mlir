@@ -93,3 +93,24 @@ func.func @tf32_is_rounded_once_it_has_landed(%a: tensor<512x512xf32>, %b: tenso
   return %r : tensor<512x512xf32>
 }
 }
+
+// -----
+
+module attributes {terrace.target = {gpus = "sm_80"}} {
+// CHECK-LABEL: func @scores_stay_in_registers(
+// CHECK: %[[SCORES:.+]] = "terrace.register_tile"() {grid = [4, 1]
+// CHECK: %[[RESULT:.+]] = "terrace.register_tile"() {grid = [4, 1]
+// CHECK: scf.for
+// CHECK: "terrace.multiply"(%[[SCORES]],
+// CHECK: "terrace.read_totals"(%[[SCORES]])
+// CHECK: "terrace.write_totals"(%[[SCORES]],
+// CHECK: "terrace.multiply"(%[[RESULT]], %[[SCORES]], {{.*}}majors = ["k", "mn"]
+func.func @scores_stay_in_registers(%q: tensor<4x64x64xf16>, %k: tensor<4x256x64xf16>, %v: tensor<4x256x64xf16>) -> tensor<4x64x64xf16> {
+  %scale = "terrace.constant"() {value = dense<0.125> : tensor<f32>} : () -> tensor<f32>
+  %all = "terrace.constant"() {value = dense<true> : tensor<1x1x1xi1>} : () -> tensor<1x1x1xi1>
+  %none = "terrace.constant"() {value = dense<0.0> : tensor<1x1x1xf32>} : () -> tensor<1x1x1xf32>
+  %r = "terrace.attention"(%q, %k, %v, %scale, %all, %scale, %none) {cap = 0.0, causal = false, past = 0, zeros = false, order = [0, 1, 2]}
+    : (tensor<4x64x64xf16>, tensor<4x256x64xf16>, tensor<4x256x64xf16>, tensor<f32>, tensor<1x1x1xi1>, tensor<f32>, tensor<1x1x1xf32>) -> tensor<4x64x64xf16>
+  return %r : tensor<4x64x64xf16>
+}
+}

@@ -18,3 +18,15 @@ func.func @every_block_would_repeat_a_columns_maximum(%x: tensor<500x384xf32>) -
   return %r : tensor<500x384xf32>
 }
 }
+
+// -----
+
+module attributes {terrace.target = {gpus = "sm_80"}} {
+// CHECK-LABEL: func @a_sum_that_is_needed_later_is_kept(
+// CHECK: terrace.kept, terrace.label = "add", terrace.local
+func.func @a_sum_that_is_needed_later_is_kept(%x: tensor<8x64xf32>) -> (tensor<8x64xf32>, tensor<8x1xf32>) {
+  %s = "terrace.binary"(%x, %x) {kind = "add"} : (tensor<8x64xf32>, tensor<8x64xf32>) -> tensor<8x64xf32>
+  %m = "terrace.reduce"(%s) {kind = "max", axes = [1]} : (tensor<8x64xf32>) -> tensor<8x1xf32>
+  return %s, %m : tensor<8x64xf32>, tensor<8x1xf32>
+}
+}

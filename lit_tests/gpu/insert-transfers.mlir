@@ -1,16 +1,13 @@
 // RUN: terrace-opt %s --split-input-file --terrace-legalize --terrace-fuse --terrace-tile --convert-to-buffers --insert-transfers | FileCheck %s
 
 module attributes {terrace.target = {gpus = "sm_80"}} {
-// CHECK-LABEL: func @the_host_reads_a_count_and_lists_positions(
-// CHECK-SAME: %[[MASK:.+]]: memref<9xi8>
-// CHECK: call @nonzero_0(%[[MASK]], %[[COUNT:.+]]) :
-// CHECK: "terrace.transfer"(%[[COUNT]], %[[ON_HOST:.+]]) {to = "host"}
-// CHECK: memref.load %[[ON_HOST]][]
-// CHECK: %[[RESULT:.+]] = "terrace.output"
-// CHECK: "terrace.transfer"(%[[MASK]], %[[MIRROR:.+]]) {to = "host"}
-// CHECK-NEXT: call @nonzero_1({{.*}}%[[MIRROR]], %[[ROWS:.+]]) :
-// CHECK-NEXT: "terrace.transfer"(%[[ROWS]], %[[RESULT]]) {to = "device"}
-func.func @the_host_reads_a_count_and_lists_positions(%mask: tensor<9xi1>) -> tensor<?x1xi64, ["_0", 1]> {
+// CHECK-LABEL: func @the_host_reads_only_a_count(
+// CHECK: call @nonzero_0(%{{.+}}, %[[COUNT:.+]]) :
+// CHECK: "terrace.transfer"(%[[COUNT]], %[[ON_HOST:.+]]) :
+// CHECK: memref.load %[[ON_HOST]][
+// CHECK-NOT: terrace.transfer
+// CHECK: call @nonzero_1(
+func.func @the_host_reads_only_a_count(%mask: tensor<9xi1>) -> tensor<?x1xi64, ["_0", 1]> {
   %r = "terrace.nonzero"(%mask) : (tensor<9xi1>) -> tensor<?x1xi64, ["_0", 1]>
   return %r : tensor<?x1xi64, ["_0", 1]>
 }

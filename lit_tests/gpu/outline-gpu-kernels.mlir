@@ -15,10 +15,11 @@ func.func @the_grid_follows_a_symbol(%x: tensor<?xf32, ["n"]>) -> tensor<?xf32, 
 // -----
 
 module attributes {terrace.target = {gpus = "sm_80"}} {
-// CHECK-LABEL: func @a_scan_stays_on_the_host(
-// CHECK: "terrace.launch"
-// CHECK: func.func private @add_0(
-func.func @a_scan_stays_on_the_host(%x: tensor<2x9xf32>) -> tensor<2x9xf32> {
+// CHECK-LABEL: func @a_routine_is_a_kernel_too(
+// CHECK: gpu.launch_func @kernels::@add_0
+// CHECK: gpu.func @add_0(
+// CHECK: "terrace.scan_parts"
+func.func @a_routine_is_a_kernel_too(%x: tensor<2x9xf32>) -> tensor<2x9xf32> {
   %r = "terrace.scan"(%x) {kind = "add"} : (tensor<2x9xf32>) -> tensor<2x9xf32>
   return %r : tensor<2x9xf32>
 }

@@ -3,8 +3,8 @@
 module attributes {terrace.target = {gpus = "sm_80"}} {
 // CHECK-LABEL: func @a_small_result_is_summed_in_parts(
 // CHECK: "terrace.contract"{{.*}}loops = ["batch", "m", "n", "k"]
-// CHECK-> tensor<{{[0-9]+}}x64x64xf32>
-// CHECK: terrace.label = "combine"
+// CHECK: -> tensor<{{[0-9]+}}x64x64xf32>
+// CHECK: terrace.label = "combine_matmul"
 func.func @a_small_result_is_summed_in_parts(%a: tensor<64x16384xf16>, %b: tensor<16384x64xf16>) -> tensor<64x64xf16> {
   %r = "terrace.matmul"(%a, %b) {packed = false} : (tensor<64x16384xf16>, tensor<16384x64xf16>) -> tensor<64x64xf16>
   return %r : tensor<64x64xf16>

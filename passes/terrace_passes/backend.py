@@ -43,13 +43,15 @@ class Backend:
     """Its passes, by the places that `pipeline.py` keeps for them."""
 
     target: type[Target]
+    prepare_layouts: Sequence[Pass]
     prepare_contractions: Sequence[Pass]
+    legalize: Sequence[Pass]
     fuse: Sequence[Pass]
     tile: Sequence[Pass]
     place_buffers: Sequence[Pass]
     emit_kernels: Sequence[Pass]
     lower_calls: Sequence[Pass]
+    tuning: Tuning
     place_constants: Sequence[Pass] = ()
     leaves: Collection[str] = ()
     """The dialects and ops of its own that `vectorize` may leave."""
-    tuning: Tuning | None = None

@@ -5,6 +5,7 @@ from dataclasses import fields
 from torch_mlir import ir
 
 from terrace_dialects.errors import IllFormed
+from terrace_dialects.ops import RoutineOp
 from terrace_passes.backend import Backend
 from terrace_passes.bufferize.convert_to_buffers import convert_to_buffers
 from terrace_passes.bufferize.free_buffers import free_buffers
@@ -16,8 +17,8 @@ from terrace_passes.fuse.count_flops import count_flops
 from terrace_passes.fuse.merge_kernels import merge_kernels
 from terrace_passes.fuse.outline_kernels import outline_kernels
 from terrace_passes.gpu.backend import GPU
-from terrace_passes.legalize.convert_to_linalg import convert_to_linalg
 from terrace_passes.legalize.isolate_results import isolate_results
+from terrace_passes.simplify.apply_precision import apply_precision
 from terrace_passes.simplify.fold_batch_norm import fold_batch_norm
 from terrace_passes.simplify.fold_constants import fold_constants
 from terrace_passes.simplify.merge_requirements import merge_requirements
@@ -33,7 +34,8 @@ from terrace_passes.vectorize.distribute_tasks import distribute_tasks
 BACKENDS = [CPU, GPU]
 
 _SCALARS = {"func", "scf", "arith", "math", "affine", "terrace.check"}
-_NESTS = _SCALARS | {"linalg", "terrace.contract", "terrace.transform"}
+_NESTS = _SCALARS | {"linalg", "terrace.contract", "terrace.transform", "terrace.attend"}
+_NESTS |= {routine.OPERATION_NAME for routine in RoutineOp.__subclasses__()}
 _TENSORS = _NESTS | {"tensor", "terrace.weight"}
 _BUFFERS = {"memref"} | {
     f"terrace.{name}" for name in "weights arena scratch alloc free output transfer".split()
@@ -50,6 +52,7 @@ def phases(backend: Backend) -> list[Phase]:
                 _remove_dead_ops,
                 merge_requirements,
                 stabilize_log_sums,
+                *backend.prepare_layouts,
                 share_concats,
                 propagate_layouts,
                 merge_reshapes,
@@ -57,13 +60,14 @@ def phases(backend: Backend) -> list[Phase]:
                 fold_batch_norm,
                 sink_reshapes,
                 merge_reshapes,
+                apply_precision,
                 *backend.prepare_contractions,
                 fold_constants,
                 note_symbol_origins,
             ],
             leaves={"func", "terrace", "scf", "tensor.extract"},
         ),
-        Phase("legalize", [convert_to_linalg, isolate_results, _remove_dead_ops], leaves=_TENSORS),
+        Phase("legalize", [*backend.legalize, isolate_results, _remove_dead_ops], leaves=_TENSORS),
         Phase(
             "fuse",
             [*backend.fuse, outline_kernels, merge_kernels, count_flops, _remove_dead_ops],

@@ -38,17 +38,15 @@ def _options(given: object) -> Options:
 
 def _settings(
     request: "Request",
-    target: str | Sequence[str] | None,
+    target: str | Sequence[str],
     options: Options,
     threads: int | None = 1,
     emulate: bool = False,
-    is_tuned: bool = False,
 ) -> "Settings":
     from terrace.codegen.targets import best_first
     from terrace.driver import compiler, placement
 
     gpu = placement.gpu_of(request)
-    target = placement.default_target(gpu, is_tuned) if target is None else target
     names = ",".join(best_first(target))
     device = gpu if gpu and names.startswith("cuda") and not emulate else 0
     return compiler.Settings(names, options, checked_threads(threads), bool(emulate), device)
@@ -62,7 +60,7 @@ def compile(
     shapes: Shapes | None = None,
     constants: Mapping[str, Any] | None = None,
     outputs: Sequence[str] | None = None,
-    target: str | Sequence[str] | None = None,
+    target: str | Sequence[str] = "cpu",
     threads: int | None = None,
     cache: bool = True,
     tune: float = 0,
@@ -82,7 +80,7 @@ def compile(
         target: `"cpu"` for this machine, `"cpu:<name>"` such as `"cpu:x86-64-v3"`, `"cuda"`, or
             `"cuda:sm_80"`. A model for hardware that is not here can be saved, but not called.
             With a list of CPU targets, the model runs the best one that the machine can.
-            By default, the GPU that a PyTorch source or its examples are on, and else `"cpu"`.
+            A GPU model is loaded on the GPU that a PyTorch source or its examples are on.
         threads: How many threads a call uses. By default, the cores that this process may use.
         cache: Whether to reuse, and to keep, earlier compiles.
         tune: Seconds to search for faster schedules. Later compiles use what is found.
@@ -99,7 +97,7 @@ def compile(
     request = Request(
         source, example_inputs, example_kwargs, shapes, constants, outputs, options.decompositions
     )
-    settings = _settings(request, target, options, threads, emulate, is_tuned=bool(tune))
+    settings = _settings(request, target, options, threads, emulate)
     return compiler.build(request, settings, cache, tune)
 
 
@@ -113,7 +111,7 @@ def lower(
     shapes: Shapes | None = None,
     constants: Mapping[str, Any] | None = None,
     outputs: Sequence[str] | None = None,
-    target: str | None = None,
+    target: str = "cpu",
     options: Options | None = None,
 ) -> str:
     """The model's IR, as text, after the phase `until`.
@@ -138,7 +136,7 @@ def _subject(
     inputs: Any,
     shapes: Shapes | None,
     constants: Mapping[str, Any] | None,
-    target: str | None,
+    target: str,
     threads: int | None,
     emulate: bool,
     options: Options | None,
@@ -163,7 +161,7 @@ def dump(
     names: str | Sequence[str] | None = None,
     shapes: Shapes | None = None,
     constants: Mapping[str, Any] | None = None,
-    target: str | None = None,
+    target: str = "cpu",
     threads: int | None = None,
     emulate: bool = False,
     options: Options | None = None,
@@ -189,7 +187,7 @@ def verify(
     reproducer: str | os.PathLike[str] | None = None,
     shapes: Shapes | None = None,
     constants: Mapping[str, Any] | None = None,
-    target: str | None = None,
+    target: str = "cpu",
     threads: int | None = None,
     emulate: bool = False,
     options: Options | None = None,

@@ -43,7 +43,13 @@ class Options:
     """A folder in which to write the IR after each pass, and the LLVM IR."""
     decompositions: Mapping[Any, Any] = field(default_factory=dict, hash=False)
     """What to compile in place of source ops: a function of tensors, or an ONNX function."""
+    precision: str | None = None
+    """`"f16"` or `"bf16"`, to which the factors of f32 contractions are rounded."""
     tf32: bool = False
     """Whether a GPU may round the factors of f32 matmuls and convolutions, for tensor cores."""
     winograd: bool = True
     """Whether 3 x 3 convolutions may use Winograd's method, which rounds more, and spreads NaN."""
+
+    def __post_init__(self) -> None:
+        if self.precision not in (None, "f16", "bf16"):
+            raise InputError(f"precision must be 'f16', 'bf16' or None, not {self.precision!r}")

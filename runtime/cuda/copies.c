@@ -66,17 +66,11 @@ static bool can_reach_host(terrace_call *call) {
   if (!call->workspace->is_captured) return true;
   return terrace_call_fail(call, TERRACE_BAD_INPUT,
                            "this model cannot be captured in a CUDA graph, because the host must "
-                           "read a size or a condition that depends on data, or run one of the "
-                           "ops; `terrace inspect` lists them");
+                           "read a size or a condition that depends on data; `terrace inspect` "
+                           "lists them");
 }
 
-/* Both wait, since the host goes on to read its side or to use it again. */
 int32_t terrace_device_to_host(terrace_call *call, const void *from, void *to, int64_t bytes) {
   if (can_reach_host(call) && copy_out(call, to, from, (size_t)bytes)) terrace_gpu_wait(call);
-  return terrace_call_status(call);
-}
-
-int32_t terrace_device_to_device(terrace_call *call, const void *from, void *to, int64_t bytes) {
-  if (can_reach_host(call) && copy_in(call, to, from, (size_t)bytes)) terrace_gpu_wait(call);
   return terrace_call_status(call);
 }

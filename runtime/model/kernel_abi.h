@@ -41,8 +41,8 @@ void *terrace_device_allocate(terrace_call *call, int64_t element_bytes, int64_t
                               const int64_t *shape);
 void terrace_device_free(terrace_call *call, void *buffer);
 
+/* This waits for all that has been launched. */
 int32_t terrace_device_to_host(terrace_call *call, const void *from, void *to, int64_t bytes);
-int32_t terrace_device_to_device(terrace_call *call, const void *from, void *to, int64_t bytes);
 
 /* `gpu/abi.py` describes the `count` arguments, of which the last are `messages`.
  * Each block has `shared_bytes` of dynamic shared memory. */

@@ -9,7 +9,7 @@ import terrace
 from support.arrays import random
 from support.onnx_models import parse
 from terrace_dialects import bindings, ops
-from terrace_passes.cpu import build_register_tiles
+from terrace_passes.cpu.steps import contractions
 from terrace_passes.legalize import lowering
 from terrace_passes.vectorize import lanes
 from terrace_tools import opt
@@ -28,7 +28,7 @@ def in_a_rule(monkeypatch):
 
 
 def in_a_kernel(monkeypatch):
-    monkeypatch.setattr(build_register_tiles.Accumulator, "_contract", crash)
+    monkeypatch.setattr(contractions.PanelProduct, "emit", crash)
     return "build-register-tiles failed at 'dense'"
 
 

@@ -221,17 +221,16 @@ def test_kernels_get_aligned_buffers_whatever_the_caller_passes(offset, tmp_path
     assert_matches(model(torch.upload(x)).read(), -x)
 
 
-def test_inspect_lists_what_runs_on_the_host(saved, tmp_path):
+def test_inspect_lists_what_the_host_reads(saved, tmp_path):
     onnx.save(SOURCE, tmp_path / "model.onnx")
     for words in ([str(saved)], [str(tmp_path / "model.onnx"), "--target", "cuda"]):
         facts = json.loads(CliRunner().invoke(cli.app, ["inspect", *words, "--json"]).stdout)
         assert facts["gpus"] == ["sm_80", "sm_90"]
         assert facts["host_steps"] == [
             {"does": "read", "source": "'find'", "to_host": 1, "to_device": 0},
-            {"does": "nonzero", "source": "'find'", "to_host": 1, "to_device": 1},
         ]
     shown = CliRunner().invoke(cli.app, ["inspect", str(saved)]).stdout
-    assert "on host nonzero for 'find': 1 copied to the host, 1 back" in shown
+    assert "on host read for 'find': 1 copied to the host, 0 back" in shown
 
 
 @pytest.mark.parametrize("phase", ["import", "fuse", "tile", "bufferize", "vectorize", "llvm"])

@@ -6,7 +6,7 @@ import torch
 import torchvision
 
 import terrace
-from support.gpu import ptx_of
+from support.gpu import host_steps, ptx_of
 from support.gpu_models import CASES
 from support.torch_models import assert_same
 from support.zoo import enliven, images
@@ -29,6 +29,7 @@ def test_matches_pytorch(name, gpu, tmp_path):
         assert_same(
             model(*arguments), case.module.requires_grad_(False)(*arguments), case.tolerance
         )
+    assert host_steps(model, tmp_path) <= {"read"}
     kind, _, rest = name.partition("_")
     ptx = ptx_of(model, tmp_path)
     assert ("mma.sync" in ptx) == (rest == "products")

@@ -5,7 +5,7 @@ import pytest
 from terrace_passes.cpu import multipliers
 from terrace_passes.cpu.target import CpuTarget
 from terrace_passes.flags import FLAGS, PASSES
-from terrace_passes.gpu import lower_tile_ops
+from terrace_passes.gpu import tiles
 from terrace_passes.gpu.target import GpuTarget
 
 LIT_TESTS = Path(__file__).parents[2] / "lit_tests"
@@ -30,7 +30,7 @@ def test_every_released_flag_is_still_one():
 
 @pytest.mark.parametrize(
     ("target", "emitters"),
-    [(CpuTarget(), multipliers.MULTIPLIERS), (GpuTarget(gpus="sm_90"), lower_tile_ops.MULTIPLIERS)],
+    [(CpuTarget(), multipliers.MULTIPLIERS), (GpuTarget(gpus="sm_90"), tiles.MULTIPLIERS)],
 )
 def test_every_instruction_has_an_emitter(target, emitters):
     assert {row.name for row in target.instructions} == set(emitters)

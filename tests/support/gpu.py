@@ -1,11 +1,15 @@
 """Compiling for the emulated GPU, and looking into its driver."""
 
 import ctypes
+import json
+import re
 from types import SimpleNamespace
 
 import numpy as np
+from typer.testing import CliRunner
 
 import terrace
+from terrace_tools import cli
 
 EMULATED = {"target": "cuda:sm_80", "emulate": True}
 _FIELDS = """driver_version devices capability most_blocks memory used launches cubins
@@ -137,3 +141,15 @@ class TorchOnEmulator:
         tensor = self.empty(array.shape, array.dtype, device)
         tensor.copy("cuMemcpyHtoDAsync_v2", tensor.address, array.ctypes)
         return tensor
+
+
+def kernel_calls(source, *arguments, **options):
+    """The name of the kernel of each call in the host function."""
+    text = terrace.lower(source, *arguments, until="fuse", target="cuda", **options)
+    return re.findall(r"call @(\w+)", text)
+
+
+def host_steps(model, folder):
+    model.save(folder / "inspected")
+    shown = CliRunner().invoke(cli.app, ["inspect", str(folder / "inspected"), "--json"]).stdout
+    return {step["does"] for step in json.loads(shown)["host_steps"]}

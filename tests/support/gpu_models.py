@@ -55,6 +55,21 @@ def mobilenet_v2():
     return _classifier(torchvision.models.mobilenet_v2(num_classes=100), 96, (1, 2))
 
 
+class YoloxWithNms(nn.Module):
+    def __init__(self, network):
+        super().__init__()
+        self.network = network
+
+    def forward(self, x):
+        (rows,) = self.network(x)
+        scores, classes = (rows[:, 5:] * rows[:, 4:5]).max(1)
+        boxes = torchvision.ops.box_convert(rows[:, :4], "cxcywh", "xyxy")
+        confident = scores > scores.mean()
+        boxes, scores, classes = boxes[confident], scores[confident], classes[confident]
+        kept = torchvision.ops.batched_nms(boxes, scores, classes, 0.3)
+        return rows, boxes[kept], scores[kept], classes[kept]
+
+
 @case
 def yolox():
     from yolox.models import YoloPafpn, YoloxHead, YoloxModule
@@ -62,7 +77,7 @@ def yolox():
     module = enliven(YoloxModule(YoloPafpn(0.33, 0.125), YoloxHead(4, 0.125)), images(4, 96))
     for layer in module.head.reg_preds:  # Or the boxes are millions of pixels wide.
         layer.weight *= 0.1
-    return Case(module, [(images(1, 96, 128, seed),) for seed in range(2)])
+    return Case(YoloxWithNms(module).eval(), [(images(1, 96, 128, seed),) for seed in range(2)])
 
 
 class Encoder(nn.Module):

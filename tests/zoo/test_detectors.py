@@ -11,7 +11,7 @@ import terrace
 from support.arrays import assert_matches
 from support.c_programs import results_from_c
 from support.detectors import assert_same_detections, calibrate, picture
-from support.gpu import EMULATED
+from support.gpu import EMULATED, host_steps
 
 pytestmark = [
     pytest.mark.zoo,
@@ -74,9 +74,18 @@ def test_from_pytorch(name, options, tmp_path):
         check(lambda image: model([image])[0], cases[2:3])
 
 
-def test_on_the_emulated_gpu():
-    model, cases = detector("ssd300_vgg16")
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("ssd300_vgg16", {}),
+        ("fasterrcnn_mobilenet_v3_large_320_fpn", {}),
+        ("fasterrcnn_resnet50_fpn", SMALL),
+    ],
+)
+def test_on_the_emulated_gpu(name, options, tmp_path):
+    model, cases = detector(name, **options)
     compiled = terrace.compile(model, ([EXAMPLE],), shapes={"images.0": (3, "h", "w")}, **EMULATED)
+    assert host_steps(compiled, tmp_path) == {"read"}
     check(lambda image: compiled([image])[0], cases)
 
 

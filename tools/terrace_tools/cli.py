@@ -16,6 +16,7 @@ from terrace_tools.common import (
     Emulate,
     Inputs,
     Json,
+    Precision,
     Shapes,
     Source,
     Target,
@@ -58,6 +59,7 @@ def compile_model(
         Path | None, typer.Option(help="Write the IR after each pass here.")
     ] = None,
     winograd: Winograd = True,
+    precision: Precision = None,
     tf32: Tf32 = False,
     emulate: Emulate = False,
     as_json: Json = False,
@@ -65,7 +67,7 @@ def compile_model(
     """Compile a model, and save it as a folder."""
     output = output or Path(f"{source.stem}.terrace")
     shapes = feeds.with_typical_sizes(feeds.parse_shapes(shape or ()), typical or ())
-    options = terrace.Options(dump_dir=dump_dir, winograd=winograd, tf32=tf32)
+    options = terrace.Options(dump_dir=dump_dir, winograd=winograd, precision=precision, tf32=tf32)
     with progress("Compiling"):
         model = terrace.compile(
             source,

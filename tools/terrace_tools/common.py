@@ -40,6 +40,9 @@ Typical = Annotated[
     list[str] | None, typer.Option(help="The size to optimize a symbol of --shape for: batch=8.")
 ]
 Winograd = Annotated[bool, typer.Option(help="Allow Winograd's faster, coarser convolution.")]
+Precision = Annotated[
+    str | None, typer.Option(help="f16 or bf16, to round the factors of f32 contractions to.")
+]
 Tf32 = Annotated[bool, typer.Option("--tf32", help="Let a GPU multiply f32 as tf32.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 

@@ -14,6 +14,7 @@ from terrace_tools.common import (
     Emulate,
     Inputs,
     Json,
+    Precision,
     Shapes,
     Source,
     Target,
@@ -127,6 +128,7 @@ def verify(
     threads: Threads = None,
     emulate: Emulate = False,
     winograd: Winograd = True,
+    precision: Precision = None,
     tf32: Tf32 = False,
     as_json: Json = False,
 ) -> None:
@@ -135,7 +137,7 @@ def verify(
 
     flags, options = (
         [*(files or ()), *(inputs or ())],
-        terrace.Options(winograd=winograd, tf32=tf32),
+        terrace.Options(winograd=winograd, precision=precision, tf32=tf32),
     )
     expected = feeds.read_arrays(reference) if reference else None
     with progress("Comparing"):

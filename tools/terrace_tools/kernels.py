@@ -15,6 +15,7 @@ from terrace_tools.common import (
     Emulate,
     Inputs,
     Json,
+    Precision,
     Shapes,
     Tf32,
     Typical,
@@ -83,6 +84,7 @@ def kernels(
     shape: Shapes = None,
     typical: Typical = None,
     target: Annotated[str, typer.Option(help="cuda, or one architecture: cuda:sm_80.")] = "cuda",
+    precision: Precision = None,
     tf32: Tf32 = False,
     emulate: Emulate = False,
     as_json: Json = False,
@@ -92,7 +94,12 @@ def kernels(
 
     given, shapes = [*(files or ()), *(inputs or ())], feeds.parse_shapes(shape or ())
     if os.path.isdir(path):
-        flags = {"--target": target != "cuda", "--tf32": tf32, "--typical": typical}
+        flags = {
+            "--target": target != "cuda",
+            "--precision": precision,
+            "--tf32": tf32,
+            "--typical": typical,
+        }
         model = _open_saved(path, flags)
         if shapes and (given or not is_emulated(model)):
             raise terrace.InputError(f"{path} is already compiled, so --shape does not apply to it")
@@ -101,7 +108,10 @@ def kernels(
     elif given and not emulate:
         raise terrace.InputError("inputs are used only to run the model; add --emulate")
     else:
-        sizes, options = feeds.with_typical_sizes(shapes, typical or ()), terrace.Options(tf32=tf32)
+        sizes, options = (
+            feeds.with_typical_sizes(shapes, typical or ()),
+            terrace.Options(precision=precision, tf32=tf32),
+        )
         with progress("Compiling"):
             model = terrace.compile(
                 path, shapes=sizes, target=target, emulate=emulate, options=options

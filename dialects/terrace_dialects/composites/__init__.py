@@ -1,5 +1,6 @@
 """Builders that are made of other ops, and define none. The common ones are in this namespace."""
 
+from terrace_dialects.composites.attention import bias_of, spell_out
 from terrace_dialects.composites.formulas import (
     arg_reduce,
     batch_norm,

@@ -1,6 +1,7 @@
 """The dialect's ops and their builders, in one namespace."""
 
 from terrace_dialects.kinds import KINDS
+from terrace_dialects.ops.attention import AttentionOp, attention
 from terrace_dialects.ops.base import (
     INLINE_LIMIT,
     ConstantOp,
@@ -12,6 +13,7 @@ from terrace_dialects.ops.base import (
     fold,
     iota,
     is_constant,
+    known_number,
     known_value,
     shape_of,
     weight_name,
@@ -89,6 +91,7 @@ from terrace_dialects.ops.pointwise import (
     widen,
 )
 from terrace_dialects.ops.reduction import AdaptivePoolOp, PoolOp, ReduceOp, identity_of, reduce
+from terrace_dialects.ops.routines import RoutineOp
 from terrace_dialects.ops.runtime import (
     AllocOp,
     ArchitectureOp,
@@ -101,6 +104,6 @@ from terrace_dialects.ops.runtime import (
     TransferOp,
     WeightsOp,
 )
-from terrace_dialects.ops.sums import ContractOp, TransformOp
+from terrace_dialects.ops.sums import AttendOp, ContractOp, TransformOp
 from terrace_dialects.ops.tiles import PIECE
 from terrace_dialects.ops.winograd import WinogradInputOp, WinogradOutputOp

@@ -215,6 +215,12 @@ def known_value(tensor: Tensor) -> np.ndarray | None:
     return array
 
 
+def known_number(tensor: Tensor) -> Any:
+    """The one element of a constant, or None for any other tensor."""
+    is_known = isinstance(tensor.producer, ConstantOp) and tensor.size == 1
+    return tensor.producer.elements.item() if is_known else None  # type: ignore[union-attr]
+
+
 def is_constant(tensor: Tensor) -> bool:
     return isinstance(tensor.producer, ConstantOp | WeightOp)
 

@@ -126,17 +126,15 @@ class LaunchOp(Op, name="launch", has_result=False, traits=[ir.NoTerminatorTrait
 
 
 class TransferOp(Op, name="transfer", has_result=False):
-    """Copy a whole buffer between a GPU and the host's scratch, and wait for that.
+    """Copy a whole buffer from a GPU to the host's scratch, and wait for that.
 
-    `"terrace.transfer"(%count, %mirror) {to = "host"} : (memref<i64>, memref<i64>) -> ()`
+    `"terrace.transfer"(%count, %mirror) : (memref<i64>, memref<i64>) -> ()`
     """
 
     source: ir.Value
     destination: ir.Value
-    to: str
 
     def check(self) -> None:
-        expect(self.to in ("host", "device"), f"goes to the host or the device, not {self.to!r}")
         is_buffer = isinstance(self.source.type, ir.MemRefType)
         expect(is_buffer and self.source.type == self.destination.type, "needs two like memrefs")
 

@@ -96,3 +96,38 @@ class TransformOp(Op, name="transform", traits=PURE):
         are_results = len(loops) == 2 and 0 <= loops[0] < loops[1] < reduced.count(False)
         expect(are_results and reduced.count(True) == 2, "needs two loops of each kind")
         expect(self.matrix.ndim == 2, "needs a matrix")
+
+
+class AttendOp(Op, name="attend", traits=PURE):
+    """`total + value * weight`, whose weights are the softmax of `scale * score` along the sum.
+
+    The loop `rows` runs over the queries. With a `limit`, only the terms below it count. Where none
+    has any weight the result is NaN, or `zeros`.
+
+    With `parts`, the nest's first loop shares out the terms, and its second gives three things for
+    each share: the sum with weights of `exp(scale * (score - largest))`, `scale * largest`, and the
+    sum of those weights.
+
+    `"terrace.attend"(%score, %v, %sum, %limit) {value_type = f16, scale = 0.125, rows = 1,
+    zeros = false, parts = false} : (f32, f16, f32, index) -> f32`
+    """
+
+    score: ir.Value
+    value: ir.Value
+    total: ir.Value
+    limit: list[ir.Value]
+    value_type: DType
+    scale: float
+    rows: int
+    zeros: bool
+    parts: bool
+
+    def check(self) -> None:
+        reduced, dtype = _reduced_loops(self), self.value_type
+        has_rows = 2 * self.parts <= self.rows < reduced.count(False) - 1
+        expect(has_rows and reduced.count(True) == 1, "needs rows, columns and one reduced loop")
+        wide = dtypes.to_storage(dtypes.arithmetic_type(dtype))
+        fits = self.value.type == dtypes.to_storage(dtype) and dtypes.is_float(dtype)
+        expect(fits and self.score.type == self.total.type == wide, f"cannot weigh {dtype} so")
+        is_index = [isinstance(x.type, ir.IndexType) for x in self.limit] in ([], [True])
+        expect(is_index and self.scale > 0, "needs a positive scale, and at most one limit")

@@ -24,6 +24,13 @@ def _check_piece(tile: ir.Value, place: list[ir.Value]) -> None:
     expect(are_indices and len(place) == 3, "needs a stage, a row and a column")
 
 
+def _check_share(totals: ir.Value, share: ir.Value) -> None:
+    _made_by(totals, RegisterTileOp)
+    is_alike = isinstance(share.type, ir.VectorType)
+    is_alike = is_alike and share.type.element_type == totals.type.element_type
+    expect(is_alike, "needs a vector of the totals' type")
+
+
 class SharedTileOp(Op, name="shared_tile", traits=PURE):
     """The stages of a two-dimensional tile, `offset` bytes into a block's shared memory.
 
@@ -146,7 +153,9 @@ class StageBarrierOp(Op, name="stage_barrier", has_result=False):
 class MultiplyOp(Op, name="multiply", has_result=False):
     """Start to add the product of one stage of two tiles to `totals`.
 
-    A tile's major is `k` if its columns run along the sum, and `mn` if its rows do.
+    A tile's major is `k` if its columns run along the sum, and `mn` if its rows do. The left one
+    may have one stage, which then serves for all. It may also be totals, which are rounded to the
+    right one's type, if the instruction can take them as they lie.
 
     `"terrace.multiply"(%totals, %left, %right, %stage) {majors = ["k", "mn"]}`
     """
@@ -160,8 +169,10 @@ class MultiplyOp(Op, name="multiply", has_result=False):
     def check(self) -> None:
         _made_by(self.totals, RegisterTileOp)
         expect(len(self.majors) == 2 and {"k", "mn"} >= set(self.majors), "needs two of k and mn")
+        _made_by(self.right, SharedTileOp)
+        _made_by(self.left, SharedTileOp if self.left.type.rank == 3 else RegisterTileOp)
         (rows, depth), (columns, other) = (
-            _made_by(tile, SharedTileOp).result.type.shape[1:][:: 1 if major == "k" else -1]
+            tile.type.shape[-2:][:: 1 if major == "k" else -1]
             for tile, major in zip((self.left, self.right), self.majors, strict=True)
         )
         fits = depth == other and self.totals.type.shape == [rows, columns]
@@ -179,6 +190,49 @@ class AwaitMultiplyOp(Op, name="await_multiply", has_result=False):
 
     def check(self) -> None:
         _made_by(self.totals, RegisterTileOp)
+
+
+class ReadTotalsOp(Op, name="read_totals"):
+    """This thread's own, in the order in which their instruction lays them out.
+
+    `"terrace.read_totals"(%totals) : (memref<64x64xf32, 5>) -> vector<32xf32>`
+    """
+
+    totals: ir.Value
+
+    def check(self) -> None:
+        _check_share(self.totals, self.result)
+
+
+class WriteTotalsOp(Op, name="write_totals", has_result=False):
+    """The reverse of `terrace.read_totals`.
+
+    `"terrace.write_totals"(%totals, %vector)`
+    """
+
+    totals: ir.Value
+    share: ir.Value
+
+    def check(self) -> None:
+        _check_share(self.totals, self.share)
+
+
+class StoreFactorOp(Op, name="store_factor", has_result=False):
+    """Write totals to a tile of one stage, as the left factor of a product. It `rounds` to tf32.
+
+    `"terrace.store_factor"(%totals, %tile) {rounds = false}`
+    """
+
+    totals: ir.Value
+    tile: ir.Value
+    rounds: bool
+
+    def check(self) -> None:
+        totals, tile = self.totals.type, self.tile.type
+        _made_by(self.totals, RegisterTileOp)
+        _made_by(self.tile, SharedTileOp)
+        fits = tile.shape == [1, *totals.shape] and tile.element_type == totals.element_type
+        expect(fits, "needs one stage that is like the totals")
 
 
 class StoreTotalsOp(Op, name="store_totals", has_result=False):

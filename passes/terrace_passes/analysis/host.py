@@ -3,9 +3,9 @@
 from torch_mlir import ir
 from torch_mlir.dialects import func
 
-from terrace_dialects import bindings, program
+from terrace_dialects import bindings, ops, program
 from terrace_dialects.attributes import Attribute, Flag
-from terrace_passes.builders.nest import Nest, is_nest
+from terrace_passes.builders.nest import is_nest
 
 KERNEL = Flag("kernel", ["func.func"])
 SCRATCH = Attribute("scratch", int, ["func.func"])
@@ -17,17 +17,21 @@ def kernels(module: ir.Module) -> list[func.FuncOp]:
     return [function for function in program.functions(module) if KERNEL.is_on(function)]
 
 
+def routine_in(block: ir.Block) -> ops.RoutineOp | None:
+    return next((op for op in block.operations if isinstance(op, ops.RoutineOp)), None)
+
+
 def is_sequential(kernel: func.FuncOp) -> bool:
     """Whether a lowering rule wrote its loops, because its steps depend on each other."""
     return not any(map(is_nest, bindings.walk(kernel)))
 
 
 def written_arguments(kernel: func.FuncOp) -> list[int]:
-    """Their positions, in a kernel that is on buffers."""
+    """Their positions, in a kernel of nests, or a routine, that is on buffers."""
     positions = set()
     for op in bindings.walk(kernel):
-        if is_nest(op) or bindings.op_name(op) == "memref.store":
-            buffer = Nest(op).destination if is_nest(op) else op.operands[1]
+        if is_nest(op) or isinstance(op, ops.RoutineOp):
+            buffer = list(op.operands)[-1]
             while bindings.producer_name(buffer) in ("memref.subview", "memref.cast"):
                 buffer = buffer.owner.operands[0]
             if bindings.producer_name(buffer) != "memref.alloc":

@@ -41,6 +41,17 @@ def _take_buffers(kernel: func.FuncOp) -> None:
     program.set_function_type(kernel)
 
 
+def _retype_routine(kernel: func.FuncOp, routine: ir.OpView) -> None:
+    """It works in place, on buffers as on tensors."""
+    end = bindings.terminator(kernel.entry_block)
+    with before(end):
+        func.ReturnOp([])
+    end.erase()
+    for value in filter(shaped.is_tensor, [*kernel.arguments, routine.result]):
+        value.set_type(shaped.buffer_type(value.type))
+    program.set_function_type(kernel)
+
+
 def _run_on(kernels: list[func.FuncOp], pipeline: str, module: ir.Module) -> None:
     """Upstream's one-shot bufferization works on whole modules, so lend it one of kernels only."""
     lent = ir.Module.create()
@@ -56,6 +67,9 @@ def bufferize_kernels(module: ir.Module) -> None:
     nests: list[func.FuncOp] = []
     by_hand: list[func.FuncOp] = []
     for kernel in focus.each(host.kernels(module)):
+        if routine := host.routine_in(kernel.entry_block):
+            _retype_routine(kernel, routine)
+            continue
         _compute_slice_in_place(kernel)
         _take_buffers(kernel)
         (by_hand if host.is_sequential(kernel) else nests).append(kernel)

@@ -41,6 +41,29 @@ def repeat(count: Index, state: State, body: LoopBody) -> State:
     return body(0, state) if count == 1 else scf_for(count, state, body)
 
 
+def while_loop(
+    state: State, holds: Callable[[State], ir.Value], body: Callable[[State], State]
+) -> State:
+    types = [value.type for value in state]
+    op = bindings.create("scf.while", state, types, regions=2)
+    test, trip = (region.blocks.append(*types) for region in op.regions)
+    with ir.InsertionPoint(test):
+        bindings.create("scf.condition", [holds(list(test.arguments)), *test.arguments])
+    with ir.InsertionPoint(trip):
+        bindings.create("scf.yield", body(list(trip.arguments)))
+    return list(op.results)
+
+
+def count_while(start: Index, step: int, holds: Callable[[Index], ir.Value]) -> Index:
+    """The first of `start`, `start + step` and so on, for which a condition fails."""
+    (found,) = while_loop(
+        [index.value(start)],
+        lambda state: holds(index.of(state[0])),
+        lambda state: [index.value(index.of(state[0]) + step)],
+    )
+    return index.of(found)
+
+
 def fill_loop(loop: ir.OpView, terminator: str, body: LoopBody) -> State:
     position, *carried = loop.body.arguments
     with ir.InsertionPoint(loop.body):

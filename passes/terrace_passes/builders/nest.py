@@ -18,7 +18,7 @@ from terrace_passes.builders import control, index, shaped, values
 from terrace_passes.builders.index import Index, Loop, Quotient, Remainder
 
 NEST = ["linalg.generic"]
-LABEL = Attribute("label", str, [*NEST, "scf.forall"])
+LABEL = Attribute("label", str)
 """The kinds of op that a nest computes, from which its kernel is named."""
 TYPICAL = Attribute("typical", int)
 """On an op that computes a size: the value to schedule for."""

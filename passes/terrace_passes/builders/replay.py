@@ -12,7 +12,7 @@ from torch_mlir import ir
 from terrace_dialects import bindings, ops
 from terrace_passes.builders import control, index, values
 from terrace_passes.builders.index import Index
-from terrace_passes.builders.nest import LOADS, Nest, Read, Slice
+from terrace_passes.builders.nest import LOADS, Nest, NestBuilder, Read, Slice
 
 
 class _Scope(dict[ir.Value, Any]):
@@ -55,7 +55,7 @@ class Replayer:
         return values.apply(name, operands, result, **attributes)
 
     def accumulate(self, op: ir.OpView, operands: list[ir.Value]) -> ir.Value:
-        """Replay a `terrace.contract` or a `terrace.transform`."""
+        """Replay the op that takes in a special kind of sum."""
         attributes = {key: op.attributes[key] for key in op.attributes}
         return bindings.create(
             bindings.op_name(op), operands, [op.result.type], **attributes
@@ -116,7 +116,7 @@ class Replayer:
         if isinstance(op, ops.CheckOp):
             self.check(new[0], new[1:], op.message)
             return []
-        if isinstance(op, ops.ContractOp | ops.TransformOp):
+        if isinstance(op, ops.ContractOp | ops.TransformOp | ops.AttendOp):
             return [self.accumulate(op, new)]
         attributes = {key: op.attributes[key] for key in op.attributes}
         return [self.compute(name, new, op.result.type, **attributes)]
@@ -142,3 +142,14 @@ class PendingBody:
     def __call__(self, current: ir.Value | None = None) -> ir.Value:
         self._scope[self._current] = current
         return self._replayer.run(self._rest, self._scope)[0]
+
+
+class Rebuilder(Replayer):
+    """Replays into the body of a new nest."""
+
+    def __init__(self, builder: NestBuilder) -> None:
+        super().__init__()
+        self._builder = builder
+
+    def load(self, source: ir.Value, position: Sequence[Index]) -> ir.Value:
+        return self._builder.read(source, position)

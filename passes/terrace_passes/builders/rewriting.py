@@ -39,12 +39,12 @@ def rewrite(module: ir.Module, patterns: dict[type, Pattern]) -> None:
         with before(op):
             replacement = pattern(op)
         if replacement is not None:
-            op.result.replace_all_uses_with(replacement.value)
-            _erase_with_producers(op)
+            replace_and_prune(op, replacement)
 
 
-def _erase_with_producers(op: ir.OpView) -> None:
+def replace_and_prune(op: ir.OpView, replacement: Tensor) -> None:
     """Dead producers go at once, so that later patterns can trust the number of uses."""
+    op.result.replace_all_uses_with(replacement.value)
     pending = [op]
     while pending:
         dead = pending.pop()

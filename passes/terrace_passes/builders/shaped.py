@@ -6,6 +6,7 @@ from torch_mlir import ir
 
 from terrace_dialects import bindings
 from terrace_dialects.bindings import DYNAMIC
+from terrace_dialects.ops import RoutineOp
 from terrace_passes.builders import index
 from terrace_passes.builders.index import Index
 
@@ -45,6 +46,8 @@ def destination_of(value: ir.Value) -> ir.Value | None:
     name, op = bindings.producer_name(value), value.owner
     if name in ("linalg.generic", "linalg.fill", "scf.forall", "func.call"):
         return op.operands[len(op.operands) - len(op.results) + value.result_number]
+    if isinstance(op, RoutineOp):
+        return op.destination
     return op.operands[1] if name == "tensor.insert_slice" else None
 
 

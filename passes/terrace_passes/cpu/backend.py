@@ -1,6 +1,8 @@
 from terrace_passes.backend import Backend
 from terrace_passes.cpu.build_register_tiles import build_register_tiles
 from terrace_passes.cpu.choose_tiles import choose_tiles
+from terrace_passes.cpu.convert_to_linalg import convert_to_linalg
+from terrace_passes.cpu.expand_attention import expand_attention
 from terrace_passes.cpu.fuse_producers import fuse_producers
 from terrace_passes.cpu.fuse_tiles import fuse_tiles
 from terrace_passes.cpu.lower_runtime_calls import lower_runtime_calls
@@ -13,7 +15,9 @@ from terrace_passes.cpu.use_winograd import use_winograd
 
 CPU = Backend(
     CpuTarget,
+    prepare_layouts=[expand_attention],
     prepare_contractions=[use_winograd, pack_weights],
+    legalize=[convert_to_linalg],
     fuse=[fuse_producers, fuse_tiles],
     tile=[choose_tiles, tile_kernels],
     place_buffers=[plan_scratch],

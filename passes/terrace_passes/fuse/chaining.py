@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 
 from torch_mlir import ir
 
@@ -14,10 +15,11 @@ from terrace_passes.analysis.step import TYPICAL_EXTENTS, Step, steps_in
 from terrace_passes.builders import index
 from terrace_passes.builders.nest import NEST, TYPICAL, Nest
 from terrace_passes.builders.rewriting import before
-from terrace_passes.fuse.grouping import enclosing_nest
 
 LOCAL = Flag("local", NEST)
-"""On a nest whose result never leaves the kernel that uses it."""
+"""On a nest that is computed in the kernel of its first user."""
+KEPT = Flag("kept", NEST)
+"""On such a nest, if that kernel also stores it, for users that come later."""
 MOST_STEPS = 8
 
 
@@ -53,18 +55,40 @@ def _can_join(step: Step, kernel: Kernel) -> bool:
     return has_room and _is_read_in_boxes(step, kernel.steps)
 
 
-def mark_chains(module: ir.Module, joins: Callable[[Step, Kernel], bool]) -> None:
+def first_user(op: ir.OpView) -> ir.OpView:
+    """Among the ops of its own block."""
+    users = (bindings.ancestor_in(op.operation.block, x) for x in bindings.users(op.result))
+    return reduce(lambda a, b: a if a.operation.is_before_in_block(b) else b, users)
+
+
+def _can_wait(user: ir.OpView, kernel: Kernel) -> bool:
+    """Whether it comes after the kernel, and reads a tensor of its own."""
+    end = kernel.steps[-1].last.op
+    is_later = end.operation.is_before_in_block(user)
+    return is_later and all(
+        bindings.op_name(x) != "tensor.insert_slice" for x in (user, *bindings.users(end.result))
+    )
+
+
+Joins = Callable[[Step, Kernel], bool]
+
+
+def mark_chains(module: ir.Module, joins: Joins, joins_as_a_result: Joins | None = None) -> None:
+    """The second test is for a step that has users outside the kernel too."""
     for block in host.host_blocks(module):
-        kernels: dict[ir.OpView | None, Kernel] = {}
+        kernels: dict[ir.OpView, Kernel] = {}
         for step in reversed(steps_in(block)):
             record_typical_extents(step.first)
-            users = {enclosing_nest(user, block) for user in bindings.users(step.last.op.result)}
-            found = [kernels.get(user) for user in users]
-            kernel = found[0] if len(set(map(id, found))) == 1 else None
+            users = {bindings.ancestor_in(block, x) for x in bindings.users(step.last.op.result)}
+            kernel = kernels.get(first_user(step.last.op)) if users else None
+            others = [user for user in users if kernels.get(user) is not kernel]
+            test = joins_as_a_result if others else joins
             with focus.on(step.first.op.location):
-                is_local = kernel and _can_join(step, kernel) and joins(step, kernel)
+                may_join = kernel and test and all(_can_wait(user, kernel) for user in others)
+                is_local = may_join and _can_join(step, kernel) and test(step, kernel)  # type: ignore[arg-type, misc]
             if kernel and is_local:
-                LOCAL.put_on(step.last.op)
+                for flag in [LOCAL, KEPT] if others else [LOCAL]:
+                    flag.put_on(step.last.op)
                 kernel.steps.insert(0, step)
             else:
                 kernel = Kernel([step])

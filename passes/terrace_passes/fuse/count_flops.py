@@ -41,7 +41,8 @@ def _per_point(nest: Nest) -> int:
     names = map(bindings.op_name, nest.body_ops)
     count = sum((n in _ARITHMETIC) + n.startswith("math.") + (n == "math.fma") for n in names)
     op = nest.accumulator
-    return count + 2 * (isinstance(op, ops.ContractOp) and isinstance(op.total.type, ir.FloatType))
+    is_a_product = isinstance(op, ops.ContractOp | ops.AttendOp)
+    return count + 2 * (is_a_product and isinstance(op.total.type, ir.FloatType))  # type: ignore[union-attr]
 
 
 def _extent(tensor: ir.Value, axis: int, arguments: list[ir.Value]) -> int | list[int]:

@@ -57,13 +57,17 @@ def _gathers_its_rows(nest: Nest) -> bool:
 
 
 def _epilogues(nests: list[Nest]) -> dict[ir.Value, ir.Value]:
-    """The totals of each reduction, and of each elementwise nest that can follow one."""
+    """The totals of each reduction, and of each elementwise nest that can follow one.
+
+    A nest that can follow several follows the latest, since a residual is from an earlier one.
+    """
     found: dict[ir.Value, ir.Value] = {}
+    order = {nest.op.result: position for position, nest in enumerate(nests)}
     for nest in nests:
         if nest.is_reduction:
             found[nest.op.result] = nest.op.result
-        elif source := epilogue_source(nest, found):
-            found[nest.op.result] = found[source]
+        elif sources := [x for x in nest.inputs if x in found and epilogue_source(nest, {x})]:
+            found[nest.op.result] = max(map(found.__getitem__, sources), key=order.__getitem__)
     return found
 
 

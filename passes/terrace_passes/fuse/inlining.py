@@ -5,25 +5,26 @@ from collections.abc import Sequence
 
 from torch_mlir import ir
 
-from terrace_dialects import locations
+from terrace_dialects import bindings, locations
 from terrace_passes.analysis import host
+from terrace_passes.analysis.step import epilogue_source
 from terrace_passes.builders.index import Index
-from terrace_passes.builders.nest import LABEL, NestBuilder
-from terrace_passes.builders.replay import Replayer
+from terrace_passes.builders.nest import LABEL, Nest, NestBuilder, is_nest
+from terrace_passes.builders.replay import Rebuilder
 from terrace_passes.builders.rewriting import before, replace
 from terrace_passes.fuse.grouping import Admits, Group, choose_groups
 
 
-class _Inliner(Replayer):
+class _Inliner(Rebuilder):
     """A reduction among the producers is unrolled, so it must be short."""
 
     def __init__(self, group: Group, builder: NestBuilder) -> None:
-        super().__init__()
-        self._group, self._builder = group, builder
+        super().__init__(builder)
+        self._group = group
 
     def load(self, source: ir.Value, position: Sequence[Index]) -> ir.Value:
         if source not in self._group.inlined:
-            return self._builder.read(source, position)
+            return super().load(source, position)
         nest = self._group.inlined[source]
         if not nest.is_reduction:
             return self.elements(nest, position)()
@@ -59,3 +60,10 @@ def inline_producers(module: ir.Module, admits: Admits) -> None:
         for group in choose_groups(block, admits):
             if group.inlined:
                 fuse(group)
+
+
+def fuse_with_epilogue(result: ir.Value) -> None:
+    """For a map that has taken the place of a reduction."""
+    user, *others = bindings.users(result)
+    if not others and is_nest(user) and epilogue_source(Nest(user), {result}):
+        fuse(Group(Nest(user), {result: Nest(result.owner)}))

@@ -3,26 +3,26 @@ from collections.abc import Iterator
 from torch_mlir import ir
 from torch_mlir.dialects import func
 
-from terrace_dialects import bindings, locations, program
+from terrace_dialects import bindings, locations, ops, program
 from terrace_passes.analysis import host
 from terrace_passes.analysis.step import steps_in
 from terrace_passes.builders import shaped
 from terrace_passes.builders.nest import LABEL
-from terrace_passes.builders.rewriting import before, replace
+from terrace_passes.builders.rewriting import before
 from terrace_passes.framework import module_pass
-from terrace_passes.fuse.chaining import LOCAL
+from terrace_passes.fuse.chaining import KEPT, LOCAL, first_user
 
 _LABELS_IN_A_NAME = 4
 
 
 def _kernels_in(block: ir.Block) -> Iterator[list[ir.OpView]]:
-    """From last to first: a forall, or a step with its local producers and any insertion of it."""
+    """From last to first: a forall, a routine, or a step with its local producers and insertion."""
     steps = {step.last.op: step for step in steps_in(block)}
     order = {op: position for position, op in enumerate(steps)}
     inserted: set[ir.OpView] = set()
     for op in reversed(list(block.operations)):
         name = bindings.op_name(op)
-        if name == "scf.forall":
+        if name == "scf.forall" or isinstance(op, ops.RoutineOp):
             yield [op]
             continue
         insertion = [op] if name == "tensor.insert_slice" else []
@@ -33,7 +33,8 @@ def _kernels_in(block: ir.Block) -> Iterator[list[ir.OpView]]:
         chain = [last]
         for member in chain:
             producers = map(bindings.producer, bindings.captured_values(steps[member].ops))
-            chain += [p for p in producers if p and LOCAL.is_on(p) and p not in set(chain)]
+            own = (p for p in producers if p and LOCAL.is_on(p) and p not in set(chain))
+            chain += [p for p in own if first_user(p) in set(steps[member].ops)]
         yield [
             x for end in sorted(chain, key=order.__getitem__) for x in steps[end].ops
         ] + insertion
@@ -49,9 +50,11 @@ def _outline(members: list[ir.OpView], number: int, module: ir.Module) -> None:
     last = members[-1]
     labels = list(filter(None, map(LABEL.get, members)))
     name = "_".join([*("_".join(labels) or "kernel").split("_")[:_LABELS_IN_A_NAME], str(number)])
-    destinations = [_destination(result, members) for result in last.results]
+    results = [*(op.result for op in members if KEPT.is_on(op)), *last.results]
+    destinations = [_destination(result, members) for result in results]
     outer = [value for value in bindings.captured_values(members) if value not in destinations]
-    rebuilt = [value.owner for value in outer if _is_rebuilt_inside(value)]
+    is_routine = isinstance(last, ops.RoutineOp)
+    rebuilt = [value.owner for value in outer if _is_rebuilt_inside(value) and not is_routine]
     captured = bindings.captured_values(rebuilt + members)
     arguments = [value for value in captured if value not in destinations] + destinations
 
@@ -62,18 +65,20 @@ def _outline(members: list[ir.OpView], number: int, module: ir.Module) -> None:
         inner = dict(zip(arguments, kernel.arguments, strict=True))
         for op in rebuilt + members:
             bindings.clone(op, inner)
-        func.ReturnOp([inner[result] for result in last.results])
+        func.ReturnOp([inner[result] for result in results])
     program.set_function_type(kernel)
     for op in bindings.walk(kernel):
         op.operation.location = ir.Location.unknown()
         LABEL.drop(op)
         LOCAL.drop(op)
+        KEPT.drop(op)
 
     kernel.operation.location = locations.merge(op.location for op in members)
     with before(last, kernel.location):
-        call = func.CallOp([result.type for result in last.results], name, arguments)
-    replace(last, call.results)
-    for op in reversed(members[:-1]):
+        call = func.CallOp([result.type for result in results], name, arguments)
+    for old, new in zip(results, call.results, strict=True):
+        old.replace_all_uses_with(new)
+    for op in reversed(members):
         op.erase()
 
 

@@ -4,21 +4,9 @@ from torch_mlir import ir
 from terrace_dialects import dtypes, ops
 from terrace_dialects.dtypes import DType
 from terrace_dialects.tensor import Tensor
+from terrace_passes.analysis.moves import FACTORS, Moved
 from terrace_passes.builders.rewriting import rewrite
 from terrace_passes.framework import module_pass
-
-_MOVES = ops.TransposeOp | ops.ReshapeOp | ops.BroadcastOp | ops.SliceOp | ops.PadOp
-
-
-def _moves_behind(factor: Tensor) -> tuple[Tensor, list[ops.TensorOp]]:
-    """The tensor whose elements it holds, and the ops in between, from first to last."""
-    moves = []
-    while isinstance(op := factor.producer, _MOVES):
-        moves.append(op)
-        factor = op.source
-    if isinstance(op, ops.CastOp) and op.source.dtype in (dtypes.F16, dtypes.BF16):
-        factor = op.source
-    return factor, moves[::-1]
 
 
 def _fits(tensor: Tensor, half: DType) -> bool:
@@ -31,22 +19,15 @@ def _fits(tensor: Tensor, half: DType) -> bool:
 
 def _narrow(op: ops.ConvOp | ops.MatmulOp) -> Tensor | None:
     """conv(pad(widen(x)), widen(w)) -> conv(pad(x), w), whose result is still f32"""
-    fields = ("source", "weights") if isinstance(op, ops.ConvOp) else ("left", "right")
-    chains = {field: _moves_behind(getattr(op, field)) for field in fields}
-    origins = [origin for origin, _ in chains.values()]
-    half = min((origin.dtype for origin in origins), key=lambda dtype: dtype.itemsize)
-    if getattr(op, fields[0]).dtype != dtypes.F32 or half == dtypes.F32:
+    factors = {field: Moved.of(getattr(op, field)) for field in FACTORS[type(op)]}
+    half = min((x.origin.dtype for x in factors.values()), key=lambda dtype: dtype.itemsize)
+    if Tensor(op.operands[0]).dtype != dtypes.F32 or half == dtypes.F32:
         return None
-    fills = [x.fill for _, moves in chains.values() for x in moves if isinstance(x, ops.PadOp)]
-    if not all(_fits(tensor, half) for tensor in origins + fills):
+    if not all(_fits(tensor, half) for x in factors.values() for tensor in (x.origin, *x.fills)):
         return None
-    factors = {}
-    for field, (origin, moves) in chains.items():
-        factors[field] = ops.cast(origin, half)
-        for move in moves:
-            fill = {"fill": ops.cast(move.fill, half)} if isinstance(move, ops.PadOp) else {}
-            factors[field] = move.rebuild(source=factors[field], **fill)
-    return op.rebuild(**factors)
+    return op.rebuild(
+        **{field: x.applied_to(ops.cast(x.origin, half)) for field, x in factors.items()}
+    )
 
 
 @module_pass

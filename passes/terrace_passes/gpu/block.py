@@ -1,17 +1,22 @@
 """What a GPU thread has of its block: its own number, shared memory, barriers and shuffles."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import reduce
 
 from torch_mlir import ir
 from torch_mlir.dialects import gpu
 
 from terrace_dialects.bindings import DYNAMIC
+from terrace_dialects.dtypes import BOOL
 from terrace_dialects.ops import PIECE
-from terrace_passes.builders import index, shaped, values
+from terrace_passes.builders import control, index, shaped, values
+from terrace_passes.builders.control import State, when
 from terrace_passes.builders.index import Index
+from terrace_passes.builders.scalar import Scalar
 from terrace_passes.builders.values import integer
 from terrace_passes.gpu import narrow
+from terrace_passes.gpu.memory import load_run, store_run
 from terrace_passes.gpu.target import WARP
 
 SHARED_ALIGNMENT = 1024
@@ -29,7 +34,8 @@ def shared_array(offset: int, shape: Sequence[int], element: ir.Type) -> ir.Valu
 
 
 class Block:
-    def __init__(self) -> None:
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
         self.number, self.thread = index.of(gpu.block_id("x")), index.of(gpu.thread_id("x"))
         self.shared_bytes = self._top = 0
 
@@ -42,6 +48,40 @@ class Block:
 
     def shared(self, shape: Sequence[int], element: ir.Type) -> ir.Value:
         return shared_array(self.reserve(shape, element), shape, element)
+
+    def share(self, count: Index, body: Callable[[Index], None]) -> None:
+        """The threads take turns at the numbers below `count`."""
+
+        def one(number: Index, _: State) -> State:
+            body(number)
+            return []
+
+        control.for_range(self.thread, count, [], one, self.threads)
+
+    def scan(
+        self, own: Scalar, combine: Callable[[Scalar, Scalar], Scalar], identity: Scalar
+    ) -> tuple[Scalar, Scalar]:
+        """What the threads before this one have, combined, and what all of them have."""
+
+        def if_before(is_before: ir.Value, part: Scalar, before: Scalar) -> Scalar:
+            return Scalar(is_before, BOOL).select(combine(part, before), before)
+
+        before, warp = identity, self.thread // WARP
+        for distance in (1 << bit for bit in range(WARP.bit_length() - 1)):
+            other = Scalar(shuffle_xor(own.value, distance), own.dtype)
+            before = if_before(index.compare("ne", self.thread // distance % 2, 0), other, before)
+            own = combine(own, other)
+        if (warps := self.threads // WARP) == 1:
+            return before, own
+        parts = self.shared([warps], own.store(own.dtype).type)
+        is_first = index.compare("eq", self.thread % WARP, 0)
+        when(is_first, lambda: store_run([own.store(own.dtype)], parts, [warp]))
+        gpu.barrier()
+        totals = [Scalar.load(total, own.dtype) for total in load_run(parts, [0], warps)]
+        gpu.barrier()
+        for number in reversed(range(warps - 1)):
+            before = if_before(index.compare("slt", number, warp), totals[number], before)
+        return before, reduce(combine, totals)
 
     def reuse_shared_memory(self) -> None:
         """The caller puts a barrier between the old uses and the new."""

@@ -8,19 +8,20 @@ from terrace_passes.builders.rewriting import before
 from terrace_passes.builders.values import integer
 from terrace_passes.framework import module_pass
 from terrace_passes.gpu.block import Block
+from terrace_passes.gpu.emitters import emitter_for, work_in
 from terrace_passes.gpu.kernels import gpu_kernels, launches
-from terrace_passes.gpu.steps import emitter_for, kernel_steps
 
 
 @module_pass
 def build_block_tiles(module: ir.Module) -> None:
-    """Turn each GPU kernel's `linalg` ops into one thread's work, on the tile level."""
+    """Turn each GPU kernel's nests, or its routine, into one thread's work, on the tile level."""
     shared_bytes = {}
     for kernel in focus.each(gpu_kernels(module)):
-        if steps := kernel_steps(bindings.body_of(kernel)):
-            with before(steps[-1].last.op):
-                emitter_for(steps).emit(block := Block())
-            for op in (op for step in steps for op in step.ops):
+        if work := work_in(body := bindings.body_of(kernel)):
+            with before(work[-1]):
+                emitter = emitter_for(body)
+                emitter.emit(block := Block(emitter.threads))
+            for op in work:
                 op.erase()
             shared_bytes[kernel.name.value] = block.shared_bytes
     for op in launches(module):

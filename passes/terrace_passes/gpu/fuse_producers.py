@@ -4,6 +4,7 @@ from torch_mlir import ir
 
 from terrace_dialects import bindings, dtypes
 from terrace_dialects.ops import PIECE
+from terrace_passes.analysis.attention import are_scores, is_in_attention
 from terrace_passes.analysis.contraction import Factor
 from terrace_passes.builders import index
 from terrace_passes.builders.nest import Nest, bare_loop
@@ -16,9 +17,16 @@ def _admits(root: Nest, producer: Nest) -> bool | None:
     """A tiled contraction takes in only what its copies can do for nothing.
 
     That is padding with zeros, whatever keeps rows whole, and for a matmul any transpose.
+    Attention's scores take in whatever masks are cheap to compute again for each head.
     """
-    if not is_tiled(root):
-        return None
+    if are_scores(root) and not root.is_reduction:
+        names = map(bindings.op_name, producer.body_ops)
+        return None if any(name.startswith("math.") for name in names) else True
+    if not is_tiled(root) and not is_in_attention(root):
+        is_a_size = (
+            not producer.inputs and not producer.loads and set(producer.static_extents()) <= {1}
+        )
+        return is_a_size or None
     (element,) = bindings.terminator(producer.body).operands
     access = Factor(producer, element, dtypes.from_mlir(element.type)).access
     if access is None or not access.read.position:

@@ -43,7 +43,7 @@ class _GpuHost(Host):
             self._launch_on_gpu(op)
         elif isinstance(op, ops.TransferOp):
             size = index.product(shaped.shape_of(op.source)) * shaped.element_bytes(op.source.type)
-            self._attempt(f"device_to_{op.to}", *map(address_of, op.operands), to_word(size))
+            self._attempt("device_to_host", *map(address_of, op.operands), to_word(size))
         elif isinstance(op, ops.ArchitectureOp):
             return [
                 values.apply(

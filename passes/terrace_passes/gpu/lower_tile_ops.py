@@ -1,8 +1,9 @@
+from typing import Any
+
 from torch_mlir import ir
 from torch_mlir.dialects import gpu, llvm, memref, nvvm, vector
 
 from terrace_dialects import bindings
-from terrace_dialects.errors import IllFormed
 from terrace_dialects.ops import PIECE, tiles
 from terrace_passes import focus
 from terrace_passes.builders import index, values
@@ -13,27 +14,19 @@ from terrace_passes.builders.values import integer
 from terrace_passes.framework import module_pass
 from terrace_passes.gpu.kernels import gpu_kernels
 from terrace_passes.gpu.memory import load_run, store_run
-from terrace_passes.gpu.tiles.fma import Fma
+from terrace_passes.gpu.tiles import multiplier_of
 from terrace_passes.gpu.tiles.layout import SharedTile
-from terrace_passes.gpu.tiles.mma_sync import MmaSync
-from terrace_passes.gpu.tiles.multiplier import Multiplier, Operand, inline_ptx
-from terrace_passes.gpu.tiles.wgmma import Wgmma
+from terrace_passes.gpu.tiles.multiplier import Held, Operand, inline_ptx
 from terrace_passes.llvm import abi
 from terrace_passes.vectorize.lanes import negate
-
-MULTIPLIERS: dict[str, type[Multiplier]] = {"fma": Fma, "mma.sync": MmaSync, "wgmma": Wgmma}
-"""An emitter for each instruction in the targets' tables."""
 
 
 class _Totals:
     """A thread's own, as variables on its stack, which LLVM turns into registers."""
 
     def __init__(self, op: tiles.RegisterTileOp) -> None:
-        if op.instruction not in MULTIPLIERS:
-            raise IllFormed(f"there is no instruction {op.instruction!r}: {', '.join(MULTIPLIERS)}")
-        kind, thread = op.result.type, index.of(gpu.thread_id("x"))
-        self.multiplier = MULTIPLIERS[op.instruction](kind.shape, op.grid, thread)
-        count = len(self.multiplier.offsets) * self.multiplier.run
+        kind, self.multiplier = op.result.type, multiplier_of(op.result)
+        count = self.multiplier.count
         self._element, one = kind.element_type, values.constant(1, integer(32))
         self._places = [llvm.alloca(abi.pointer(), one, self._element) for _ in range(count)]
         self.write([values.constant(0, kind.element_type)] * count)
@@ -51,6 +44,22 @@ class _Totals:
             if 0 <= down - first_row < destination.type.shape[0]:
                 place = [row + down - first_row, column + across]
                 store_run(sums[i * run : (i + 1) * run], destination, place)
+
+    def store_factor(self, tile: SharedTile, rounds: bool) -> None:
+        (row, column), run, sums = self.multiplier.corner, self.multiplier.run, self.read()
+        sums, piece = _to_tf32(sums) if rounds else sums, PIECE // tile.element_bytes
+        for i, (down, across) in enumerate(self.multiplier.offsets):
+            within = (column + across) % piece
+            number = tile.number(0, row + down, (column + across) // piece * piece) + within
+            store_run(sums[i * run : (i + 1) * run], tile.array(), [number])
+
+
+def _to_tf32(numbers: State) -> State:
+    nearest = ir.Attribute.parse("#nvvm.fp_rnd_mode<rna>")
+    words = (
+        values.apply("nvvm.convert.float.to.tf32", [x], integer(32), rnd=nearest) for x in numbers
+    )
+    return [values.apply("arith.bitcast", [word], ir.F32Type.get()) for word in words]
 
 
 def _piece_of(op: ir.OpView) -> tuple[SharedTile, Index]:
@@ -72,14 +81,21 @@ def _copy_async(op: tiles.CopyAsyncOp) -> None:
 
 def _round(op: tiles.RoundPieceOp) -> None:
     tile, number = _piece_of(op)
-    array, nearest = tile.array(), ir.Attribute.parse("#nvvm.fp_rnd_mode<rna>")
-    words = [
-        values.apply("nvvm.convert.float.to.tf32", [element], integer(32), rnd=nearest)
-        for element in load_run(array, [number], PIECE // tile.element_bytes)
-    ]
-    store_run(
-        [values.apply("arith.bitcast", [word], tile.element) for word in words], array, [number]
+    array = tile.array()
+    store_run(_to_tf32(load_run(array, [number], PIECE // tile.element_bytes)), array, [number])
+
+
+def _multiply(op: tiles.MultiplyOp, known: dict[ir.Value, _Totals]) -> None:
+    def operand(tile: ir.Value, major: Any) -> Operand:
+        return Operand(SharedTile(tile), index.of(op.stage) if tile.type.shape[0] > 1 else 0, major)
+
+    own, right = known[op.totals], operand(op.right, op.majors[1])
+    left = (
+        Held.of(known[op.left].read(), right)
+        if op.left in known
+        else operand(op.left, op.majors[0])
     )
+    own.write(own.multiplier.multiply(left, right, own.read()))
 
 
 def _lower(op: ir.OpView, known: dict[ir.Value, _Totals]) -> None:
@@ -101,10 +117,14 @@ def _lower(op: ir.OpView, known: dict[ir.Value, _Totals]) -> None:
             known[op.totals].multiplier.before_barrier()
             gpu.barrier()
         case tiles.MultiplyOp():
-            pairs = zip((op.left, op.right), op.majors, strict=True)
-            left, right = (Operand(SharedTile(x), index.of(op.stage), major) for x, major in pairs)  # type: ignore[arg-type]
+            _multiply(op, known)
+        case tiles.ReadTotalsOp():
+            op.result.replace_all_uses_with(values.from_lanes(known[op.totals].read()))
+        case tiles.WriteTotalsOp():
             own = known[op.totals]
-            own.write(own.multiplier.multiply(left, right, own.read()))
+            own.write(values.lanes_of(op.share, own.multiplier.count))
+        case tiles.StoreFactorOp():
+            known[op.totals].store_factor(SharedTile(op.tile), op.rounds)
         case tiles.AwaitMultiplyOp():
             own = known[op.totals]
             own.write(own.multiplier.wait(op.pending, own.read()))

@@ -1,6 +1,5 @@
-from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 
 from torch_mlir import ir
 
@@ -8,14 +7,16 @@ from terrace_dialects import bindings, ops
 from terrace_dialects.bindings import DYNAMIC
 from terrace_passes import focus
 from terrace_passes.analysis import host
+from terrace_passes.analysis.attention import is_in_attention
 from terrace_passes.analysis.step import Step
 from terrace_passes.builders import control, index, rewriting, shaped, totals, values
-from terrace_passes.builders.index import Index, Point, placed
+from terrace_passes.builders.index import Point, placed
 from terrace_passes.builders.nest import LABEL, TYPICAL, Nest, NestBuilder, Slice, fill, is_nest
-from terrace_passes.builders.replay import Replayer
+from terrace_passes.builders.replay import Rebuilder
 from terrace_passes.builders.rewriting import before
 from terrace_passes.framework import module_pass
 from terrace_passes.fuse.chaining import record_typical_extents
+from terrace_passes.fuse.inlining import fuse_with_epilogue
 from terrace_passes.gpu.steps.block_schedule import is_tiled, planners
 from terrace_passes.gpu.steps.points import points_parallelism, schedule_points
 from terrace_passes.gpu.steps.rows import rows_parallelism, schedule_rows
@@ -23,7 +24,7 @@ from terrace_passes.gpu.steps.vectors import runs_along_the_sum
 from terrace_passes.gpu.target import TF32, GpuTarget
 
 _MOST_PARTS = 32
-_LEAST_GAIN = 1.1
+_LEAST_GAIN = 1.25
 """Less would be within the error of the estimates."""
 _PART_MULTIPLE = 64
 """Of the terms in a part of an innermost loop: whole stages, and whole vectors."""
@@ -79,14 +80,7 @@ def _split_reduction(step: Step, target: GpuTarget) -> _Split | None:
     return _Split(loop, next(even, size))
 
 
-class _Splitter(Replayer):
-    def __init__(self, builder: NestBuilder) -> None:
-        super().__init__()
-        self._builder = builder
-
-    def load(self, source: ir.Value, position: Sequence[Index]) -> ir.Value:
-        return self._builder.read(source, position)
-
+class _Splitter(Rebuilder):
     def term(
         self, part: Slice, point: Point, exists: ir.Value | None, otherwise: ir.Value
     ) -> ir.Value:
@@ -135,25 +129,41 @@ def _partial_totals(step: Step, split: _Split) -> ir.Value:
     return builder.finish(destination, update)
 
 
+def _combined(parts: ir.Value, kind: str, start: ir.Value) -> ir.Value:
+    """A few parts are added by a map, which a norm's kernel can take in."""
+    count, *shape = shaped.shape_of(parts)
+    is_few = isinstance(count, int) and count <= _MOST_PARTS
+    destination = shaped.empty(shape, start.type.element_type) if is_few else start
+    builder = NestBuilder(shape, [] if is_few else [count])
+    point = builder.point[: len(shape)]
+    with ir.InsertionPoint(builder.block):
+        numbers = range(count) if is_few else builder.point[-1:]  # type: ignore[arg-type]
+        own = reduce(
+            partial(totals.combine, kind), (builder.read(parts, [i, *point]) for i in numbers)
+        )
+    return builder.finish(
+        destination, (lambda _: own) if is_few else partial(totals.combine, kind, own)
+    )
+
+
 def _apply(step: Step, split: _Split) -> None:
     nest, kind = step.first, totals.kind_of(step.first)
     with before(nest.op):
         parts = _partial_totals(step, split)
-        count, *shape = shaped.shape_of(parts)
-        builder = NestBuilder(shape, [count])
-        with ir.InsertionPoint(builder.block):
-            part = builder.read(parts, [builder.point[-1], *builder.point[:-1]])
-        whole = builder.finish(nest.destination, partial(totals.combine, kind, part))
+        whole = _combined(parts, kind, nest.destination)
     LABEL.set(parts.owner, LABEL.get(nest.op) or kind)
     LABEL.set(whole.owner, "combine")
     rewriting.replace(nest.op, [whole])
+    if not Nest(whole.owner).is_reduction:
+        fuse_with_epilogue(whole)
 
 
 def _can_split(nest: Nest) -> bool:
     """A reduction of bools tests its total first, and so has no term that stands by itself."""
     op = nest.accumulator
     is_direct = op is not None and list(bindings.terminator(nest.body).operands) == [op.result]
-    return is_direct and nest.loop_count > nest.rank and 0 not in nest.static_extents()
+    has_terms = nest.loop_count > nest.rank and 0 not in nest.static_extents()
+    return is_direct and has_terms and not is_in_attention(nest)
 
 
 @module_pass
@@ -164,7 +174,8 @@ def split_sums(module: ir.Module) -> None:
     """
     target, may_round = GpuTarget.of(module), bool(TF32.get(module))
     for block in host.host_blocks(module):
-        for op in focus.each(list(filter(is_nest, block.operations))):
+        nests = filter(is_nest, block.operations)
+        for op in focus.each([op for op in nests if Nest(op).is_reduction]):
             if _can_split(nest := Nest(op)):
                 record_typical_extents(nest)
                 step = Step([nest])

@@ -40,6 +40,11 @@ class GpuInstruction(Instruction):
     rounds: bool = False
     """Whether it takes f32 factors as tf32."""
 
+    @property
+    def takes_totals(self) -> bool:
+        """Whether one product's totals, once rounded, lie in its registers as a left factor."""
+        return self.factors != self.total
+
 
 _FMA = [
     GpuInstruction("fma", F32, F32, (4, 8, 4), ("k",), 128),

@@ -6,23 +6,47 @@ from typing import Any
 
 from torch_mlir import ir
 
+from terrace_dialects import bindings
+from terrace_dialects.attributes import Flag
 from terrace_passes.analysis.coalescing import coalesce
 from terrace_passes.analysis.contraction import Access, Contraction, Factor
 from terrace_passes.analysis.step import Step
 from terrace_passes.builders import control, index, values
 from terrace_passes.builders.index import Index, Lane, Point
-from terrace_passes.builders.nest import Nest, Read
+from terrace_passes.builders.nest import NEST, Nest, Read
 from terrace_passes.gpu.memory import GlobalBuffer, across
 from terrace_passes.vectorize.lanes import Lanes, negate
 
 Buffers = dict[ir.Value, GlobalBuffer]
 
 
+FOLLOWS = Flag("follows", NEST)
+"""On a map of another result of its kernel, which a thread computes as it stores that."""
+
+
+def can_follow(step: Step, leader: Step) -> bool:
+    nest = step.first
+    is_pointwise = all(bindings.op_name(op) != "linalg.index" for op in nest.body_ops)
+    reads = [(x.source, nest.reads_in_place(x)) for x in nest.reads]
+    is_alone = reads == [(leader.last.op.result, True)] and not nest.loads
+    return is_alone and is_pointwise and not step.reduction
+
+
+def leading_steps(steps: Sequence[Step]) -> list[Step]:
+    return [step for step in steps if not FOLLOWS.is_on(step.first.op)]
+
+
+def _followers(destination: ir.Value) -> list[Nest]:
+    users = map(Nest, filter(FOLLOWS.is_on, bindings.users(destination)))
+    return [nest for nest in users if nest.destination != destination]
+
+
 def buffers_of(steps: Sequence[Step]) -> Buffers:
     """All that a kernel has in global memory."""
-    local = {step.last.destination for step in steps[:-1]}
-    used = dict.fromkeys(x for step in steps for x in step.buffers)
-    return {x: GlobalBuffer(x) for x in used if x not in local}
+    used = [x for step in steps for x in step.buffers]
+    used += [nest.destination for nest in _followers(steps[-1].last.destination)]
+    stored = (x for x in dict.fromkeys(used) if bindings.producer_name(x) != "memref.alloc")
+    return {x: GlobalBuffer(x) for x in stored}
 
 
 def coalesced_extents(step: Step, buffers: Buffers) -> list[Index]:
@@ -56,6 +80,10 @@ class Thread(Lanes):
     def store(self, value: ir.Value, destination: ir.Value, position: Sequence[Index]) -> None:
         buffer = self.buffers[destination]
         buffer.store(value, buffer.address(position), self.width, self.mask)
+        for nest in _followers(destination):
+            self.in_registers[destination] = value
+            self.store(self.elements(nest, position)(), nest.destination, position)
+            del self.in_registers[destination]
 
     def take_in(self, nest: Nest, point: Point, total: ir.Value) -> ir.Value:
         if (contraction := Contraction.of(nest)) is None:

@@ -1,6 +1,6 @@
 """Lowerings of elementwise ops and reductions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from torch_mlir import ir
 
@@ -89,6 +89,15 @@ SCALAR_RULES: dict[str, Callable[..., Scalar]] = {
     "le": lambda a, b: a <= b,
     "select": lambda condition, a, b: condition.select(a, b),
 }
+
+
+def overlap(a: Sequence[Scalar], b: Sequence[Scalar]) -> Scalar:
+    """The intersection of two boxes, over their union."""
+    low, high = SCALAR_RULES["min"], SCALAR_RULES["max"]
+    sides = [high(low(a[i + 2], b[i + 2]) - high(a[i], b[i]), a[0].like(0)) for i in range(2)]
+    shared = sides[0] * sides[1]
+    first, second = ((box[2] - box[0]) * (box[3] - box[1]) for box in (a, b))
+    return shared / (first + second - shared)
 
 
 @lowers(ops.UnaryOp)

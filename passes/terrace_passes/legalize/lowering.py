@@ -20,18 +20,22 @@ from terrace_passes.legalize.sizes import Sizes
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 
-RULES: dict[type, Callable[["Lowering", Any], ir.Value | Sequence[ir.Value]]] = {}
+
+class Rules(dict[type, Callable[["Lowering", Any], ir.Value | Sequence[ir.Value]]]):
+    def lowers(self, op: type) -> Callable[[Rule], Rule]:
+        """Register the function that builds, and returns, the replacement for an op's results."""
+
+        def register(rule: Rule) -> Rule:
+            assert op not in self, f"{op.__name__} has two lowerings"
+            self[op] = rule
+            return rule
+
+        return register
 
 
-def lowers(op: type) -> Callable[[Rule], Rule]:
-    """Register the function that builds, and returns, the replacement for an op's results."""
-
-    def register(rule: Rule) -> Rule:
-        assert op not in RULES, f"{op.__name__} has two lowerings"
-        RULES[op] = rule
-        return rule
-
-    return register
+RULES = Rules()
+"""Those of every target."""
+lowers = RULES.lowers
 
 
 def repeated(tensor: Tensor, point: Sequence[Index]) -> Point:
@@ -41,8 +45,8 @@ def repeated(tensor: Tensor, point: Sequence[Index]) -> Point:
 class Lowering:
     """The state of one function's conversion. The old ops stay until the new ones are complete."""
 
-    def __init__(self, sizes: Sizes) -> None:
-        self.size = sizes
+    def __init__(self, sizes: Sizes, own_rules: Rules) -> None:
+        self.size, self._rules = sizes, RULES | own_rules
         self._values: dict[ir.Value, ir.Value] = {}
         self._nest: NestBuilder | None = None
         self._label = ""
@@ -61,7 +65,7 @@ class Lowering:
         *body, end = block.operations
         for op in body:
             name = bindings.op_name(op)
-            if type(op) not in RULES:
+            if type(op) not in self._rules:
                 raise IllFormed(f"{name} at {locations.describe(op.location)} cannot be legalized")
             self._label = bindings.get_attribute(op, "kind", name.partition(".")[2])
             self._label = "pool" if name.endswith("pool") else self._label
@@ -70,7 +74,7 @@ class Lowering:
                 if has_no_elements and not isinstance(op, ops.NonZeroOp):
                     results = self.empty(op.tensor.type)
                 else:
-                    results = RULES[type(op)](self, op)
+                    results = self._rules[type(op)](self, op)
             results = [results] if isinstance(results, ir.Value) else results
             self._values.update(zip(op.results, results, strict=True))
         bindings.create(bindings.op_name(end), [self._values[operand] for operand in end.operands])
@@ -187,6 +191,6 @@ class Lowering:
         return result
 
     def kernel(self, results: Sequence[ir.Value]) -> Sequence[ir.Value]:
-        """Mark an `scf.forall` that a rule has scheduled itself as a kernel."""
+        """Mark a routine, or an `scf.forall` that a rule has scheduled itself, as a kernel."""
         self._labelled(results[0])
         return results

@@ -9,8 +9,9 @@ from terrace_dialects import bindings, dtypes, ops
 from terrace_dialects.shapes import dims
 from terrace_dialects.tensor import Tensor
 from terrace_passes.analysis.concats import is_inner_node, parts_of
-from terrace_passes.builders import control, index, shaped, values
+from terrace_passes.builders import control, index, nest, shaped, values
 from terrace_passes.builders.index import Index, Point
+from terrace_passes.builders.rewriting import has_one_use
 from terrace_passes.builders.scalar import Scalar, storage_array
 from terrace_passes.legalize.lowering import Lowering, lowers
 
@@ -187,3 +188,11 @@ def _gather(to: Lowering, op: ops.GatherOp) -> ir.Value:
         return to.stored(source, [*point[:axis], position, *point[end:]])
 
     return to.move(op.tensor.type, element)
+
+
+def scattered_into(to: Lowering, op: ops.ScatterOp) -> ir.Value:
+    """A copy of its source. A loop's body owns what the loop carries, so a stack needs none."""
+    block, source = op.source.value.owner, to.value(op.source)
+    is_carried = isinstance(block, ir.Block) and block.owner.operation.name == "scf.while"
+    is_its_own = is_carried and has_one_use(op.source) and op.operation.block == block
+    return source if is_its_own else nest.copy(source)

@@ -39,6 +39,9 @@ class Sizes:
         self._stage_of: dict[Expr, _Stage] = {}
         self._stages: list[_Stage] = []
 
+    def typical(self, dim: Dim) -> int:
+        return program.typical_size(dim, self._typical)
+
     def is_bound(self, symbol: Dim) -> bool:
         return symbol in self._stage_of
 
@@ -124,8 +127,7 @@ class Sizes:
         self._values[dim] = value
         self._stage([dim]).dims.append(dim)
         if not isinstance(value, int):
-            typical = program.typical_size(dim, self._typical)
-            TYPICAL.set(index.value(value).owner, typical)
+            TYPICAL.set(index.value(value).owner, self.typical(dim))
 
 
 def _is_polynomial(dim: Expr) -> bool:

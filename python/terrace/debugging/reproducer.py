@@ -91,6 +91,7 @@ class Reproducer:
         words += ["--tolerance", str(tolerance)] * (tolerance is not None)
         words += ["--target", settings.target] * (settings.target != "cpu")
         words += ["--emulate"] * settings.emulate + ["--tf32"] * settings.options.tf32
+        words += ["--precision", precision] if (precision := settings.options.precision) else []
         return shlex.join(words + ["--no-winograd"] * (not settings.options.winograd))
 
     def write(self, folder: Path, tolerance: float | None) -> tuple[Path, int, str] | None:

@@ -79,8 +79,10 @@ class _Verification:
     def __init__(self, subject: Subject, reference: Any, tolerance: float | None) -> None:
         self._subject, self._has_framework = subject, reference is None
         self.tolerance = tolerance
-        has_tf32 = subject.settings.options.tf32 and subject.settings.target.startswith("cuda")
-        least = comparison.default_tolerance("float16") if has_tf32 else 0
+        options = subject.settings.options
+        has_tf32 = options.tf32 and subject.settings.target.startswith("cuda")
+        rounding = "bfloat16" if options.precision == "bf16" else "float16"
+        least = comparison.default_tolerance(rounding) if has_tf32 or options.precision else 0
         self.compare = partial(comparison.compare, tolerance=tolerance, least=least)
         """For the results of one op on the same operands."""
         self._inherited = _inherited_tolerances(subject, least)

@@ -38,6 +38,7 @@ from terrace_passes.cpu.use_winograd import WINOGRAD
 from terrace_passes.framework import Observer, Pass, PassFailure, finished_phase
 from terrace_passes.gpu.insert_transfers import host_work
 from terrace_passes.gpu.target import TF32, GpuTarget
+from terrace_passes.simplify.apply_precision import PRECISION
 from terrace_passes.target import TARGET
 
 
@@ -84,6 +85,8 @@ def _attach(settings: Settings, module: ir.Module) -> None:
         raise InputError(f"this IR was lowered for {own.name}, not {name}")
     if settings.emulate and not isinstance(pipeline.target_of(module), GpuTarget):
         raise InputError("emulate=True runs a GPU's kernels on the CPU, so it needs target='cuda'")
+    if settings.options.precision:
+        PRECISION.set(module, settings.options.precision)
     if settings.options.tf32:
         TF32.set(module, True)
     if not settings.options.winograd:
@@ -117,18 +120,17 @@ def _is_before(phase: str, other: str) -> bool:
     return phase in pipeline.PHASE_NAMES[: pipeline.PHASE_NAMES.index(other)]
 
 
-def _tuning_results(module: ir.Module) -> Store | None:
-    tuning = pipeline.backend_of(module).tuning
-    return Store(cache.location(), tuning, module) if tuning else None
+def _tuning_results(module: ir.Module, settings: Settings) -> Store:
+    return Store(cache.location(), pipeline.backend_of(module).tuning, module, settings.emulate)
 
 
 def _lower(module: ir.Module, until: str, settings: Settings, observer: Observer | None) -> None:
     def run(module: ir.Module, observer: Observer) -> None:
         """Stored tuning results go in between the phases that make kernels and that tile them."""
         tiles = _is_before(finished_phase(module), "tile") and not _is_before(until, "tile")
-        if tiles and (store := _tuning_results(module)):
+        if tiles:
             pipeline.lower(module, "fuse", observer)
-            store.apply_to(module)
+            _tuning_results(module, settings).apply_to(module)
         pipeline.lower(module, until, observer)
 
     lower_or_leave_reproducer(module, run, observer, settings.dump_dir)
@@ -155,12 +157,11 @@ def _tune(
 ) -> None:
     from terrace.tuning.search import Search
 
-    if (store := _tuning_results(module)) is None:
-        raise UnsupportedError("only models for the CPU can be tuned")
     if not _is_before(finished_phase(module), "tile"):
         raise InputError("IR that is already tiled cannot be tuned")
     _lower(module, "fuse", settings, observer)
-    Search(module, store, typical_feed(module, request), settings.threads).run(seconds)
+    store, feed = _tuning_results(module, settings), typical_feed(module, request)
+    Search(module, store, feed, settings.threads, settings.device).run(seconds)
 
 
 def lower(
@@ -208,8 +209,7 @@ def _surroundings(module: ir.Module, settings: Settings) -> str:
     target = pipeline.target_of(module)
     linker = linking.cross_compiler(targets.machine_of(target)), os.environ.get("CC")
     toolkit = isinstance(target, GpuTarget) and cuda_toolkit.find().version
-    store = _tuning_results(module)
-    return repr((linker, toolkit, settings.emulate, store and store.digest()))
+    return repr((linker, toolkit, settings.emulate, _tuning_results(module, settings).digest()))
 
 
 def _write_target(

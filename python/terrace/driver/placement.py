@@ -1,12 +1,9 @@
-"""The target and the GPU that a source is compiled for, when it is on a GPU already."""
+"""The GPU that a source is on already, and the target that suits it."""
 
 import sys
-import warnings
 
-from terrace.codegen import cuda_toolkit
-from terrace.errors import ResourceError, UnsupportedError
+from terrace.errors import UnsupportedError
 from terrace.frontends.request import Request
-from terrace_passes import pipeline
 from terrace_passes.gpu.target import MULTIPROCESSORS
 
 _OLDEST = (8, 0)
@@ -34,18 +31,3 @@ def target_of(gpu: int) -> str:
         )
     name = f"sm_{major}{minor}"
     return f"cuda:{name}" if name in MULTIPROCESSORS else "cuda"
-
-
-def default_target(gpu: int | None, is_tuned: bool = False) -> str:
-    """A source on a GPU that Terrace cannot compile for is still compiled, for the CPU."""
-    if gpu is None or not sys.modules["torch"].cuda.is_available():
-        return "cpu"
-    try:
-        cuda_toolkit.find()
-        if is_tuned and pipeline.GPU.tuning is None:
-            raise UnsupportedError("only models for the CPU can be tuned")
-        return target_of(gpu)
-    except (ResourceError, UnsupportedError) as error:
-        message = f"the model is on cuda:{gpu}, but is compiled for the CPU: {error}"
-        warnings.warn(message, stacklevel=4)
-        return "cpu"

@@ -37,10 +37,16 @@ Choices = dict[str, Choice]
 
 class Search:
     def __init__(
-        self, module: ir.Module, store: Store, feed: Mapping[str, np.ndarray], threads: int | None
+        self,
+        module: ir.Module,
+        store: Store,
+        feed: Mapping[str, np.ndarray],
+        threads: int | None,
+        device: int = 0,
     ) -> None:
         """`module` has been through `fuse`, and is left as it is."""
         self._text, self._feed, self._threads = program.to_text(module), feed, threads
+        self._device = device
         self._store, self._random = store, random.Random(time.time_ns())
         self._tunables = store.tuning.tunables(module)
         self._key_of = {name: key for key, x in self._tunables.items() for name in x.kernels}
@@ -150,14 +156,14 @@ class Search:
         pipeline.lower(module)
         with tempfile.TemporaryDirectory(prefix="terrace-") as scratch:
             folder = Path(scratch) / "model"
-            package.write(module, folder, None)
+            package.write(module, folder, None, self._store.emulate)
             # Where in memory a copy of the weights lies changes the time by more than most tiles.
             if self._weights.exists():
                 (folder / WEIGHTS).unlink()
             else:
                 (folder / WEIGHTS).rename(self._weights)
             (folder / WEIGHTS).symlink_to(self._weights)
-            with Model(folder, self._threads) as model:
+            with Model(folder, self._threads, device=self._device) as model:
                 yield model
 
 

@@ -17,9 +17,13 @@ FORMAT = 1
 
 
 class Store:
-    def __init__(self, root: Path, tuning: Tuning, module: ir.Module) -> None:
-        self.tuning = tuning
-        self.folder = root / "tuning" / tuning.machine(module).replace("/", "-")
+    def __init__(
+        self, root: Path, tuning: Tuning, module: ir.Module, emulate: bool = False
+    ) -> None:
+        """An emulator's times say nothing of a GPU's, so its results are kept apart."""
+        self.tuning, self.emulate = tuning, emulate
+        name = tuning.machine(module).replace("/", "-") + "-emulated" * emulate
+        self.folder = root / "tuning" / name
 
     def _files(self) -> list[Path]:
         return sorted(self.folder.glob("*.json")) if os.access(self.folder, os.R_OK) else []

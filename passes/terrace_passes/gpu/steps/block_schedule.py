@@ -3,18 +3,17 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
 
 from terrace_dialects.attributes import Attribute
 from terrace_dialects.bindings import DYNAMIC
 from terrace_dialects.ops import PIECE
-from terrace_passes.analysis.contraction import Access, Contraction
-from terrace_passes.analysis.extents import extents_of, is_strided
+from terrace_passes.analysis.contraction import Contraction
+from terrace_passes.analysis.extents import extents_of
 from terrace_passes.analysis.step import Step
-from terrace_passes.builders import index
-from terrace_passes.builders.index import Index
 from terrace_passes.builders.nest import NEST, Nest
-from terrace_passes.gpu.steps.vectors import power_above, static_strides
+from terrace_passes.gpu.steps.copy_choice import Copy, choose_copy
+from terrace_passes.gpu.steps.epilogues import staged_rows
+from terrace_passes.gpu.steps.vectors import power_above
 from terrace_passes.gpu.target import (
     PORTABLE,
     RESERVED_SHARED_BYTES,
@@ -23,7 +22,6 @@ from terrace_passes.gpu.target import (
     GpuInstruction,
     GpuTarget,
 )
-from terrace_passes.target import Major
 
 LEAST_GROUP = 8
 """Filters. A smaller group would fill too little of any tile."""
@@ -33,8 +31,6 @@ _LARGE_TILE = 128 * 128
 """The most totals that a block can have and still share its multiprocessor with another."""
 _MOST_STAGES = 8
 _LEAST_DEPTH_BYTES, _MOST_DEPTH_BYTES = 32, 128
-TOTALS_PADDING = 8
-"""Elements after each row of totals in shared memory, to spread stores over the banks."""
 
 # Estimates, in cycles of one multiprocessor, from NVIDIA's published rates. None was measured.
 _BYTES_PER_CYCLE = 48
@@ -44,20 +40,6 @@ _LATENCY_CYCLES = 1200
 _LAUNCH_CYCLES = 5000
 _REGISTER_COPY_COST, _COMPUTED_COPY_COST = 4, 16
 """As multiples of an asynchronous copy's."""
-
-
-@dataclass(frozen=True)
-class Copy:
-    """How a factor gets from global to shared memory."""
-
-    method: Literal["async", "registers"]
-    along: Major
-    """Where neighbouring threads fetch from. An asynchronous copy cannot turn what it moves."""
-    rounds: bool = False
-
-    @property
-    def major(self) -> Major:
-        return self.along if self.method == "async" else "k"
 
 
 @dataclass(frozen=True)
@@ -96,46 +78,13 @@ def is_tiled(nest: Nest) -> bool:
     return bool(can_multiply) and min(sides) >= _LEAST_SIDE and not 0 < group < LEAST_GROUP
 
 
-def _moves_by_pieces(access: Access, loop: int, extent: int, count: int) -> bool:
-    """Whether each `count` elements along `loop` are aligned, in order, and padded all or none."""
-
-    def is_aligned(rest: Index) -> bool:
-        return loop not in index.loops_in(rest) and index.alignment(rest) % count == 0
-
-    axes = list(zip(access.read.position, static_strides(access.read.source), strict=True))
-    address: Index = sum(i * stride for i, stride in axes if isinstance(stride, int))
-    beyond = [i * index.alignment(stride) for i, stride in axes if not isinstance(stride, int)]
-    beyond += [
-        rest
-        for i, limit in access.guards
-        if loop in index.loops_in(i)
-        for rest in (i - index.loop(loop), limit)
-    ]
-    is_whole = extent != DYNAMIC and extent % count == 0
-    return is_whole and all(map(is_aligned, [address - index.loop(loop), *beyond]))
-
-
 def _copy_for(contraction: Contraction, role: str, instruction: GpuInstruction) -> Copy:
-    factor = contraction.left if role == "m" else contraction.right
-    access, extents, terms = (
-        factor.access,
-        contraction.nest.static_extents(),
-        contraction.loops("k"),
-    )
-    if access is None:
-        return Copy("registers", "k")
+    extents = contraction.nest.static_extents()
     own = [loop for loop in contraction.loops(role) if extents[loop] != 1][-1]
-    span = contraction.op.group if role == "n" and contraction.op.group else extents[own]
-    atoms = (x for i in (*access.read.position, *dict(access.guards)) for x in index.atoms(i))
-    divided = [x.dividend for x in atoms if isinstance(x, index.Quotient | index.Remainder)]
-    if not index.loops_in(*divided) & set(terms):
-        count = PIECE // factor.dtype.itemsize
-        if _moves_by_pieces(access, terms[-1], extents[terms[-1]], count):
-            return Copy("async", "k")
-        can_turn = "mn" in instruction.majors and len(terms) == 1
-        if can_turn and _moves_by_pieces(access, own, span, count):
-            return Copy("async", "mn")
-    return Copy("registers", "mn" if is_strided(access.read, terms[-1]) else "k")
+    factor, group = (
+        (contraction.left, 0) if role == "m" else (contraction.right, contraction.op.group)
+    )
+    return choose_copy(factor, own, contraction.loops("k"), instruction, group)
 
 
 def _grid_for(
@@ -255,8 +204,26 @@ class Planner:
 
     def schedule(self, are_rounded: Sequence[bool]) -> BlockSchedule:
         """`are_rounded` says of each factor whether it is known to be exact as a tf32."""
+        best = min(self._tiles(), key=lambda tile: self._tile_cycles(*tile[:2]))
+        return self._schedule(*best, are_rounded)
+
+    def alternatives(self, usual: BlockSchedule) -> dict[tuple[int, ...], BlockSchedule]:
+        """By their rows, their columns, and how many stages they have beyond the estimate."""
+        found: dict[tuple[int, ...], BlockSchedule] = {}
+        are_rounded = [not copy.rounds for copy in (usual.left, usual.right)]
+        for rows, columns, grid in self._tiles():
+            own = found[rows, columns, 0] = self._schedule(rows, columns, grid, are_rounded)
+            stage_bytes = (rows + columns) * own.depth * self.instruction.factors.itemsize
+            for more in (-2, -1, 1, 2):
+                most = min(self._family.block_shared_bytes // stage_bytes, _MOST_STAGES)
+                if 2 + own.in_flight <= own.stages + more <= most:
+                    found[rows, columns, more] = replace(own, stages=own.stages + more)
+        return found
+
+    def _schedule(
+        self, rows: int, columns: int, grid: tuple[int, int], are_rounded: Sequence[bool]
+    ) -> BlockSchedule:
         instruction, family = self.instruction, self._family
-        rows, columns, grid = min(self._tiles(), key=lambda tile: self._tile_cycles(*tile[:2]))
         room = family.block_shared_bytes
         if self._has_company(rows, columns):
             room = min(room, family.multiprocessor_shared_bytes // 2 - RESERVED_SHARED_BYTES)
@@ -265,7 +232,6 @@ class Planner:
             replace(copy, rounds=instruction.rounds and not is_rounded)
             for copy, is_rounded in zip(self._copies, are_rounded, strict=True)
         )
-        staged_bytes = rows * (columns + TOTALS_PADDING) * instruction.total.itemsize
         return BlockSchedule(
             family.architecture,
             instruction.name,
@@ -278,7 +244,7 @@ class Planner:
             instruction.in_flight,
             left,
             right,
-            staged_rows=rows if staged_bytes <= room else rows // 2,
+            staged_rows(rows, columns, instruction.total, room),
         )
 
 

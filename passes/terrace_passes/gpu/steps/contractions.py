@@ -7,26 +7,20 @@ images. What lies beyond a ragged edge or in the padding is filled with zeros as
 from functools import partial
 
 from torch_mlir import ir
-from torch_mlir.dialects import gpu
 
 from terrace_dialects.ops import PIECE, tiles
 from terrace_passes.analysis.contraction import Contraction
-from terrace_passes.analysis.extents import Extent
 from terrace_passes.analysis.step import Step
-from terrace_passes.builders import control, index, shaped, values
-from terrace_passes.builders.control import State, when
+from terrace_passes.builders import control, index, values
+from terrace_passes.builders.control import State
 from terrace_passes.builders.index import Index, Point, placed
 from terrace_passes.gpu import narrow
 from terrace_passes.gpu.block import Block
-from terrace_passes.gpu.memory import load_run
-from terrace_passes.gpu.steps.block_schedule import TOTALS_PADDING, BlockSchedule
-from terrace_passes.gpu.steps.copies import Copier, Side
+from terrace_passes.gpu.steps.block_schedule import BlockSchedule
+from terrace_passes.gpu.steps.copies import Copier, Side, exists_within
+from terrace_passes.gpu.steps.epilogues import Epilogue, ResultTile, register_tile
 from terrace_passes.gpu.steps.terms import Terms
-from terrace_passes.gpu.steps.vectors import width_for
-from terrace_passes.gpu.thread import Thread, buffers_of
-
-_ROWS_AT_ONCE = 4
-"""In an epilogue that reads a residual, so that several of its loads are under way together."""
+from terrace_passes.gpu.thread import buffers_of
 
 
 class TiledContraction:
@@ -59,23 +53,18 @@ class TiledContraction:
         self._first_row, self._first_column = down * schedule.rows, across * schedule.columns
         self._corner = placed([0] * self._step.first.rank, contraction.loops("batch"), batch)
         self._corner[-1] = group * self._columns
-        self._block, self._buffers = block, buffers_of([self._step])
+        self._buffers = buffers_of([self._step])
         rows = Side(schedule.rows, self._at_row, self._has_row)
         columns = Side(schedule.columns, partial(self._at_column, self._corner), self._has_column)
         self._copiers = [
-            Copier(*own, schedule, block, self._buffers)
+            Copier(*own, schedule.depth, schedule.stages, block, self._buffers)
             for own in (
                 (contraction.left, schedule.left, rows),
                 (contraction.right, schedule.right, columns),
             )
         ]
-        private = ir.Attribute.parse("#gpu.address_space<private>")
-        kind = ir.MemRefType.get(
-            [schedule.rows, schedule.columns], contraction.op.total.type, memory_space=private
-        )
-        self._totals = tiles.RegisterTileOp.create(
-            [kind], instruction=schedule.instruction, grid=schedule.grid
-        ).result
+        shape, element = [schedule.rows, schedule.columns], contraction.op.total.type
+        self._totals = register_tile(shape, element, schedule.instruction, schedule.grid)
         self._terms = Terms(
             self._extents_of("k"), schedule.depth, PIECE // contraction.left.dtype.itemsize
         )
@@ -85,7 +74,13 @@ class TiledContraction:
         else:
             self._sum_in_a_pipeline(cursors)
         tiles.AwaitMultiplyOp.create(totals=self._totals, pending=0)
-        self._finish()
+        tile = ResultTile(
+            rows=self._rows - self._first_row,
+            first_column=self._first_column,
+            columns=self._columns,
+            point_at=lambda row, column: self._at_column(self._at_row(row), column),
+        )
+        Epilogue(self._step, block, self._buffers, schedule.staged_rows).emit(self._totals, tile)
 
     def _at_row(self, row: Index) -> Point:
         position = narrow.unravel(self._first_row + row, self._extents_of("m"))
@@ -95,10 +90,10 @@ class TiledContraction:
         return [*point[:-1], point[-1] + self._first_column + column]
 
     def _has_row(self, row: Index) -> ir.Value | None:
-        return _exists(self._first_row, row, self._rows, self._schedule.rows)
+        return exists_within(self._first_row, self._rows, self._schedule.rows, row)
 
     def _has_column(self, column: Index) -> ir.Value | None:
-        return _exists(self._first_column, column, self._columns, self._schedule.columns)
+        return exists_within(self._first_column, self._columns, self._schedule.columns, column)
 
     def _fill(self, count: Index, cursors: State, may_overrun: bool) -> State:
         def fill_one(stage: Index, cursors: State) -> State:
@@ -169,57 +164,3 @@ class TiledContraction:
         state = [narrow.to_word(0), narrow.to_word(ahead), *self._fill(ahead, cursors, True)]
         self._terms.loop(state, one_step)
         tiles.AwaitCopiesOp.create(pending=0)
-
-    def _finish(self) -> None:
-        """Going through shared memory gives wide, coalesced stores, and a short epilogue."""
-        schedule = self._schedule
-        self._block.reuse_shared_memory()
-        shape = [schedule.staged_rows, schedule.columns + TOTALS_PADDING]
-        staged = self._block.shared(shape, self._contraction.op.total.type)
-        for first_row in range(0, schedule.rows, schedule.staged_rows):
-            gpu.barrier()
-            tiles.StoreTotalsOp.create(totals=self._totals, destination=staged, first_row=first_row)
-            gpu.barrier()
-            self._finish_rows(staged, first_row)
-
-    def _finish_rows(self, staged: ir.Value, first_row: int) -> None:
-        step, schedule, number = self._step, self._schedule, self._block.thread
-        span = Extent(self._columns) if isinstance(self._columns, int) else Extent(1, False)
-        width = width_for(span, shaped.element_bytes(step.last.destination.type))
-        thread = Thread(self._buffers, max(width, schedule.columns // schedule.threads))
-        in_a_row = schedule.columns // thread.width
-        column, apart = number % in_a_row * thread.width, schedule.threads // in_a_row
-        reads = step.epilogue.data_reads if step.epilogue else []
-        has_residual = any(x.source in self._buffers and step.last.reads_in_place(x) for x in reads)
-        at_once = max(min(_ROWS_AT_ONCE if has_residual else 1, schedule.staged_rows // apart), 1)
-        count = index.minimum(self._rows - self._first_row - first_row, schedule.staged_rows)
-
-        def some_rows(first: Index, _: State) -> State:
-            """One beyond the last computes the last again, and stores the same result."""
-            rows = [
-                first,
-                *(index.minimum(first + i * apart, count - 1) for i in range(1, at_once)),
-            ]
-            sums = [
-                values.from_lanes(load_run(staged, [row, column], thread.width)) for row in rows
-            ]
-            points = [
-                self._at_column(self._at_row(first_row + row), column + thread.lane) for row in rows
-            ]
-            thread.finish(step, points, sums)
-            return []
-
-        def all_rows() -> None:
-            with thread.only(thread.lanes_below(self._first_column + column, self._columns)):
-                control.for_range(number // in_a_row, count, [], some_rows, apart * at_once)
-
-        when(self._has_column(column), all_rows)
-
-
-def _exists(first: Index, offset: Index, extent: Index, span: int) -> ir.Value | None:
-    """What is left of the extent is clamped, so that each test is of two small numbers."""
-    if extent % span == 0:
-        return None
-    return values.compare(
-        "slt", narrow.to_word(offset), narrow.to_word(index.minimum(extent - first, span))
-    )

@@ -1,5 +1,7 @@
 """A thread's share of bringing one factor of a contraction into shared memory."""
 
+import copy
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -14,7 +16,7 @@ from terrace_passes.builders.index import Index, Loop, Point
 from terrace_passes.builders.values import integer
 from terrace_passes.gpu import narrow
 from terrace_passes.gpu.block import SHARED_ALIGNMENT, Block, shared_type
-from terrace_passes.gpu.steps.block_schedule import BlockSchedule, Copy
+from terrace_passes.gpu.steps.copy_choice import Copy
 from terrace_passes.gpu.steps.terms import Terms
 from terrace_passes.gpu.thread import Buffers, Thread
 
@@ -29,6 +31,21 @@ class Side:
     point_at: Callable[[Index], Point]
     """The point of the result, for an offset into the span."""
     exists: Callable[[Index], ir.Value | None]
+
+
+def exists_within(first: Index, extent: Index, span: int, offset: Index) -> ir.Value | None:
+    """What is left of the extent is clamped, so that each test is of two small numbers."""
+    if extent % span == 0:
+        return None
+    left = narrow.to_word(index.minimum(extent - first, span))
+    return values.compare("slt", narrow.to_word(offset), left)
+
+
+def shared_tile(block: Block, shape: list[int], element: ir.Type) -> ir.Value:
+    swizzle = math.gcd(shape[-1] * element.width // 8, _WIDEST_SWIZZLE)
+    offset = block.reserve(shape, element, SHARED_ALIGNMENT)
+    kind = shared_type(shape, element)
+    return tiles.SharedTileOp.create([kind], offset=offset, swizzle=swizzle).result
 
 
 @dataclass(frozen=True)
@@ -48,28 +65,32 @@ class Copier:
         factor: Factor,
         copy: Copy,
         side: Side,
-        schedule: BlockSchedule,
+        depth: int,
+        stages: int,
         block: Block,
         buffers: Buffers,
     ) -> None:
         self._factor, self._copy, self._buffers = factor, copy, buffers
         self._count, element = PIECE // factor.dtype.itemsize, factor.value.type
-        shape = [side.span, schedule.depth][:: 1 if copy.major == "k" else -1]
-        shape.insert(0, schedule.stages)
-        swizzle = min(shape[-1] * factor.dtype.itemsize, _WIDEST_SWIZZLE)
-        offset = block.reserve(shape, element, SHARED_ALIGNMENT)
-        kind = shared_type(shape, element)
-        self.tile = tiles.SharedTileOp.create([kind], offset=offset, swizzle=swizzle).result
-        self._pieces = list(self._share(side, schedule, block))
+        shape = [side.span, depth][:: 1 if copy.major == "k" else -1]
+        self.tile, self.major = shared_tile(block, [stages, *shape], element), copy.major
+        self._depth, self._block = depth, block
+        self._pieces = list(self._share(side, block))
 
-    def _share(self, side: Side, schedule: BlockSchedule, block: Block) -> Iterator[_Piece]:
+    def moved_to(self, side: Side) -> "Copier":
+        """One that fills the same tile from other rows or columns."""
+        moved = copy.copy(self)
+        moved._pieces = list(self._share(side, self._block))
+        return moved
+
+    def _share(self, side: Side, block: Block) -> Iterator[_Piece]:
         """Neighbouring threads take pieces that are neighbours in global memory."""
-        count, total = self._count, side.span * schedule.depth // self._count
-        is_own = index.compare("slt", block.thread, total) if total < schedule.threads else None
-        for first in range(0, total, schedule.threads):
-            number = block.thread + first
+        count, total = self._count, side.span * self._depth // self._count
+        for first in range(0, total, block.threads):
+            number, left = block.thread + first, total - first
+            is_own = index.compare("slt", block.thread, left) if left < block.threads else None
             if self._copy.along == "k":
-                run = schedule.depth // count
+                run = self._depth // count
                 across, term = number // run, number % run * count
             elif self._copy.major == "mn":
                 run = side.span // count

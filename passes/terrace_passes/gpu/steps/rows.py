@@ -144,15 +144,16 @@ class Rows:
             if step.reduction or not axes:
                 total = self._reduce(step, row, lengths, block) if step.reduction else None
                 (thread.row_values[destination],) = thread.results(step, [row], [total])
-            elif step is self._steps[-1]:
+                if destination in thread.buffers:
+                    is_first = values.all_of(index.compare("eq", self._member, 0), exists)
+                    when(
+                        is_first,
+                        partial(thread.store, thread.row_values[destination], destination, row),
+                    )
+                continue
+            if destination in thread.buffers:
                 self._store_row(step, partial(frame.point, row), lengths, exists)
-                return
-            else:
-                thread.maps[destination] = step.first
-        when(
-            values.all_of(index.compare("eq", self._member, 0), exists),
-            lambda: thread.store(thread.row_values[destination], destination, row),
-        )
+            thread.maps[destination] = step.first
 
     def _along_row(
         self, lengths: tuple[Index, ...], state: State, body: Callable[[_Slot, State], State]

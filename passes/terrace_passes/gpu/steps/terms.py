@@ -36,11 +36,11 @@ class Terms:
     def start(self, columns: Iterable[Index]) -> State:
         """The cursors for these offsets into the first stage, as values that a loop can carry."""
         if self._is_uniform:
-            return list(map(self._carried, [0] * len(self.extents)))
+            return list(map(self.carried, [0] * len(self.extents)))
         self._columns = list(dict.fromkeys(columns))
-        return [self._carried(i) for x in self._columns for i in narrow.unravel(x, self._radices)]
+        return [self.carried(i) for x in self._columns for i in narrow.unravel(x, self._radices)]
 
-    def _carried(self, position: Index) -> ir.Value:
+    def carried(self, position: Index) -> ir.Value:
         return narrow.to_word(position) if self.are_small else index.value(position)
 
     def _cursor(self, state: State, number: int) -> State:
@@ -60,23 +60,23 @@ class Terms:
 
     def _advanced(self, cursor: State) -> State:
         """Add a stage's terms, with carries. A cursor of the whole block meets each end exactly."""
-        moved, zero = list(cursor), self._carried(0)
+        moved, zero = list(cursor), self.carried(0)
         for axis in reversed(range(len(moved))):
             moved[axis] = values.apply(
-                "arith.addi", [moved[axis], self._carried(self._stride[axis])]
+                "arith.addi", [moved[axis], self.carried(self._stride[axis])]
             )
             if axis:
-                radix = self._carried(self._radices[axis])
+                radix = self.carried(self._radices[axis])
                 wraps = values.compare("eq" if self._is_uniform else "sge", moved[axis], radix)
                 rest = (
                     zero if self._is_uniform else values.apply("arith.subi", [moved[axis], radix])
                 )
                 moved[axis] = values.select(wraps, rest, moved[axis])
-                carry = values.select(wraps, self._carried(1), zero)
+                carry = values.select(wraps, self.carried(1), zero)
                 moved[axis - 1] = values.apply("arith.addi", [moved[axis - 1], carry])
         return moved
 
     def loop(self, state: State, body: Callable[[State], State]) -> None:
         """Once for each stage's worth of terms."""
-        bounds = map(self._carried, (0, self.steps, 1))
+        bounds = map(self.carried, (0, self.steps, 1))
         control.fill_loop(scf.ForOp(*bounds, list(state)), "scf.yield", lambda _, own: body(own))

@@ -6,13 +6,15 @@ from terrace_passes.builders import control, values
 from terrace_passes.builders.control import State
 from terrace_passes.builders.index import Index
 from terrace_passes.gpu.memory import load_run
-from terrace_passes.gpu.tiles.multiplier import Multiplier, Operand
+from terrace_passes.gpu.tiles.multiplier import Held, Multiplier, Operand
 
 _DOWN, _ACROSS = 4, 8
 
 
 class Fma(Multiplier):
     """Eight neighbouring lanes read one piece of the left tile, or eight rows of the right."""
+
+    row_lanes = _ACROSS
 
     @property
     def corner(self) -> tuple[Index, Index]:
@@ -27,7 +29,9 @@ class Fma(Multiplier):
     def offsets(self) -> list[tuple[int, int]]:
         return list(itertools.product(*self._steps))
 
-    def multiply(self, left: Operand, right: Operand, sums: State) -> State:
+    def multiply(self, left: Operand | Held, right: Operand, sums: State) -> State:
+        assert isinstance(left, Operand)
+
         def pieces(factor: Operand, first: Index, steps: range, term: Index) -> list[State]:
             numbers = (factor.tile.number(*factor.place(first + step, term)) for step in steps)
             array = factor.tile.array()

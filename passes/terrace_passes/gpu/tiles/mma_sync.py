@@ -12,7 +12,7 @@ from terrace_dialects import bindings
 from terrace_passes.builders.control import State
 from terrace_passes.builders.index import Index
 from terrace_passes.builders.values import integer
-from terrace_passes.gpu.tiles.multiplier import Multiplier, Operand
+from terrace_passes.gpu.tiles.multiplier import Held, Multiplier, Operand
 
 _SIDE = 16
 """One `ldmatrix` brings that many rows or columns, as four matrices of eight pieces."""
@@ -24,6 +24,11 @@ def _attribute(text: str) -> ir.Attribute:
 
 def _fields(struct: ir.Value, kind: ir.Type) -> list[ir.Value]:
     return [llvm.extractvalue(kind, struct, [i]) for i in range(4)]
+
+
+def _typed(words: State, like: Operand) -> State:
+    pair = ir.VectorType.get([2], like.tile.element)
+    return [llvm.bitcast(pair, word) for word in words] if like.ptx_type == "f16" else words
 
 
 class MmaSync(Multiplier):
@@ -59,25 +64,28 @@ class MmaSync(Multiplier):
             _attribute("ld_st_matrix_shape<m = 8, n = 8>"),
             _attribute("ld_st_matrix_elt_type<b16>"),
         )
-        words = _fields(matrices, integer(32))
-        pair = ir.VectorType.get([2], factor.tile.element)
-        return [llvm.bitcast(pair, word) for word in words] if factor.ptx_type == "f16" else words
+        return _typed(_fields(matrices, integer(32)), factor)
 
-    def multiply(self, left: Operand, right: Operand, sums: State) -> State:
-        (top, first), (rows, columns), piece = self._origin, self._steps, left.piece
+    def multiply(self, left: Operand | Held, right: Operand, sums: State) -> State:
+        (top, first), (rows, columns), piece = self._origin, self._steps, right.piece
         low, high = self.lane // 8 % 2, self.lane // 16
         attributes = {
             "shape": _attribute(f"shape<m = 16, n = 8, k = {2 * piece}>"),
             "layoutA": _attribute("mma_layout<row>"),
             "layoutB": _attribute("mma_layout<col>"),
-            "multiplicandAPtxType": _attribute(f"mma_type<{left.ptx_type}>"),
+            "multiplicandAPtxType": _attribute(f"mma_type<{right.ptx_type}>"),
             "multiplicandBPtxType": _attribute(f"mma_type<{right.ptx_type}>"),
             "operandSegmentSizes": ir.DenseI32ArrayAttr.get([4, 2, 4]),
         }
         total = sums[0].type
         result = llvm.StructType.get_literal([total] * 4)
-        for k in range(0, left.depth, 2 * piece):
-            lefts = [self._load(left, top + m + 8 * low, k + piece * high) for m in rows]
+        for k in range(0, right.depth, 2 * piece):
+            lefts = [
+                _typed(left.fragment(i, k, right.depth), right)
+                if isinstance(left, Held)
+                else self._load(left, top + m + 8 * low, k + piece * high)
+                for i, m in enumerate(rows)
+            ]
             rights = [self._load(right, first + n + 8 * high, k + piece * low) for n in columns]
             factors = [[*a, *b[i : i + 2]] for a in lefts for b in rights for i in (0, 2)]
             products = [

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from torch_mlir import ir
 from torch_mlir.dialects import llvm
 
 from terrace_dialects.ops import PIECE
+from terrace_passes.builders import values
 from terrace_passes.builders.control import State
 from terrace_passes.builders.index import Index, Point
 from terrace_passes.gpu.target import WARP
@@ -38,6 +40,24 @@ class Operand:
         return [self.stage, across, term] if self.major == "k" else [self.stage, term, across]
 
 
+@dataclass(frozen=True)
+class Held:
+    """A left factor in registers, as four words for each 16 rows by 16 terms, row after row."""
+
+    words: State
+
+    @staticmethod
+    def of(totals: State, right: Operand) -> "Held":
+        """Tensor cores leave totals where they want the same rows and columns of a left factor."""
+        half = ir.F16Type.get() if right.ptx_type == "f16" else ir.BF16Type.get()
+        pairs = (values.from_lanes(totals[i : i + 2]) for i in range(0, len(totals), 2))
+        rounded = (values.apply("arith.truncf", [pair], half) for pair in pairs)
+        return Held([llvm.bitcast(values.integer(32), pair) for pair in rounded])
+
+    def fragment(self, row_step: int, term: int, depth: int) -> State:
+        return self.words[(row_step * depth + term) // 4 :][:4]
+
+
 class Multiplier:
     """A thread's totals are in groups of `run` neighbouring columns.
 
@@ -46,6 +66,8 @@ class Multiplier:
     """
 
     run = 1
+    row_lanes = 4
+    """The neighbouring lanes that have parts of the same rows."""
 
     def __init__(self, shape: Sequence[int], grid: Sequence[int], thread: Index) -> None:
         (self.rows, self.columns), (self.down, self.across) = shape, grid
@@ -61,7 +83,11 @@ class Multiplier:
         """From there to each group."""
         raise NotImplementedError
 
-    def multiply(self, left: Operand, right: Operand, sums: State) -> State:
+    @property
+    def count(self) -> int:
+        return len(self.offsets) * self.run
+
+    def multiply(self, left: Operand | Held, right: Operand, sums: State) -> State:
         raise NotImplementedError
 
     def before_barrier(self) -> None:

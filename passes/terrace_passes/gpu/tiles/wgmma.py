@@ -17,7 +17,7 @@ from terrace_passes.builders.index import Index
 from terrace_passes.builders.values import integer
 from terrace_passes.gpu import narrow
 from terrace_passes.gpu.block import uniform
-from terrace_passes.gpu.tiles.multiplier import Multiplier, Operand, inline_ptx
+from terrace_passes.gpu.tiles.multiplier import Held, Multiplier, Operand, inline_ptx
 
 _ROWS, _WARPS = 64, 4
 _SWIZZLE_MODES = {128: 1, 64: 2, 32: 3}
@@ -65,23 +65,29 @@ class Wgmma(Multiplier):
         kind = ir.Attribute.parse("#nvvm.proxy_kind<async.shared>")
         nvvm.fence_proxy(kind, space=ir.Attribute.parse("#nvvm.shared_space<cta>"))
 
-    def multiply(self, left: Operand, right: Operand, sums: State) -> State:
-        count, kind, depth = self._width // 2, left.ptx_type, 2 * left.piece
-        registers = ", ".join(f"${i}" for i in range(count))
-        turns = "".join(f", {x.major == 'mn':d}" for x in (left, right)) if kind != "tf32" else ""
-        text = (
-            f"wgmma.mma_async.sync.aligned.m64n{self._width}k{depth}.f32.{kind}.{kind} "
-            f"{{{registers}}}, ${count}, ${count + 1}, 1, 1, 1{turns};"
+    def _text(self, left: Operand | Held, right: Operand) -> str:
+        count, kind, is_held = self._width // 2, right.ptx_type, isinstance(left, Held)
+        *totals, b = (f"${i}" for i in range(count + (5 if is_held else 2)))
+        a = f"{{{', '.join(totals[count:])}}}" if is_held else totals[count]
+        turned = (x for x in (left, right) if isinstance(x, Operand) and kind != "tf32")
+        turns = "".join(f", {x.major == 'mn':d}" for x in turned)
+        return (
+            f"wgmma.mma_async.sync.aligned.m64n{self._width}k{2 * right.piece}.f32.{kind}.{kind} "
+            f"{{{', '.join(totals[:count])}}}, {a}, {b}, 1, 1, 1{turns};"
         )
-        (top, first), parts = (
-            self._origin,
-            [sums[i : i + count] for i in range(0, len(sums), count)],
-        )
+
+    def multiply(self, left: Operand | Held, right: Operand, sums: State) -> State:
+        (top, first), count, text = self._origin, self._width // 2, self._text(left, right)
+        parts = [sums[i : i + count] for i in range(0, len(sums), count)]
         nvvm.wgmma_fence_aligned()
-        for k in range(0, left.depth, depth):
+        for k in range(0, right.depth, 2 * right.piece):
             for i, row in enumerate(self._steps):
-                factors = [_descriptor(left, top + row, k), _descriptor(right, first, k)]
-                parts[i] = inline_ptx(text, "ll", factors, parts[i])
+                if isinstance(left, Held):
+                    a, constraints = left.fragment(i, k, right.depth), "rrrrl"
+                else:
+                    a, constraints = [_descriptor(left, top + row, k)], "ll"
+                factors = [*a, _descriptor(right, first, k)]
+                parts[i] = inline_ptx(text, constraints, factors, parts[i])
         nvvm.wgmma_commit_group_sync_aligned()
         return [total for part in parts for total in part]
 

@@ -6,10 +6,9 @@ from terrace.frontends.onnx.protos import dtype_of
 from terrace.frontends.onnx.registry import Node, rule
 from terrace_dialects import composites, dtypes, ops
 from terrace_dialects.definition import expect
-from terrace_dialects.dtypes import DType
 from terrace_dialects.shapes import dims
 from terrace_dialects.shapes.dims import Dim, Shape
-from terrace_dialects.tensor import Tensor
+from terrace_dialects.tensor import Tensor, TensorType
 
 
 def _split_heads(x: Tensor, heads: int | None, attribute: str) -> Tensor:
@@ -27,20 +26,9 @@ def _merge_heads(x: Tensor, rank: int) -> Tensor:
     return x if rank == 4 else ops.reshape(ops.move_axis(x, 1, 2), (batch, length, heads * size))
 
 
-def _grouped_product(left: Tensor, right: Tensor) -> Tensor:
-    """Heads of `left` that share one of `right` are rows of one matrix, so nothing is repeated."""
-    (batch, heads, rows, depth), shared = left.shape, right.shape[1]
-    stacked = ops.reshape(left, (batch, shared, heads // shared * rows, depth))
-    return ops.reshape(ops.matmul(stacked, right), (batch, heads, rows, right.shape[3]))
-
-
-def _bias_of(allowed: Tensor, dtype: DType) -> Tensor:
-    return ops.select(allowed, ops.constant(0, dtype), -math.inf)
-
-
-def _mask_bias(mask: Tensor, scores: Tensor, is_padded: bool) -> Tensor:
+def _mask_bias(mask: Tensor, scores: TensorType, is_padded: bool) -> Tensor:
     is_boolean = mask.dtype == dtypes.BOOL
-    bias = _bias_of(mask, scores.dtype) if is_boolean else ops.cast(mask, scores.dtype)
+    bias = composites.bias_of(mask, scores.dtype) if is_boolean else ops.cast(mask, scores.dtype)
     if is_padded and mask.rank > 0:
         length, keys = mask.shape[-1], scores.shape[3]
         ops.require(dims.less_equal(length, keys), "the mask covers {} keys of {}", length, keys)
@@ -65,12 +53,6 @@ def _visible(
     if right >= 0:
         conditions.append(ahead <= right)
     return conditions
-
-
-def _probabilities(scores: Tensor, precision: int | None) -> Tensor:
-    dtype = dtype_of(precision) if precision else scores.dtype
-    expect(dtypes.is_float(dtype), f"softmax_precision is {dtype}")
-    return ops.cast(composites.softmax(ops.cast(scores, dtype), [3]), scores.dtype)
 
 
 @rule("Attention", since=23)
@@ -104,9 +86,7 @@ def attention(
 
     query = _split_heads(query, q_num_heads, "q_num_heads")
     key, value = (_split_heads(x, kv_num_heads, "kv_num_heads") for x in (key, value))
-    (batch, heads, _, size), shared = query.shape, key.shape[1]
-    ops.require(dims.less(0, shared), "the key has no heads")
-    ops.require(dims.equal(heads % shared, 0), "{} heads cannot share {} keys", heads, shared)
+    (batch, heads, rows, size), shared = query.shape, key.shape[1]
     past: Dim = 0
     if past_key is not None and past_value is not None:
         key, value = ops.concat([past_key, key], 2), ops.concat([past_value, value], 2)
@@ -114,25 +94,31 @@ def attention(
     key = ops.conform(key, (batch, shared, key.shape[2], size), "the key")
     value = ops.conform(value, (*key.shape[:3], value.shape[3]), "the value")
 
-    query = ops.widen(query)
-    factor = 1 / composites.sqrt(ops.as_tensor(size, query.dtype)) if scale is None else scale
-    raw = _grouped_product(query * factor, ops.move_axis(ops.widen(key), 2, 3))
-    capped = ops.elementwise("tanh", raw / softcap) * softcap if softcap else raw
-    right = 0 if is_causal else right_window_size
-    biases = [
-        _bias_of(x, raw.dtype) for x in _visible(raw.shape, past, lengths, left_window_size, right)
-    ]
+    scores = TensorType((batch, heads, rows, key.shape[2]), dtypes.arithmetic_type(dtype))
+    causal = bool(is_causal) and lengths is None
+    right = -1 if causal else 0 if is_causal else right_window_size
+    visible = _visible(scores.shape, past, lengths, left_window_size, right)
+    biases = [composites.bias_of(x, scores.dtype) for x in visible]
     if mask is not None:
-        biases.append(_mask_bias(mask, raw, is_padded=node.opset >= 24))
-    bias = sum(biases[1:], biases[0]) if biases else None
-    biased = capped if bias is None else capped + bias
-    weights = _probabilities(biased, softmax_precision)
-    if bias is not None:  # A query that sees no key gives zeros, where softmax gives NaN.
-        weights = ops.select(ops.equal(ops.reduce("max", bias, [3]), -math.inf), 0, weights)
-
-    result = _merge_heads(_grouped_product(weights, ops.cast(value, weights.dtype)), rank)
-    stage = (raw, capped, biased, weights)[qk_matmul_output_mode]
-    return [ops.cast(result, dtype), key, value, ops.cast(stage, dtype)]
+        biases.append(_mask_bias(mask, scores, is_padded=node.opset >= 24))
+    common = dtype if value.dtype == dtype else scores.dtype
+    result = ops.attention(
+        ops.cast(query, common),
+        ops.cast(key, common),
+        ops.cast(value, common),
+        1 / composites.sqrt(ops.as_tensor(size, scores.dtype)) if scale is None else scale,
+        bias=sum(biases[1:], biases[0]) if biases else None,
+        cap=softcap,
+        causal=causal,
+        past=past if causal else 0,
+        zeros=bool(biases),
+    )
+    precision = dtype_of(softmax_precision) if softmax_precision else scores.dtype
+    expect(dtypes.is_float(precision), f"softmax_precision is {precision}")
+    stages = composites.spell_out(result.value.owner, precision)
+    result = result if precision == scores.dtype else stages.result
+    stage = stages[qk_matmul_output_mode]
+    return [ops.cast(_merge_heads(result, rank), dtype), key, value, ops.cast(stage, dtype)]
 
 
 @rule("RotaryEmbedding", since=23)

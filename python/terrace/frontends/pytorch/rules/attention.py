@@ -1,10 +1,9 @@
 """Scaled dot-product attention."""
 
-import math
-
 from terrace.frontends.pytorch.registry import Node, rule
 from terrace_dialects import composites, dtypes, ops
 from terrace_dialects.errors import NotSupported
+from terrace_dialects.shapes import dims
 from terrace_dialects.shapes.dims import Dim
 from terrace_dialects.tensor import Tensor
 
@@ -30,20 +29,23 @@ def attention(
 ) -> Tensor:
     if dropout_p:
         raise NotSupported("dropout is for training; call .eval() on the model")
-    query, key, value = map(node.operand, (query, key, value))
-    if enable_gqa:
+    given = query, key, value
+    query, key, value = (ops.with_rank(x, max(x.rank, 3)) for x in given)
+    if key.shape[-3] != value.shape[-3]:
         key, value = (_with_heads(x, query.shape[-3]) for x in (key, value))
-    factor = 1 / composites.sqrt(node.operand(query.shape[-1])) if scale is None else scale
-    scores = ops.matmul(query, ops.move_axis(key, -1, -2)) * factor
-    if is_causal:
-        rows, columns = map(ops.iota, scores.shape[-2:])
-        scores = ops.select(columns <= ops.unsqueeze(rows, [1]), scores, -math.inf)
+    elif not enable_gqa and key.shape[-3] != 1:
+        heads = dims.broadcast(query.shape[-3], key.shape[-3])
+        query = ops.broadcast(query, (*query.shape[:-3], heads, *query.shape[-2:]))
+    wide = dtypes.arithmetic_type(node.dtype)
     if attn_mask is not None and attn_mask.dtype == dtypes.BOOL:
-        attn_mask = ops.select(attn_mask, node.operand(0), -math.inf)
-    if attn_mask is not None:
-        scores += node.operand(attn_mask)
-    weights = composites.softmax(scores, [-1])
-    if attn_mask is not None:
-        # A query that may attend to nothing gives zeros, where softmax gives NaN.
-        weights = ops.select(ops.equal(ops.reduce("max", scores, [-1]), -math.inf), 0, weights)
-    return ops.matmul(weights, value)
+        attn_mask = composites.bias_of(attn_mask, wide)
+    result = ops.attention(
+        query,
+        key,
+        value,
+        1 / composites.sqrt(node.operand(query.shape[-1])) if scale is None else scale,
+        bias=None if attn_mask is None else node.operand(attn_mask),
+        causal=is_causal,
+        zeros=attn_mask is not None,
+    )
+    return ops.squeeze(result, [0]) if max(x.rank for x in given) == 2 else result

@@ -7,15 +7,16 @@ from torch_mlir import ir
 from terrace_dialects import dtypes, ops
 from terrace_dialects.dtypes import I64
 from terrace_dialects.shapes import dims
-from terrace_dialects.tensor import Tensor, TensorType
-from terrace_passes.builders import control, index, nest, shaped, values
+from terrace_dialects.tensor import TensorType
+from terrace_passes.builders import control, index, shaped, values
 from terrace_passes.builders.control import State
 from terrace_passes.builders.index import Index, Point
-from terrace_passes.builders.rewriting import has_one_use
 from terrace_passes.builders.scalar import Scalar
-from terrace_passes.legalize.arithmetic import SCALAR_RULES
-from terrace_passes.legalize.lowering import Lowering, lowers
-from terrace_passes.legalize.movement import checked_index
+from terrace_passes.legalize.arithmetic import SCALAR_RULES, overlap
+from terrace_passes.legalize.lowering import Lowering, Rules
+from terrace_passes.legalize.movement import checked_index, scattered_into
+
+SEQUENTIAL = Rules()
 
 
 def _as_one_task(
@@ -49,7 +50,7 @@ def _insert_index(position: Index, tensor: ir.Value, place: Point) -> ir.Value:
     return shaped.insert(Scalar.from_index(position).value, tensor, place)
 
 
-@lowers(ops.NonZeroOp)
+@SEQUENTIAL.lowers(ops.NonZeroOp)
 def _nonzero(to: Lowering, op: ops.NonZeroOp) -> ir.Value:
     """One kernel counts, the host allocates, and a second kernel writes the positions."""
     mask, rows = op.mask, op.shape[0]
@@ -79,14 +80,7 @@ def _nonzero(to: Lowering, op: ops.NonZeroOp) -> ir.Value:
     return _as_one_task(to, to.empty(op.tensor.type), fill)
 
 
-def _may_be_overwritten(tensor: Tensor, user: ir.OpView) -> bool:
-    """A loop's body owns what the loop carries, so a stack of results fills without copies."""
-    block = tensor.value.owner
-    is_carried = isinstance(block, ir.Block) and block.owner.operation.name == "scf.while"
-    return is_carried and has_one_use(tensor) and user.operation.block == block
-
-
-@lowers(ops.ScatterOp)
+@SEQUENTIAL.lowers(ops.ScatterOp)
 def _scatter(to: Lowering, op: ops.ScatterOp) -> ir.Value:
     source, updates, dtype = op.source, op.updates, op.source.dtype
 
@@ -102,12 +96,11 @@ def _scatter(to: Lowering, op: ops.ScatterOp) -> ir.Value:
 
         return control.nested_loops(to.shape(source.shape[1:]), state, update, control.scf_for)
 
-    result = to.value(source) if _may_be_overwritten(source, op) else nest.copy(to.value(source))
-    count = to.size(updates.shape[0])
+    result, count = scattered_into(to, op), to.size(updates.shape[0])
     return _as_one_task(to, result, lambda whole: control.scf_for(count, [whole], update_row)[0])
 
 
-@lowers(ops.ScanOp)
+@SEQUENTIAL.lowers(ops.ScanOp)
 def _scan(to: Lowering, op: ops.ScanOp) -> ir.Value:
     source, dtype = op.source, op.source.dtype
 
@@ -127,7 +120,7 @@ def _precedes(a: Scalar, b: Scalar) -> Scalar:
     return (a < b) | (b.ne(b) & a.eq(a)) if a.is_float else a < b
 
 
-@lowers(ops.ArgSortOp)
+@SEQUENTIAL.lowers(ops.ArgSortOp)
 def _argsort(to: Lowering, op: ops.ArgSortOp) -> ir.Value:
     """A bottom-up merge sort, whose passes go back and forth between two halves of a buffer."""
     source, count = op.source, to.size(op.source.shape[1])
@@ -175,15 +168,7 @@ def _argsort(to: Lowering, op: ops.ArgSortOp) -> ir.Value:
     return to.map(op.tensor.type, lambda i: to.load(both, I64, [i[0], 0, i[1]]))
 
 
-def _overlap(a: Sequence[Scalar], b: Sequence[Scalar]) -> Scalar:
-    low, high = SCALAR_RULES["min"], SCALAR_RULES["max"]
-    sides = [high(low(a[i + 2], b[i + 2]) - high(a[i], b[i]), a[0].like(0)) for i in range(2)]
-    shared = sides[0] * sides[1]
-    first, second = ((box[2] - box[0]) * (box[3] - box[1]) for box in (a, b))
-    return shared / (first + second - shared)
-
-
-@lowers(ops.NmsOp)
+@SEQUENTIAL.lowers(ops.NmsOp)
 def _nms(to: Lowering, op: ops.NmsOp) -> ir.Value:
     """Each box is compared only with those kept so far, which a second result lists."""
 
@@ -200,7 +185,7 @@ def _nms(to: Lowering, op: ops.NmsOp) -> ir.Value:
             )
 
             def compare(j: Index, clear: State) -> State:
-                overlaps = threshold < _overlap(box(to.load(kept, I64, [0, j]).to_index()), own)
+                overlaps = threshold < overlap(box(to.load(kept, I64, [0, j]).to_index()), own)
                 return [
                     values.select(overlaps.value, Scalar.constant(0, dtypes.BOOL).value, clear[0])
                 ]

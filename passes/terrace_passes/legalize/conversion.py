@@ -1,3 +1,5 @@
+"""Converting whole functions, by the shared rules and those of a back end."""
+
 from collections.abc import Sequence
 
 from torch_mlir import ir
@@ -7,16 +9,14 @@ from terrace_dialects import ops, program
 from terrace_dialects.program import Port, Signature
 from terrace_dialects.shapes import dim_text, dims
 from terrace_passes.builders import index, shaped
-from terrace_passes.framework import module_pass
 from terrace_passes.legalize import (  # noqa: F401  # The rules.
     arithmetic,
     contractions,
     control_flow,
     movement,
-    sequential,
     winograd,
 )
-from terrace_passes.legalize.lowering import Lowering
+from terrace_passes.legalize.lowering import Lowering, Rules
 from terrace_passes.legalize.sizes import Sizes
 
 
@@ -37,29 +37,26 @@ def _check_inputs(to: Lowering, ports: Sequence[Port], arguments: Sequence[ir.Va
             ops.CheckOp.create(condition=index.compare("eq", *sizes), values=shown, message=message)
 
 
-def _convert_function(function: func.FuncOp, ports: Sequence[Port], sizes: Sizes) -> None:
+def _convert_function(function: func.FuncOp, ports: Sequence[Port], to: Lowering) -> None:
     old = function.entry_block
     converted = func.FuncOp(
         function.sym_name.value,
         (list(map(control_flow.lowered_type, old.arguments)), []),
         ip=ir.InsertionPoint(function),
     )
-    to = Lowering(sizes)
-    with ir.InsertionPoint(converted.add_entry_block()), sizes.scope():
+    with ir.InsertionPoint(converted.add_entry_block()), to.size.scope():
         to.adopt(old.arguments, converted.arguments)
-        with sizes.on_entry():
+        with to.size.on_entry():
             _check_inputs(to, ports, converted.arguments)
         to.convert(old)
     program.set_function_type(converted)
     function.erase()
 
 
-@module_pass
-def convert_to_linalg(module: ir.Module) -> None:
-    """Lower the `terrace` dialect to loop nests on tensors, and its symbols to `index` values.
+def convert(module: ir.Module, own_rules: Rules) -> None:
+    """Types lose their symbols, their signedness and their bools.
 
-    Types lose their symbols, their signedness and their bools. The module's signature keeps
-    those of the model's inputs and outputs.
+    The module's signature keeps those of the model's inputs and outputs.
     """
     declared = Signature.of(module)
     for function in program.functions(module):
@@ -67,4 +64,5 @@ def convert_to_linalg(module: ir.Module) -> None:
         signature = declared if declared and is_entry else Signature.infer(function)
         if is_entry:
             signature.attach(module)
-        _convert_function(function, signature.inputs, Sizes(program.typical_sizes(module)))
+        to = Lowering(Sizes(program.typical_sizes(module)), own_rules)
+        _convert_function(function, signature.inputs, to)

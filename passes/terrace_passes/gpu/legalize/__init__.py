@@ -1,0 +1,1 @@
+"""Lowerings of the ops for which a GPU has algorithms of its own."""
