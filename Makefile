@@ -53,7 +53,7 @@ conformance: setup
 # The same cases on the emulated GPU. For one in ten of them: make conformance-gpu SAMPLE=10 GPU=sm_90
 conformance-gpu: setup
 	$(BIN)/python conformance/run.py --gpu --architecture $(or $(GPU),sm_80) \
-		--sample $(or $(SAMPLE),1) $(if $(CASES),'$(value CASES)')
+		$(if $(REAL),--real) --sample $(or $(SAMPLE),1) $(if $(CASES),'$(value CASES)')
 
 # A folder to take to a machine with a GPU, and run there: python3 gpu-check/check.py
 gpu-check: setup

@@ -217,6 +217,7 @@ def main() -> int:
     parser.add_argument("--jobs", "-j", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--timeout", type=float, default=300, help="seconds for each case")
     parser.add_argument("--gpu", action="store_true", help="compile for CUDA, and emulate it")
+    parser.add_argument("--real", action="store_true", help="with --gpu, run on this machine's")
     parser.add_argument("--architecture", default="sm_80", help="the GPU that --gpu emulates")
     parser.add_argument("--sample", type=int, default=1, help="run about one case in this many")
     arguments = parser.parse_args()
@@ -234,7 +235,9 @@ def main() -> int:
     print(f"running {len(chosen)} of {len(cases)} cases", flush=True)
     stale = sorted(filter(pattern.search, listed.keys() - {case.name for case in cases}))
     target = f"cuda:{arguments.architecture}"
-    run = partial(run_case, target=target, emulate=True) if arguments.gpu else run_case
+    run = (
+        partial(run_case, target=target, emulate=not arguments.real) if arguments.gpu else run_case
+    )
     return report(run_all(chosen, arguments.jobs, arguments.timeout, run), listed, stale)
 
 

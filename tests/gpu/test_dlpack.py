@@ -120,6 +120,7 @@ def test_a_bad_array_is_refused_and_nothing_is_left_behind(kind, library, model,
         "'b' has dtype bool,": xp.asarray(B > 0),
         r"'b' has shape \(3\)": xp.asarray(B[:3]),
     }
+    model(X, B)  # The model keeps what its first call allocates.
     used = machine.used
     for message, b in refused.items():
         with pytest.raises(terrace.InputError, match=message):

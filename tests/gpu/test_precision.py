@@ -1,5 +1,7 @@
 """`Options(precision=...)` rounds the factors of contractions, and nothing else."""
 
+import re
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -48,7 +50,7 @@ def test_a_transformer_uses_tensor_cores_and_rounds_in_the_kernels_that_it_has(t
     model = terrace.compile(module, (x,), options=options, **EMULATED)
     torch.testing.assert_close(model(x), module(x), rtol=5e-3, atol=5e-3)
     kernels = ptx_of(model, tmp_path).split(".entry ")[1:]
-    products = [x for x in kernels if "matmul" in x.partition("(")[0] or "attention" in x[:80]]
+    products = [x for x in kernels if re.match(r"\w*(matmul|attention)", x)]
     assert len(products) >= 5
     assert all(".f32.f16.f16.f32" in kernel for kernel in products)
 

@@ -13,7 +13,7 @@ from torch.utils import _pytree as pytree
 import terrace
 from support.pretend_gpu import STREAM, pretend_gpu
 from support.torch_models import Function, assert_same, tensor
-from terrace.codegen import cuda_toolkit
+from terrace.driver import placement
 
 aten = torch.ops.aten
 
@@ -88,8 +88,7 @@ class Network(nn.Module):
 def test_a_module_is_compiled_for_its_gpu_and_stays_there():
     network, x = Network().cuda(), cuda(2, 2, 5, 5)
     addresses = [p.data_ptr() for p in network.parameters()]
-    model = terrace.compile(network, (x,), shapes={"x": ("n", 2, 5, 5)})
-    assert model.target.startswith("cuda")
+    model = terrace.compile(network, (x,), shapes={"x": ("n", 2, 5, 5)}, target="cuda")
     for given in (x, cuda(3, 2, 5, 5)):
         assert_placed_alike(model(given), network(given))
     assert_same(model(x.mT), network(x.mT))
@@ -109,12 +108,12 @@ def test_every_kind_of_source_can_be_on_a_gpu(form):
             (x.cpu(),),
         ),
     }[form]()
-    assert_placed_alike(terrace.compile(source, examples)(x), network(x))
+    assert_placed_alike(terrace.compile(source, examples, target="cuda")(x), network(x))
 
 
-def test_a_target_that_is_given_wins():
+def test_the_default_target_is_the_cpu_wherever_the_source_is():
     network, x = Network().cuda(), cuda(2, 2, 5, 5)
-    model = terrace.compile(network, (x,), target="cpu")
+    model = terrace.compile(network, (x,))
     assert not model(x).is_cuda
     assert_same(model(x), network(x))
 
@@ -123,7 +122,7 @@ def test_a_target_that_is_given_wins():
 @pytest.mark.parametrize("prepare", [lambda module: module, torch.jit.script])
 def test_verify_runs_the_reference_where_the_source_is(prepare):
     source = prepare(nn.Sequential(nn.Linear(4, 3), nn.ReLU()).cuda())
-    report = terrace.verify(source, (cuda(2, 4),))
+    report = terrace.verify(source, (cuda(2, 4),), target="cuda")
     assert report.ok
     assert report.compared
 
@@ -165,20 +164,16 @@ def test_autocast_around_a_compile():
         assert_same(torch.compile(layer, backend="terrace")(x), layer(x))
 
 
-@pytest.mark.parametrize(("capability", "gpus"), [((8, 9), "sm_89"), ((99, 0), "sm_80,sm_90")])
-def test_the_default_is_the_gpus_own_architecture(capability, gpus, pretended):
+@pytest.mark.parametrize(("capability", "target"), [((8, 9), "cuda:sm_89"), ((99, 0), "cuda")])
+def test_the_backend_compiles_for_the_gpus_own_architecture(capability, target, pretended):
     pretended.capability = capability
-    assert f'gpus = "{gpus}"' in terrace.lower(nn.ReLU(), (cuda(2),), until="import")
+    assert placement.target_of(0) == target
 
 
-def test_a_gpu_that_cannot_be_compiled_for_leaves_the_cpu(pretended, monkeypatch):
+def test_a_gpu_that_is_too_old_is_refused(pretended):
     pretended.capability = (7, 5)
-    with pytest.warns(UserWarning, match=r"compiled for the CPU: .* capability 7\.5"):
-        assert "gpus" not in terrace.lower(nn.ReLU(), (cuda(2),), until="import")
-    pretended.capability = (8, 0)
-    monkeypatch.setattr(cuda_toolkit, "_roots", list)
-    with pytest.warns(UserWarning, match="compiled for the CPU: .* ptxas"):
-        assert "gpus" not in terrace.lower(nn.ReLU(), (cuda(2),), until="import")
+    with pytest.raises(terrace.UnsupportedError, match=r"capability 7\.5"):
+        placement.target_of(0)
 
 
 def test_tuning_takes_examples_from_the_gpu():
@@ -189,7 +184,7 @@ def test_tuning_takes_examples_from_the_gpu():
 
 def test_a_model_is_loaded_on_the_gpu_of_its_source(pretended):
     x = cuda(4, device="cuda:1")
-    model = terrace.compile(nn.ReLU(), (x,))
+    model = terrace.compile(nn.ReLU(), (x,), target="cuda")
     assert_placed_alike(model(x), x.relu())
     assert_placed_alike(torch.compile(torch.relu, backend="terrace")(x), x.relu())
     assert pretended.devices == [1, 1]
@@ -199,7 +194,9 @@ def test_a_model_is_loaded_on_the_gpu_of_its_source(pretended):
 
 def test_arguments_on_the_host_are_copied_to_the_gpu():
     x = cuda(3)
-    model = terrace.compile(Function(lambda x, y, z: x * y + z), (x, cuda(3), cuda()))
+    model = terrace.compile(
+        Function(lambda x, y, z: x * y + z), (x, cuda(3), cuda()), target="cuda"
+    )
     assert_placed_alike(model(x, np.float32([1, 2, 3]), 0.5), x * x.new_tensor([1, 2, 3]) + 0.5)
 
 
@@ -290,7 +287,7 @@ def test_whichever_kernels_pytorch_picks_for_a_real_gpu(dtype, real):
 
 def test_a_call_follows_the_work_in_a_real_stream(real):
     x = cuda(256, 256)
-    model = terrace.compile(nn.ReLU(), (x,))
+    model = terrace.compile(nn.ReLU(), (x,), target="cuda")
     with torch.cuda.stream(torch.cuda.Stream()):
         torch.cuda._sleep(10**8)
         late = x + 1

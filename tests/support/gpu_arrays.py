@@ -34,7 +34,7 @@ class GpuArray:
         whole = np.empty(self.memory.shape, self.memory.dtype)
         twin = self.view(whole)[...]
         capsule = twin.__dlpack__(**version)
-        self.library.events.append(("lent", stream))
+        self.library.lend(stream)
         weakref.finalize(twin, self.library.events.append, ("returned", stream))
         name, header = (b"dltensor_versioned", 32) if version else (b"dltensor", 0)
         fields = (ctypes.c_uint64 * 6).from_address(_pointer_of(capsule, name) + header)
@@ -53,6 +53,16 @@ class Bare:
 
     def __init__(self, driver, is_versioned=True):
         self.gpu, self.is_versioned, self.events = TorchOnEmulator(driver), is_versioned, []
+
+    def lend(self, stream):
+        """The borrower's stream waits for this library's own. DLPack calls the default one 1."""
+        self.events.append(("lent", stream))
+        self.gpu.call("cuEventCreate", ctypes.byref(event := ctypes.c_void_p()), 0)
+        self.gpu.call("cuEventRecord", event, self.gpu.stream)
+        self.gpu.call(
+            "cuStreamWaitEvent", ctypes.c_void_p(None if stream == 1 else stream), event, 0
+        )
+        self.gpu.call("cuEventDestroy_v2", event)
 
     def asarray(self, array, **options):
         return self.Array(self, self.gpu.upload(array), **options)

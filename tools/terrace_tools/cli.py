@@ -95,13 +95,15 @@ def tune(
     target: Target = "cpu",
     threads: Threads = None,
     winograd: Winograd = True,
+    precision: Precision = None,
+    tf32: Tf32 = False,
     as_json: Json = False,
 ) -> None:
     """Search for faster schedules, which later compiles on this processor then use."""
     from terrace.driver import cache
 
     shapes = feeds.with_typical_sizes(feeds.parse_shapes(shape or ()), typical or ())
-    options = terrace.Options(winograd=winograd)
+    options = terrace.Options(winograd=winograd, precision=precision, tf32=tf32)
     model = terrace.compile(
         source, shapes=shapes, target=target, threads=threads, tune=seconds, options=options
     )

@@ -5,9 +5,10 @@ from torch_mlir.dialects import func
 
 from terrace_dialects import bindings, locations, ops, program
 from terrace_passes.analysis import host
+from terrace_passes.analysis.attention import Attending
 from terrace_passes.analysis.step import steps_in
 from terrace_passes.builders import shaped
-from terrace_passes.builders.nest import LABEL
+from terrace_passes.builders.nest import LABEL, Nest, is_nest
 from terrace_passes.builders.rewriting import before
 from terrace_passes.framework import module_pass
 from terrace_passes.fuse.chaining import KEPT, LOCAL, first_user
@@ -46,10 +47,17 @@ def _is_rebuilt_inside(value: ir.Value) -> bool:
     return name == "tensor.empty" or (name == "arith.constant" and not shaped.is_tensor(value))
 
 
+def _name(members: list[ir.OpView]) -> str:
+    """By its first ops. Those of attention would only be the transposes of its inputs."""
+    if any(Attending.of(Nest(op)) for op in members if is_nest(op)):
+        return "attention"
+    labels = "_".join(filter(None, map(LABEL.get, members))) or "kernel"
+    return "_".join(labels.split("_")[:_LABELS_IN_A_NAME])
+
+
 def _outline(members: list[ir.OpView], number: int, module: ir.Module) -> None:
     last = members[-1]
-    labels = list(filter(None, map(LABEL.get, members)))
-    name = "_".join([*("_".join(labels) or "kernel").split("_")[:_LABELS_IN_A_NAME], str(number)])
+    name = f"{_name(members)}_{number}"
     results = [*(op.result for op in members if KEPT.is_on(op)), *last.results]
     destinations = [_destination(result, members) for result in results]
     outer = [value for value in bindings.captured_values(members) if value not in destinations]
