@@ -128,7 +128,8 @@ def source_ops(module: ir.Module) -> dict[str, int]:
 
 def parse(text: str, folder: Path) -> ir.Module:
     """Read IR into the current workspace. A relative weight file is looked for in `folder`."""
-    module = ir.Module.parse(text)
+    # A released name. A quote within a string is escaped, so no user's text can match this.
+    module = ir.Module.parse(text.replace('"terrace.suppress"(', '"terrace.nms"('))
     path = _WEIGHT_FILE.get(module)
     Workspace.current().weights = Weights(folder / path if path else None)
     return module

@@ -341,3 +341,10 @@ func.func @launch(%tasks: index) {
   return
 }
 func.func private @kernel(index)
+
+// CHECK-LABEL: func @the_released_name_of_nms(
+// CHECK: "terrace.nms"
+func.func @the_released_name_of_nms(%b: tensor<1x9x4xf32>, %c: tensor<1x9xi1>, %t: tensor<f32>, %n: tensor<i64>) -> tensor<1x9xi1> {
+  %r = "terrace.suppress"(%b, %c, %c, %t, %n) : (tensor<1x9x4xf32>, tensor<1x9xi1>, tensor<1x9xi1>, tensor<f32>, tensor<i64>) -> tensor<1x9xi1>
+  return %r : tensor<1x9xi1>
+}

@@ -9,7 +9,7 @@ func.func @causality_is_a_limit_on_the_keys(%q: tensor<4x64x64xf16>, %k: tensor<
   %scale = "terrace.constant"() {value = dense<0.125> : tensor<f32>} : () -> tensor<f32>
   %all = "terrace.constant"() {value = dense<true> : tensor<1x1x1xi1>} : () -> tensor<1x1x1xi1>
   %none = "terrace.constant"() {value = dense<0.0> : tensor<1x1x1xf32>} : () -> tensor<1x1x1xf32>
-  %r = "terrace.attention"(%q, %k, %v, %scale, %all, %scale, %none) {cap = 0.0, causal = true, past = 0, zeros = false, order = [0, 1, 2]}
+  %r = "terrace.attention"(%q, %k, %v, %scale, %all, %scale, %none) {cap = 0.0, causal = true, past = 0, zeros = "never", order = [0, 1, 2]}
     : (tensor<4x64x64xf16>, tensor<4x256x64xf16>, tensor<4x256x64xf16>, tensor<f32>, tensor<1x1x1xi1>, tensor<f32>, tensor<1x1x1xf32>) -> tensor<4x64x64xf16>
   return %r : tensor<4x64x64xf16>
 }

@@ -7,7 +7,7 @@ func.func @a_usual_head_stays(%q: tensor<4x64x64xf16>, %k: tensor<4x256x64xf16>,
   %scale = "terrace.constant"() {value = dense<0.125> : tensor<f32>} : () -> tensor<f32>
   %all = "terrace.constant"() {value = dense<true> : tensor<1x1x1xi1>} : () -> tensor<1x1x1xi1>
   %none = "terrace.constant"() {value = dense<0.0> : tensor<1x1x1xf32>} : () -> tensor<1x1x1xf32>
-  %r = "terrace.attention"(%q, %k, %v, %scale, %all, %scale, %none) {cap = 0.0, causal = false, past = 0, zeros = false, order = [0, 1, 2]}
+  %r = "terrace.attention"(%q, %k, %v, %scale, %all, %scale, %none) {cap = 0.0, causal = false, past = 0, zeros = "never", order = [0, 1, 2]}
     : (tensor<4x64x64xf16>, tensor<4x256x64xf16>, tensor<4x256x64xf16>, tensor<f32>, tensor<1x1x1xi1>, tensor<f32>, tensor<1x1x1xf32>) -> tensor<4x64x64xf16>
   return %r : tensor<4x64x64xf16>
 }
@@ -23,7 +23,7 @@ func.func @a_huge_head_is_spelled_out(%q: tensor<4x64x512xf16>, %k: tensor<4x256
   %scale = "terrace.constant"() {value = dense<0.125> : tensor<f32>} : () -> tensor<f32>
   %all = "terrace.constant"() {value = dense<true> : tensor<1x1x1xi1>} : () -> tensor<1x1x1xi1>
   %none = "terrace.constant"() {value = dense<0.0> : tensor<1x1x1xf32>} : () -> tensor<1x1x1xf32>
-  %r = "terrace.attention"(%q, %k, %v, %scale, %all, %scale, %none) {cap = 0.0, causal = false, past = 0, zeros = false, order = [0, 1, 2]}
+  %r = "terrace.attention"(%q, %k, %v, %scale, %all, %scale, %none) {cap = 0.0, causal = false, past = 0, zeros = "never", order = [0, 1, 2]}
     : (tensor<4x64x512xf16>, tensor<4x256x512xf16>, tensor<4x256x512xf16>, tensor<f32>, tensor<1x1x1xi1>, tensor<f32>, tensor<1x1x1xf32>) -> tensor<4x64x512xf16>
   return %r : tensor<4x64x512xf16>
 }
@@ -40,7 +40,7 @@ func.func @the_cpu_gives_shared_heads_an_axis(%q: tensor<4x64x64xf16>, %k: tenso
   %scale = "terrace.constant"() {value = dense<0.125> : tensor<f32>} : () -> tensor<f32>
   %all = "terrace.constant"() {value = dense<true> : tensor<1x1x1xi1>} : () -> tensor<1x1x1xi1>
   %none = "terrace.constant"() {value = dense<0.0> : tensor<1x1x1xf32>} : () -> tensor<1x1x1xf32>
-  %r = "terrace.attention"(%q, %k, %v, %scale, %all, %scale, %none) {cap = 0.0, causal = false, past = 0, zeros = false, order = [0, 1, 2]}
+  %r = "terrace.attention"(%q, %k, %v, %scale, %all, %scale, %none) {cap = 0.0, causal = false, past = 0, zeros = "never", order = [0, 1, 2]}
     : (tensor<4x64x64xf16>, tensor<2x256x64xf16>, tensor<2x256x64xf16>, tensor<f32>, tensor<1x1x1xi1>, tensor<f32>, tensor<1x1x1xf32>) -> tensor<4x64x64xf16>
   return %r : tensor<4x64x64xf16>
 }

@@ -9,7 +9,7 @@ func.func @the_result_is_written_transposed(%q: tensor<4x64x64xf16>, %k: tensor<
   %scale = "terrace.constant"() {value = dense<0.125> : tensor<f32>} : () -> tensor<f32>
   %all = "terrace.constant"() {value = dense<true> : tensor<1x1x1xi1>} : () -> tensor<1x1x1xi1>
   %none = "terrace.constant"() {value = dense<0.0> : tensor<1x1x1xf32>} : () -> tensor<1x1x1xf32>
-  %a = "terrace.attention"(%q, %k, %v, %scale, %all, %scale, %none) {cap = 0.0, causal = false, past = 0, zeros = false, order = [0, 1, 2]}
+  %a = "terrace.attention"(%q, %k, %v, %scale, %all, %scale, %none) {cap = 0.0, causal = false, past = 0, zeros = "never", order = [0, 1, 2]}
     : (tensor<4x64x64xf16>, tensor<4x256x64xf16>, tensor<4x256x64xf16>, tensor<f32>, tensor<1x1x1xi1>, tensor<f32>, tensor<1x1x1xf32>) -> tensor<4x64x64xf16>
   %r = "terrace.transpose"(%a) {permutation = [1, 0, 2]} : (tensor<4x64x64xf16>) -> tensor<64x4x64xf16>
   return %r : tensor<64x4x64xf16>
@@ -26,7 +26,7 @@ func.func @columns_stay_last(%q: tensor<4x64x64xf16>, %k: tensor<4x256x64xf16>, 
   %scale = "terrace.constant"() {value = dense<0.125> : tensor<f32>} : () -> tensor<f32>
   %all = "terrace.constant"() {value = dense<true> : tensor<1x1x1xi1>} : () -> tensor<1x1x1xi1>
   %none = "terrace.constant"() {value = dense<0.0> : tensor<1x1x1xf32>} : () -> tensor<1x1x1xf32>
-  %a = "terrace.attention"(%q, %k, %v, %scale, %all, %scale, %none) {cap = 0.0, causal = false, past = 0, zeros = false, order = [0, 1, 2]}
+  %a = "terrace.attention"(%q, %k, %v, %scale, %all, %scale, %none) {cap = 0.0, causal = false, past = 0, zeros = "never", order = [0, 1, 2]}
     : (tensor<4x64x64xf16>, tensor<4x256x64xf16>, tensor<4x256x64xf16>, tensor<f32>, tensor<1x1x1xi1>, tensor<f32>, tensor<1x1x1xf32>) -> tensor<4x64x64xf16>
   %r = "terrace.transpose"(%a) {permutation = [0, 2, 1]} : (tensor<4x64x64xf16>) -> tensor<4x64x64xf16>
   return %r : tensor<4x64x64xf16>
@@ -42,7 +42,7 @@ func.func @lone_queries_become_rows(%q: tensor<8x1x64xf16>, %k: tensor<2x256x64x
   %scale = "terrace.constant"() {value = dense<0.125> : tensor<f32>} : () -> tensor<f32>
   %all = "terrace.constant"() {value = dense<true> : tensor<1x1x1xi1>} : () -> tensor<1x1x1xi1>
   %none = "terrace.constant"() {value = dense<0.0> : tensor<1x1x1xf32>} : () -> tensor<1x1x1xf32>
-  %r = "terrace.attention"(%q, %k, %v, %scale, %all, %scale, %none) {cap = 0.0, causal = false, past = 0, zeros = false, order = [0, 1, 2]}
+  %r = "terrace.attention"(%q, %k, %v, %scale, %all, %scale, %none) {cap = 0.0, causal = false, past = 0, zeros = "never", order = [0, 1, 2]}
     : (tensor<8x1x64xf16>, tensor<2x256x64xf16>, tensor<2x256x64xf16>, tensor<f32>, tensor<1x1x1xi1>, tensor<f32>, tensor<1x1x1xf32>) -> tensor<8x1x64xf16>
   return %r : tensor<8x1x64xf16>
 }
@@ -60,7 +60,7 @@ func.func @repeated_keys_are_shared(%q: tensor<4x64x64xf16>, %x: tensor<2x1x256x
   %scale = "terrace.constant"() {value = dense<0.125> : tensor<f32>} : () -> tensor<f32>
   %all = "terrace.constant"() {value = dense<true> : tensor<1x1x1xi1>} : () -> tensor<1x1x1xi1>
   %none = "terrace.constant"() {value = dense<0.0> : tensor<1x1x1xf32>} : () -> tensor<1x1x1xf32>
-  %r = "terrace.attention"(%q, %k, %v, %scale, %all, %scale, %none) {cap = 0.0, causal = false, past = 0, zeros = false, order = [0, 1, 2]}
+  %r = "terrace.attention"(%q, %k, %v, %scale, %all, %scale, %none) {cap = 0.0, causal = false, past = 0, zeros = "never", order = [0, 1, 2]}
     : (tensor<4x64x64xf16>, tensor<4x256x64xf16>, tensor<4x256x64xf16>, tensor<f32>, tensor<1x1x1xi1>, tensor<f32>, tensor<1x1x1xf32>) -> tensor<4x64x64xf16>
   return %r : tensor<4x64x64xf16>
 }

@@ -147,6 +147,12 @@ FORMS = {
     "finite fill": spelled(lambda s, mask: torch.where(mask, s, LOWEST)),
     "finite bias": spelled(lambda s, mask: s + ~mask * s.new_tensor(LOWEST)),
     "soft cap": spelled(lambda s, mask: torch.tanh(s / 2) * 2 + mask.to(s.dtype)),
+    "infinite bias, then a fill": spelled(
+        lambda s, mask: (s + 1 / mask.to(s.dtype)).masked_fill(~mask, -100)
+    ),
+    "wide values": lambda q, k, v, mask: (
+        (q @ k.mT / 8 + ~mask * q.new_tensor(LOWEST)).float().softmax(-1) @ v.float()
+    ).half(),
     "batched products": by_batched_products,
     "repeated keys": with_repeated_keys,
 }
@@ -174,6 +180,26 @@ def test_a_mask_that_hides_a_nan_key_still_does():
     k[..., 30:, :] = math.nan
     mask = (torch.arange(40) < 30).expand(1, 1, 20, 40).clone()
     assert_attends(FORMS["infinite fill"], (q, k, v, mask), **EMULATED)
+
+
+@pytest.mark.parametrize(("rows", "keys"), [(20, 40), (2, 300)])
+def test_a_guard_against_nan_weights_zeroes_every_such_row(rows, keys):
+    def attend(q, k, v):
+        weights = (q @ k.mT / 8).softmax(-1)
+        return weights.masked_fill(weights.isnan(), 0) @ v
+
+    q, k, v = heads(rows, keys, 64)
+    q[..., 1, :] = math.nan
+    assert kernel_calls(Function(attend), (q, k, v))[0].startswith("attention")
+    assert_attends(attend, (q, k, v), **EMULATED)
+
+
+@pytest.mark.parametrize("target", [EMULATED, {}], ids=["gpu", "cpu"])
+def test_heads_broadcast_among_all_three(target):
+    q, k, v = heads(5, 6, 8, F32)
+    for arguments in [(q[:, :1], k, v[:, :1]), (q[0, 0], k[0, 0], v[0])]:
+        attend = lambda q, k, v: F.scaled_dot_product_attention(q, k, v)  # noqa: E731
+        assert_attends(attend, arguments, **target)
 
 
 def test_the_onnx_op_with_a_cache_is_causal_from_the_end_of_it():

@@ -148,3 +148,9 @@ def test_the_parts_of_a_split_sum_are_added_by_the_norm_that_follows():
     x = tensor(8, 9000).half()
     assert [name.split("_")[0] for name in kernel_calls(module, (x,))] == ["matmul", "combine"]
     assert_near(terrace.compile(module, (x,), **EMULATED)(x), module, (x,), 5e-3)
+
+
+def test_a_slice_can_become_a_scalar():
+    x = tensor(3, 4)
+    model = terrace.compile(Function(lambda x: x[1, 2] + x[0][3] * x), (x,), **EMULATED)
+    torch.testing.assert_close(model(x), x[1, 2] + x[0][3] * x)

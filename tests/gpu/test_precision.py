@@ -9,7 +9,7 @@ from torch import nn
 
 import terrace
 from support.gpu import EMULATED, kernel_calls, ptx_of
-from support.torch_models import tensor
+from support.torch_models import Function, tensor
 
 TYPES = {"f16": torch.float16, "bf16": torch.bfloat16}
 
@@ -59,6 +59,19 @@ def test_a_model_in_half_precision_is_not_rounded_again():
     module, x = nn.Linear(8, 8).half().eval(), tensor(8, 8).half()
     options = terrace.Options(precision="bf16")
     assert "bf16>" not in terrace.lower(module, (x,), until="simplify", options=options)
+
+
+def test_a_chain_of_products_after_a_concatenation():
+    module = Function(lambda x, y, w: torch.cat([x, y], -1) @ w @ w @ w @ w)
+    arguments = tensor(4, 8), tensor(4, 8, seed=1), tensor(16, 16) / 4
+    model = terrace.compile(module, arguments, options=terrace.Options(precision="f16"))
+    torch.testing.assert_close(model(*arguments), module(*arguments), rtol=1e-2, atol=1e-2)
+
+
+def test_an_outer_product_stays_exact():
+    module, arguments = Function(lambda a, b: a @ b), (tensor(8, 1), torch.arange(4096.0)[None])
+    model = terrace.compile(module, arguments, options=terrace.Options(precision="bf16"))
+    assert torch.equal(model(*arguments), module(*arguments))
 
 
 def test_verify_allows_for_the_rounding():

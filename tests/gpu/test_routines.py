@@ -72,6 +72,12 @@ def test_scans(shape):
     assert_like_the_cpu(scans, (numbers(shape, torch.int64),))
 
 
+def test_a_running_product_overflows_only_where_the_cpus_does():
+    x = torch.full((2, 200), 1e3)
+    x[0, 0], x[1, :4], x[1, 4:8], x[1, 8:] = 0, 1e-9, 1e10, 1
+    assert_like_the_cpu(lambda x: x.cumprod(1), (x,))
+
+
 def test_one_scan_serves_every_length():
     calls = [(numbers((2, n)),) for n in (70, 0, 1, 1025, 20000)]
     length = terrace.Dim("n", typical=100_000)

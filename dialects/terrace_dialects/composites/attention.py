@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from terrace_dialects import ops
-from terrace_dialects.composites.formulas import softmax
+from terrace_dialects.composites.formulas import is_nan, softmax
 from terrace_dialects.dtypes import DType
 from terrace_dialects.tensor import Tensor
 
@@ -46,7 +46,9 @@ def spell_out(
     if ops.known_number(op.bias) != 0:
         scores = ops.widen(ops.cast(scores + ops.widen(grouped(op.bias)), op.bias.dtype))
     weights = ops.cast(softmax(ops.cast(scores, softmax_type or scores.dtype), [-1]), scores.dtype)
-    if op.zeros:
+    if op.zeros == "nan":
+        weights = ops.select(is_nan(weights), 0, weights)
+    elif op.zeros == "empty":
         weights = ops.select(ops.equal(ops.reduce("max", scores, [-1]), -math.inf), 0, weights)
     if rounds_weights:
         weights = ops.widen(ops.cast(weights, op.value.dtype))

@@ -20,6 +20,12 @@ from terrace_dialects.shapes.dims import Dim, Shape
 from terrace_dialects.tensor import Operand, Tensor, TensorType
 
 
+def check_zeros(zeros: str) -> None:
+    expect(
+        zeros in ("never", "empty", "nan"), f"gives zeros never, if empty or if nan, not {zeros!r}"
+    )
+
+
 class AttentionOp(TensorOp, name="attention", traits=PURE):
     """`softmax(scores) @ value` for each head, in f32 at least, where
 
@@ -31,10 +37,11 @@ class AttentionOp(TensorOp, name="attention", traits=PURE):
     of `visible` and `bias`. Scores are rounded to the type of the bias.
 
     If it is `causal`, query `i` sees only the keys up to `i + past`. A query whose scores are all
-    minus infinity gets NaN, or `zeros`. The result's axes are transposed by `order`.
+    minus infinity gets NaN if `zeros` is "never", and zeros if that is "empty". With "nan", so does
+    any other whose weights would be NaN. The result's axes are transposed by `order`.
 
     `"terrace.attention"(%q, %k, %v, %scale, %visible, %hidden, %bias) {cap = 0.0, causal = true,
-    past = 0, zeros = false, order = [0, 1, 2]} : (...) -> tensor<8x77x64xf16>`
+    past = 0, zeros = "never", order = [0, 1, 2]} : (...) -> tensor<8x77x64xf16>`
     """
 
     query: Tensor
@@ -47,7 +54,7 @@ class AttentionOp(TensorOp, name="attention", traits=PURE):
     cap: float
     causal: bool
     past: Dim
-    zeros: bool
+    zeros: str
     order: Ints
     dtype: DType
 
@@ -71,7 +78,9 @@ class AttentionOp(TensorOp, name="attention", traits=PURE):
         scalar = TensorType((), wide)
         expect(self.scale.type == self.hidden.type == scalar, f"needs a scale and fill of {scalar}")
         expect(self.visible.dtype == dtypes.BOOL, "needs bool elements to say what is visible")
-        expect(self.bias.dtype in (dtype, wide), f"cannot add {self.bias.dtype} to its scores")
+        is_addable = dtypes.arithmetic_type(self.bias.dtype) == wide
+        expect(is_addable, f"cannot add {self.bias.dtype} to its scores")
+        check_zeros(self.zeros)
         for mask in (self.visible, self.bias):
             expect(repeats_to(mask.shape, self.scores_shape), f"cannot mask with {mask.type}")
         keeps_columns = sorted(order) == list(range(query.rank)) and order[-1] == max(order)
@@ -92,7 +101,7 @@ def attention(
     cap: float = 0.0,
     causal: bool = False,
     past: Dim = 0,
-    zeros: bool = False,
+    zeros: str = "never",
     dtype: DType | None = None,
 ) -> Tensor:
     """Batch axes and masks broadcast. The result has the query's type, unless it is given one."""

@@ -107,12 +107,12 @@ class MergeRunsOp(RoutineOp, name="merge_runs"):
         expect(is_sound, "needs a length, one of its rounds and a count")
 
 
-class SuppressOp(RoutineOp, name="suppress"):
+class KeepBoxesOp(RoutineOp, name="keep_boxes"):
     """`terrace.nms`. It gives eight numbers for each box, of which the fifth is 1 if it is kept.
 
     The first four are room to list the boxes that are kept.
 
-    `"terrace.suppress"(%boxes, %candidates, %restarts, %threshold, %limit, %y) {element = f32}`
+    `"terrace.keep_boxes"(%boxes, %candidates, %restarts, %threshold, %limit, %y) {element = f32}`
     """
 
     boxes: ir.Value

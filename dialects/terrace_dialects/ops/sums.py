@@ -10,6 +10,7 @@ from torch_mlir import ir
 from terrace_dialects import bindings, dtypes
 from terrace_dialects.definition import PURE, Ints, Names, Op, expect
 from terrace_dialects.dtypes import DType
+from terrace_dialects.ops.attention import check_zeros
 
 
 def _reduced_loops(op: Op) -> list[bool]:
@@ -101,15 +102,15 @@ class TransformOp(Op, name="transform", traits=PURE):
 class AttendOp(Op, name="attend", traits=PURE):
     """`total + value * weight`, whose weights are the softmax of `scale * score` along the sum.
 
-    The loop `rows` runs over the queries. With a `limit`, only the terms below it count. Where none
-    has any weight the result is NaN, or `zeros`.
+    The loop `rows` runs over the queries. With a `limit`, only the terms below it count. `zeros`
+    is as for `terrace.attention`.
 
     With `parts`, the nest's first loop shares out the terms, and its second gives three things for
     each share: the sum with weights of `exp(scale * (score - largest))`, `scale * largest`, and the
     sum of those weights.
 
     `"terrace.attend"(%score, %v, %sum, %limit) {value_type = f16, scale = 0.125, rows = 1,
-    zeros = false, parts = false} : (f32, f16, f32, index) -> f32`
+    zeros = "never", parts = false} : (f32, f16, f32, index) -> f32`
     """
 
     score: ir.Value
@@ -119,7 +120,7 @@ class AttendOp(Op, name="attend", traits=PURE):
     value_type: DType
     scale: float
     rows: int
-    zeros: bool
+    zeros: str
     parts: bool
 
     def check(self) -> None:
@@ -131,3 +132,4 @@ class AttendOp(Op, name="attend", traits=PURE):
         expect(fits and self.score.type == self.total.type == wide, f"cannot weigh {dtype} so")
         is_index = [isinstance(x.type, ir.IndexType) for x in self.limit] in ([], [True])
         expect(is_index and self.scale > 0, "needs a positive scale, and at most one limit")
+        check_zeros(self.zeros)

@@ -21,7 +21,7 @@ def _through_slice(op: ops.SliceOp, shape: Shape, hoisted: Reshape) -> Tensor | 
     """reshape(slice(x)) -> slice(reshape(x)), where one new axis starts where the cut one did"""
     old = op.source.shape
     cut = [axis for axis, size in enumerate(op.shape) if size != old[axis]]
-    if len(cut) != 1 or set(op.steps) != {1}:
+    if len(cut) != 1 or set(op.steps) != {1} or not shape:
         return None
     outer, inner = dims.product(old[: cut[0]]), dims.product(old[cut[0] + 1 :])
     products = [1, *itertools.accumulate(shape[:-1], operator.mul)]

@@ -17,8 +17,8 @@ from terrace_passes.builders.scalar import Scalar
 from terrace_passes.framework import module_pass
 from terrace_passes.fuse.chaining import record_typical_extents
 from terrace_passes.fuse.inlining import fuse_with_epilogue
-from terrace_passes.gpu.steps.attention import reciprocal
 from terrace_passes.gpu.steps.attention_schedule import heads_and_rows
+from terrace_passes.gpu.steps.running_softmax import normalized
 from terrace_passes.gpu.target import GpuTarget
 from terrace_passes.legalize.arithmetic import SCALAR_RULES
 
@@ -77,7 +77,7 @@ def _combined(attending: Attending, partial: ir.Value) -> ir.Value:
         result, weight = (
             reduce(Scalar.__add__, map(Scalar.__mul__, own, shares)) for own in (sums, weights)
         )
-        result *= reciprocal(weight, attending.op.zeros, keys)
+        (result,) = normalized([result], weight, attending.op.zeros, keys)
     return builder.finish(destination, lambda _: result.value)
 
 

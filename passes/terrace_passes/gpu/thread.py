@@ -25,6 +25,7 @@ FOLLOWS = Flag("follows", NEST)
 
 
 def can_follow(step: Step, leader: Step) -> bool:
+    """A read in place has the same shape, since that of a symbolic slice would be a load."""
     nest = step.first
     is_pointwise = all(bindings.op_name(op) != "linalg.index" for op in nest.body_ops)
     reads = [(x.source, nest.reads_in_place(x)) for x in nest.reads]

@@ -1,3 +1,4 @@
+from functools import partial
 from typing import Any, Literal
 
 from torch_mlir import ir
@@ -16,47 +17,44 @@ _NAMES: Any = Literal["f16", "bf16"]
 PRECISION: Attribute[str] = Attribute("precision", _NAMES, MODULE)
 
 
-class _Rounder:
-    """Each tensor is rounded once, straight after it is made, where its kernel can do that too."""
+def _rounded(tensor: Tensor, half: DType) -> Tensor:
+    """Once for all its users, straight after it is made, where its kernel can do that too."""
+    op = tensor.producer
+    place = (
+        ir.InsertionPoint.after(op) if op else ir.InsertionPoint.at_block_begin(tensor.value.owner)
+    )
+    following = place.ref_operation.opview
+    if isinstance(following, ops.CastOp) and (following.source, following.dtype) == (tensor, half):
+        return following.tensor
+    with place, tensor.value.location:
+        return ops.cast(tensor, half)
 
-    def __init__(self, half: DType) -> None:
-        self._half, self._rounded = half, dict[ir.Value, Tensor]()
 
-    def _cast(self, tensor: Tensor) -> Tensor:
-        if tensor.value not in self._rounded:
-            op = tensor.producer
-            with (
-                ir.InsertionPoint.after(op)
-                if op
-                else ir.InsertionPoint.at_block_begin(tensor.value.owner),
-                tensor.value.location,
-            ):
-                self._rounded[tensor.value] = ops.cast(tensor, self._half)
-        return self._rounded[tensor.value]
+def _round_factors(op: ops.TensorOp, half: DType) -> Tensor | None:
+    """matmul(x, w) -> matmul(round(x), round(w)), unless it came in half precision already"""
+    first = Tensor(op.operands[0])
+    # An outer product gains nothing, and is how positions become the angles of rotary embeddings.
+    if first.dtype != dtypes.F32 or (isinstance(op, ops.MatmulOp) and first.shape[-1] == 1):
+        return None
+    factors = {field: Moved.of(getattr(op, field)) for field in FACTORS[type(op)]}
+    if all(x.origin.dtype != dtypes.F32 or ops.is_constant(x.origin) for x in factors.values()):
+        return None
+    return op.rebuild(
+        **{field: x.applied_to(_rounded(x.origin, half)) for field, x in factors.items()}
+    )
 
-    def _round(self, tensor: Tensor) -> Tensor:
-        op = tensor.producer
-        if isinstance(op, ops.ConcatOp) and tensor.value not in self._rounded:
-            parts = list(map(self._cast, parts_of(op)))
-            with ir.InsertionPoint(op), op.location:
-                self._rounded[tensor.value] = ops.concat(parts, op.axis)
-        return self._cast(tensor)
 
-    def __call__(self, op: ops.TensorOp) -> Tensor | None:
-        """matmul(x, w) -> matmul(round(x), round(w)), unless it came in half precision already"""
-        factors = {field: Moved.of(getattr(op, field)) for field in FACTORS[type(op)]}
-        varying = [x.origin for x in factors.values() if not ops.is_constant(x.origin)]
-        if Tensor(op.operands[0]).dtype != dtypes.F32 or all(
-            x.dtype != dtypes.F32 for x in varying
-        ):
-            return None
-        return op.rebuild(
-            **{field: x.applied_to(self._round(x.origin)) for field, x in factors.items()}
-        )
+def _round_parts(op: ops.CastOp, half: DType) -> Tensor | None:
+    """round(concat(x, y)) -> concat(round(x), round(y))"""
+    whole = op.source.producer
+    if op.dtype != half or not isinstance(whole, ops.ConcatOp):
+        return None
+    return ops.concat([_rounded(part, half) for part in parts_of(whole)], whole.axis)
 
 
 @module_pass
 def apply_precision(module: ir.Module) -> None:
     """Round the factors of f32 contractions to the half-precision type that the module asks for."""
     if precision := PRECISION.get(module):
-        rewrite(module, dict.fromkeys(FACTORS, _Rounder(_TYPES[precision])))
+        rewrite(module, dict.fromkeys(FACTORS, partial(_round_factors, half=_TYPES[precision])))
+        rewrite(module, {ops.CastOp: partial(_round_parts, half=_TYPES[precision])})

@@ -47,33 +47,33 @@ def _softmax_input(weights: Tensor) -> Tensor | None:
     return shifted.left if _along_rows(shifted.right, "max") == shifted.left else None
 
 
-def _finds_empty_rows(condition: Tensor, weights: Tensor) -> bool:
-    """isnan(weights), or max(scores) == -inf"""
-    test = _uncast(condition).producer
+def _zeroed_rows(op: object) -> str | None:
+    """Of select(isnan(weights), 0, weights), or select(max(scores) == -inf, 0, weights)"""
+    if not isinstance(op, ops.SelectOp) or not is_number(op.if_true, 0):
+        return None
+    test, weights = _uncast(op.condition).producer, _uncast(op.if_false)
     if not isinstance(test, ops.BinaryOp):
-        return False
-    if test.kind == "ne":
-        return _uncast(test.left) == _uncast(test.right) == _uncast(weights)
-    largest, scores = _along_rows(test.left, "max"), _softmax_input(_uncast(weights))
+        return None
+    if test.kind == "ne" and _uncast(test.left) == _uncast(test.right) == weights:
+        return "nan"
+    largest, scores = _along_rows(test.left, "max"), _softmax_input(weights)
     is_of_scores = (
         largest is not None and scores is not None and _uncast(largest) == _uncast(scores)
     )
-    return test.kind == "eq" and is_of_scores and is_number(test.right, -math.inf)
+    return (
+        "empty" if test.kind == "eq" and is_of_scores and is_number(test.right, -math.inf) else None
+    )
 
 
-def _weights_behind(tensor: Tensor) -> tuple[Tensor, bool, set[DType]]:
-    """The softmax, whether its empty rows become zeros, and the types that it passes through."""
-    zeros, types = False, {tensor.dtype}
+def _weights_behind(tensor: Tensor) -> tuple[Tensor, str, set[DType]]:
+    """The softmax, which of its rows become zeros, and the types that it passes through."""
+    zeros, types = "never", {tensor.dtype}
     while True:
         op = tensor.producer
         if is_float_cast(op) or regroups_batches(op):
-            tensor = Tensor(op.operands[0])  # type: ignore[union-attr]
-        elif (
-            isinstance(op, ops.SelectOp)
-            and is_number(op.if_true, 0)
-            and _finds_empty_rows(op.condition, op.if_false)
-        ):
-            tensor, zeros = op.if_false, True
+            tensor = Tensor(tensor.value.owner.operands[0])
+        elif zeros == "never" and (rows := _zeroed_rows(op)):
+            tensor, zeros = tensor.value.owner.if_false, rows
         else:
             return tensor, zeros, types
         types.add(tensor.dtype)
@@ -98,16 +98,26 @@ def _factor_type(op: ops.MatmulOp, factors: list[Factor], weight_types: set[DTyp
     return dtype if is_narrow else dtypes.arithmetic_type(op.dtype)
 
 
-def _masks(scores: Scores, batch: Shape, dtype: DType) -> dict[str, Any]:
-    wide, found = dtypes.arithmetic_type(dtype), dict[str, Any]()
+def _masks(scores: Scores, batch: Shape, wide: DType) -> dict[str, Any]:
+    found, biases = dict[str, Any](), [ops.cast(_regrouped(x, batch), wide) for x in scores.biases]
     if selection := scores.selection:
-        condition = _regrouped(selection.condition, batch)
-        found["visible"] = condition if selection.keeps else ~condition
-        found["hidden"] = ops.cast(selection.hidden, wide)
-    if scores.biases:
-        first, *others = (ops.cast(_regrouped(x, batch), wide) for x in scores.biases)
-        found["bias"] = ops.cast(sum(others, first), dtype if scores.rounding == dtype else wide)
+        condition, earlier = _regrouped(selection.condition, batch), selection.earlier_biases
+        visible = condition if selection.keeps else ~condition
+        # The op adds its bias last, so one that the selection hides must not be there.
+        biases[:earlier] = [ops.select(visible, bias, 0) for bias in biases[:earlier]]
+        found |= {"visible": visible, "hidden": ops.cast(selection.hidden, wide)}
+    if biases:
+        found["bias"] = ops.cast(sum(biases[1:], biases[0]), scores.rounding or wide)
     return found
+
+
+def _batch_of(scores: Scores, query: Factor) -> Shape:
+    """With the most axes, since `bmm` takes `[batch, heads]` as `[batch * heads]`, by a copy."""
+    shapes, product = [*scores.shapes, (1, 1, 1)], scores.product
+    is_merged = query.moves and regroups_batches(query.moves[-1])
+    if is_merged and product.left.shape[:-1] == product.shape[:-1]:
+        shapes.append(query.moves[-1].source.shape)
+    return max(shapes, key=len)[:-2]
 
 
 def _recognize(op: ops.MatmulOp) -> Tensor | None:
@@ -122,9 +132,7 @@ def _recognize(op: ops.MatmulOp) -> Tensor | None:
         return None
     factors = [*map(Factor.behind, (product.left, product.right)), Factor.behind(op.right, False)]
     dtype = _factor_type(op, factors, weight_types)
-    merges = (x.source.shape for x in factors[0].moves[-1:] if regroups_batches(x))
-    whole = (x for x in merges if product.left.shape[:-1] == product.shape[:-1])
-    batch = max([*scores.shapes, *whole, (1, 1, 1)], key=len)[:-2]
+    batch = _batch_of(scores, factors[0])
     query, turned, value = (
         _regrouped(Mask(x.build(dtype), owner.shape[:-2]), batch)
         for x, owner in zip(factors, (product, product, op), strict=True)
@@ -135,7 +143,7 @@ def _recognize(op: ops.MatmulOp) -> Tensor | None:
     query, key = ops.broadcast(query, batch + query.shape[-2:]), ops.move_axis(turned, -1, -2)
     heads = dims.broadcast(key.shape[-3], value.shape[-3])
     key, value = (ops.broadcast(x, (*x.shape[:-3], heads, *x.shape[-2:])) for x in (key, value))
-    masks = _masks(scores, batch, dtype)
+    masks = _masks(scores, batch, wide)
     result = ops.attention(
         query, key, value, scale, cap=scores.cap, zeros=zeros, dtype=wide, **masks
     )

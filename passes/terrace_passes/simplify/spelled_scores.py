@@ -71,7 +71,8 @@ class Factor:
             else:
                 return found
             dtype, narrowest = current.origin.dtype, found.origin.dtype
-            if dtype == narrowest or dtype.itemsize < narrowest.itemsize == 4:
+            was_widened = narrowest == dtypes.F32 and dtype in (dtypes.F16, dtypes.BF16)
+            if dtype == narrowest or was_widened:
                 found = current
 
     def build(self, dtype: DType) -> Tensor:
@@ -94,6 +95,7 @@ class Selection:
     keeps: bool
     """Whether the scores stay where it holds."""
     hidden: Tensor
+    earlier_biases: int
 
 
 @dataclass
@@ -108,12 +110,15 @@ class Scores:
     biases: list[Mask] = field(default_factory=list)
     rounding: DType | None = None
     """The half-precision type, if any, in which the biases are added."""
+    is_unrounded: bool = False
+    """Whether the last bias was added in a wider type."""
 
     @property
     def is_masked(self) -> bool:
         return bool(self.selection or self.biases)
 
     def _scale(self, scaling: Scaling) -> bool:
+        """A factor after a tanh is the cap. The op divides by that inside, so it scales too."""
         if self.is_masked or self.cap:
             return False
         if self.is_squashed:
@@ -122,13 +127,13 @@ class Scores:
         return not self.is_squashed or 0 < self.cap < math.inf
 
     def _select(self, op: ops.SelectOp, inner: Tensor) -> bool:
-        """The attention op adds its bias last, which only minus infinity does not notice."""
         keeps = op.if_true == inner
         hidden = as_scalar(op.if_false if keeps else op.if_true)
         if hidden is None or self.selection:
             return False
-        self.selection = Selection(Mask(op.condition, inner.shape[:-2]), keeps, hidden)
-        return not self.biases or is_number(hidden, -math.inf)
+        condition = Mask(op.condition, inner.shape[:-2])
+        self.selection = Selection(condition, keeps, hidden, len(self.biases))
+        return True
 
     def _follow(self, tensor: Tensor, inner: Tensor) -> bool:
         """Take in the op that makes `tensor` of `inner`, if the attention op can do its work."""
@@ -146,8 +151,9 @@ class Scores:
             return was_plain
         if isinstance(op, ops.BinaryOp):
             self.biases.append(Mask(op.right if op.left == inner else op.left, inner.shape[:-2]))
+            self.is_unrounded = True
         if self.biases and tensor.dtype.itemsize == 2:
-            self.rounding = tensor.dtype
+            self.rounding, self.is_unrounded = tensor.dtype, False
         return True
 
     @staticmethod
@@ -157,7 +163,10 @@ class Scores:
             return None
         scores = Scores(chain[0].producer, [chain[0].shape])  # type: ignore[arg-type]
         is_whole = all(map(scores._follow, chain[1:], chain))
-        return scores if is_whole and scores.is_squashed == bool(scores.cap) else None
+        rounds_once = not (scores.rounding and scores.is_unrounded)
+        return (
+            scores if is_whole and rounds_once and scores.is_squashed == bool(scores.cap) else None
+        )
 
 
 def _chain_to_a_product(scores: Tensor) -> list[Tensor] | None:

@@ -14,6 +14,7 @@ from terrace_dialects.tensor import Tensor, TensorType
 from terrace_passes.builders import control, index, shaped
 from terrace_passes.builders.index import Point
 from terrace_passes.builders.scalar import Scalar
+from terrace_passes.gpu.routines.scans import must_be_in_order
 from terrace_passes.gpu.steps.vectors import power_above
 from terrace_passes.legalize.arithmetic import SCALAR_RULES
 from terrace_passes.legalize.lowering import Lowering, Rules
@@ -69,9 +70,8 @@ def _part_totals(
 @ROUTINES.lowers(ops.ScanOp)
 def _scan(to: Lowering, op: ops.ScanOp) -> ir.Value:
     like, source = op.source.type, to.value(op.source)
-    length = (
-        _part_length(to, *like.shape) if like.dtype == dtypes.arithmetic_type(like.dtype) else 0
-    )
+    is_whole = must_be_in_order(op.kind, like.dtype) or like.dtype.itemsize == 2
+    length = 0 if is_whole else _part_length(to, *like.shape)
     totals = _part_totals(to, source, like, op.kind, length, like.dtype) if length else source
     fields = {"kind": op.kind, "element": like.dtype, "length": length}
     return _run(to, routines.ScanPartsOp, to.empty(like), source=source, totals=totals, **fields)
@@ -165,5 +165,5 @@ def _scatter(to: Lowering, op: ops.ScatterOp) -> ir.Value:
 def _nms(to: Lowering, op: ops.NmsOp) -> ir.Value:
     operands, dtype = {name: to.value(x) for name, x in op.fields().items()}, op.boxes.dtype
     room = to.empty(TensorType((*op.tensor.shape, 8), dtype))
-    found = _run(to, routines.SuppressOp, room, element=dtype, **operands)
+    found = _run(to, routines.KeepBoxesOp, room, element=dtype, **operands)
     return to.map(op.tensor.type, lambda point: to.load(found, dtype, [*point, 4]).ne(0))

@@ -5,13 +5,13 @@ from terrace_passes.gpu.routines.routine import Routine
 from terrace_passes.gpu.routines.scans import Compact, ScanParts
 from terrace_passes.gpu.routines.scatters import UpdateRows
 from terrace_passes.gpu.routines.sorts import MergeRuns, SortRuns
-from terrace_passes.gpu.routines.suppression import Suppress
+from terrace_passes.gpu.routines.suppression import KeepBoxes
 
 EMITTERS: dict[type, type[Routine]] = {
     routines.ScanPartsOp: ScanParts,
     routines.CompactOp: Compact,
     routines.SortRunsOp: SortRuns,
     routines.MergeRunsOp: MergeRuns,
-    routines.SuppressOp: Suppress,
+    routines.KeepBoxesOp: KeepBoxes,
     routines.UpdateRowsOp: UpdateRows,
 }

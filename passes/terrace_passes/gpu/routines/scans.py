@@ -26,6 +26,11 @@ _SHORT_ROW = 32
 """One thread scans all of it."""
 
 
+def must_be_in_order(kind: str, dtype: DType) -> bool:
+    """The product of a part of a row can overflow where no running product does."""
+    return kind == "mul" and dtypes.is_float(dtype)
+
+
 class _Scan(Routine):
     def __init__(
         self, op: ops.RoutineOp, totals: Array, kind: str, rows: Index, columns: Index
@@ -95,7 +100,8 @@ class ScanParts(_Scan):
     def __init__(self, op: routines.ScanPartsOp) -> None:
         self._source, totals, self._result = (Array(x, op.element) for x in op.operands)
         super().__init__(op, totals, op.kind, *self._source.shape)
-        self._is_short = isinstance(self._columns, int) and self._columns <= _SHORT_ROW
+        is_short = isinstance(self._columns, int) and self._columns <= _SHORT_ROW
+        self._is_serial = is_short or must_be_in_order(op.kind, op.element)
 
     def term(self, row: Index, column: Index) -> Scalar:
         return self._source.read(row, column)
@@ -104,10 +110,10 @@ class ScanParts(_Scan):
         self._result.write([row, column], total)
 
     def blocks(self) -> Index:
-        return index.ceildiv(self._rows, self.threads) if self._is_short else super().blocks()
+        return index.ceildiv(self._rows, self.threads) if self._is_serial else super().blocks()
 
     def emit(self, block: Block) -> None:
-        if not self._is_short:
+        if not self._is_serial:
             return super().emit(block)
         row = block.number * block.threads + block.thread
 

@@ -1,5 +1,9 @@
 """Updating rows in order, with no atomics: one thread makes all the changes to an element."""
 
+from collections.abc import Callable
+
+from torch_mlir import ir
+
 from terrace_dialects import dtypes
 from terrace_dialects.ops import routines
 from terrace_passes.builders import control, index
@@ -25,18 +29,23 @@ class UpdateRows(Routine):
     def blocks(self) -> Index:
         return index.ceildiv(index.product(self._extents), self.threads)
 
-    def _apply(self, update: Index, target: Index, column: Index) -> None:
-        place, own = [target * self._width + column], [update * self._width + column]
+    def _updated(self, element: ir.Value, update: Index, column: Index) -> ir.Value:
+        (new,), dtype = self._updates.stored([update * self._width + column]), self.op.element
         if self.op.kind == "replace":
-            self._result.store(place, self._updates.stored(own))
-        else:
-            old, new = self._result.read(*place), self._updates.read(*own)
-            self._result.write(place, SCALAR_RULES[self.op.kind](old, new))
+            return new
+        return SCALAR_RULES[self.op.kind](*(Scalar.load(x, dtype) for x in (element, new))).store(
+            dtype
+        )
+
+    def _change(self, target: Index, column: Index, change: Callable[[ir.Value], ir.Value]) -> None:
+        place = [target * self._width + column]
+        self._result.store(place, [change(*self._result.stored(place))])
 
     def _apply_all(self, column: Index) -> None:
         def apply_one(update: Index, _: State) -> State:
             given = self._targets.read(update).to_index()
-            self._apply(update, checked_index(given, self._result.shape[0], self.op.wrap), column)
+            target = checked_index(given, self._result.shape[0], self.op.wrap)
+            self._change(target, column, lambda old: self._updated(old, update, column))
             return []
 
         control.repeat(self._count, [], apply_one)
@@ -52,17 +61,17 @@ class UpdateRows(Routine):
 
         def apply_one(state: State) -> State:
             place = index.of(state[0])
-            self._apply(self._targets.read(place, 1).to_index(), target.to_index(), column)
-            return [index.value(place + 1)]
+            update = self._targets.read(place, 1).to_index()
+            return [index.value(place + 1), self._updated(state[1], update, column)]
 
-        def apply_all() -> None:
-            start = [index.value(first)]
+        def apply_all(element: ir.Value) -> ir.Value:
+            start = [index.value(first), element]
             if replaces:
-                apply_one(start)
-            else:
-                control.while_loop(start, lambda x: has_it(index.of(x[0])).value, apply_one)
+                return apply_one(start)[1]
+            return control.while_loop(start, lambda x: has_it(index.of(x[0])).value, apply_one)[1]
 
-        when(has_it(first + (1 if replaces else -1)).eq(0).value, apply_all)
+        is_at_the_end = has_it(first + (1 if replaces else -1)).eq(0)
+        when(is_at_the_end.value, lambda: self._change(target.to_index(), column, apply_all))
 
     def emit(self, block: Block) -> None:
         number = block.number * block.threads + block.thread

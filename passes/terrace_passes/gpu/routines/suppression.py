@@ -33,10 +33,10 @@ def _count_bits(word: Scalar) -> Index:
     return word.op("math.ctpop").to_index()
 
 
-class Suppress(Routine):
+class KeepBoxes(Routine):
     threads = 512
 
-    def __init__(self, op: routines.SuppressOp) -> None:
+    def __init__(self, op: routines.KeepBoxesOp) -> None:
         super().__init__(op)
         self._boxes, self._threshold, self._result = (
             Array(x, op.element) for x in (op.boxes, op.threshold, op.destination)

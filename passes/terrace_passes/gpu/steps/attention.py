@@ -23,7 +23,7 @@ from terrace_passes.gpu.steps.attention_masks import Masks
 from terrace_passes.gpu.steps.attention_schedule import AttentionSchedule
 from terrace_passes.gpu.steps.copies import Copier, Side, exists_within, shared_tile
 from terrace_passes.gpu.steps.epilogues import Epilogue, ResultTile, register_tile
-from terrace_passes.gpu.steps.running_softmax import RunningSoftmax, Share
+from terrace_passes.gpu.steps.running_softmax import RunningSoftmax, Share, normalized
 from terrace_passes.gpu.steps.terms import Terms
 from terrace_passes.gpu.thread import buffers_of
 
@@ -188,17 +188,11 @@ class Attention:
             epilogue.emit(result.totals, ResultTile(rows, 0, self._extents[-1], point_at))
 
         if not op.parts:
-            result.scale([reciprocal(total, op.zeros, self._keys) for total in sums])
+            rows = zip(result.read(), sums, strict=True)
+            result.write([normalized(row, total, op.zeros, self._keys) for row, total in rows])
             store()
             return
         store(self._part, 0)
         for plane, numbers in enumerate((maxima, sums), start=1):
             result.fill(numbers)
             store(self._part, plane)
-
-
-def reciprocal(total: Scalar, zeros: bool, keys: Index) -> Scalar:
-    """Of a row's weights. Where they are none, a result of 0 times this is 0 or NaN, as wanted."""
-    is_empty = total.eq(0).value if zeros else index.compare("eq", keys, 0)
-    inverse = total.like(1) / total
-    return Scalar(values.select(is_empty, total.like(0).value, inverse.value), total.dtype)

@@ -10,7 +10,7 @@ from torch_mlir.dialects import llvm
 
 from terrace_dialects import dtypes
 from terrace_dialects.ops import tiles
-from terrace_passes.builders import values
+from terrace_passes.builders import index, values
 from terrace_passes.builders.control import State
 from terrace_passes.builders.index import Index
 from terrace_passes.builders.scalar import Scalar
@@ -109,3 +109,11 @@ class RunningSoftmax:
         maxima, sums = self._unpack(state)
         whole = [self._result.across_row(total, Scalar.__add__) for total in sums]
         return [x * self._scale for x in maxima], whole
+
+
+def normalized(sums: list[Scalar], weight: Scalar, zeros: str, keys: Index) -> list[Scalar]:
+    """A row's sums over its whole weight. With no keys they are zeros, as any empty sum is."""
+    has_keys = Scalar(index.compare("ne", keys, 0), dtypes.BOOL)
+    stays = {"never": has_keys, "empty": weight.ne(0), "nan": weight.like(0) < weight}[zeros]
+    inverse = weight.like(1) / weight
+    return [stays.select(total * inverse, 0) for total in sums]

@@ -111,7 +111,7 @@ def attention(
         cap=softcap,
         causal=causal,
         past=past if causal else 0,
-        zeros=bool(biases),
+        zeros="empty" if biases else "never",
     )
     precision = dtype_of(softmax_precision) if softmax_precision else scores.dtype
     expect(dtypes.is_float(precision), f"softmax_precision is {precision}")

@@ -3,7 +3,6 @@
 from terrace.frontends.pytorch.registry import Node, rule
 from terrace_dialects import composites, dtypes, ops
 from terrace_dialects.errors import NotSupported
-from terrace_dialects.shapes import dims
 from terrace_dialects.shapes.dims import Dim
 from terrace_dialects.tensor import Tensor
 
@@ -31,11 +30,11 @@ def attention(
         raise NotSupported("dropout is for training; call .eval() on the model")
     given = query, key, value
     query, key, value = (ops.with_rank(x, max(x.rank, 3)) for x in given)
+    if not enable_gqa:
+        (heads,) = ops.broadcast_shape(*(x.shape[-3:-2] for x in (query, key, value)))
+        query = ops.broadcast(query, (*query.shape[:-3], heads, *query.shape[-2:]))
     if key.shape[-3] != value.shape[-3]:
         key, value = (_with_heads(x, query.shape[-3]) for x in (key, value))
-    elif not enable_gqa and key.shape[-3] != 1:
-        heads = dims.broadcast(query.shape[-3], key.shape[-3])
-        query = ops.broadcast(query, (*query.shape[:-3], heads, *query.shape[-2:]))
     wide = dtypes.arithmetic_type(node.dtype)
     if attn_mask is not None and attn_mask.dtype == dtypes.BOOL:
         attn_mask = composites.bias_of(attn_mask, wide)
@@ -46,6 +45,6 @@ def attention(
         1 / composites.sqrt(node.operand(query.shape[-1])) if scale is None else scale,
         bias=None if attn_mask is None else node.operand(attn_mask),
         causal=is_causal,
-        zeros=attn_mask is not None,
+        zeros="never" if attn_mask is None else "empty",
     )
     return ops.squeeze(result, [0]) if max(x.rank for x in given) == 2 else result
