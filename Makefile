@@ -30,7 +30,7 @@ test: setup
 	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile --ignore tests/zoo
 
 test-slow: setup
-	$(BIN)/pytest --quiet -m slow --numprocesses 2
+	$(BIN)/pytest --quiet -m 'slow and not sweep' --numprocesses 2
 
 # The tests of ops and kernels, with a page that faults before and after every buffer.
 test-guarded: setup

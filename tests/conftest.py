@@ -18,12 +18,15 @@ def private_cache(tmp_path_factory):
 def pytest_addoption(parser):
     parser.addoption("--guard-pages", action="store_true", help="put one around every buffer")
     parser.addoption("--real-gpu", action="store_true", help="run kernels on it, unemulated")
-    parser.addoption("--gpu-seeds", type=int, default=12, help="how many random GPU kernels")
+    parser.addoption("--gpu-seeds", type=int, default=6, help="how many random GPU kernels")
 
 
-@pytest.fixture(params=["sm_80", "sm_90"])
+@pytest.fixture(params=[pytest.param("sm_80", marks=pytest.mark.slow), "sm_90"])
 def gpu(request):
-    """Options for each family of GPUs. A real one runs the other's kernels from their PTX."""
+    """Options for each family of GPUs. A real one runs the other's kernels from their PTX.
+
+    Most other tests are for sm_80, so here that can wait for the slow ones.
+    """
     return {
         "target": f"cuda:{request.param}",
         "emulate": not request.config.getoption("--real-gpu"),

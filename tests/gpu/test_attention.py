@@ -158,7 +158,9 @@ FORMS = {
 }
 
 
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(
+    "form", [pytest.param(x, marks=[pytest.mark.slow] * (x != "finite bias")) for x in FORMS]
+)
 def test_a_spelled_out_form_is_one_kernel_and_treats_a_masked_row_as_it_does(form):
     """That is NaN, or an even share for every key, as half precision rounds the scores away."""
     arguments = (*heads(20, 200, 64, batch=2), allowed(20, 200))

@@ -117,7 +117,9 @@ def test_the_ptx_that_a_model_keeps_suits_later_gpus(tmp_path):
 SYNCHRONIZATION = r"gpu\.barrier|nvvm\.(cp\.async\.(wait|commit)|fence|wgmma)|wgmma\.wait_group"
 
 
-@pytest.mark.parametrize(("architecture", "count"), [("sm_80", 7), ("sm_90", 12)])
+@pytest.mark.parametrize(
+    ("architecture", "count"), [("sm_80", 7), pytest.param("sm_90", 12, marks=pytest.mark.slow)]
+)
 def test_removing_any_wait_fence_or_barrier_is_noticed(architecture, count, tmp_path):
     a, b = pair(128, 704, 128)
     with tiles_of(128, 128), no_split_sums():

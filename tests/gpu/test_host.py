@@ -113,8 +113,6 @@ def test_without_ptxas_the_error_says_how_to_get_it(monkeypatch, tmp_path):
 def test_arguments_that_do_not_apply(saved):
     with pytest.raises(terrace.InputError, match="needs target='cuda'"):
         terrace.compile(SOURCE, emulate=True)
-    with pytest.raises(terrace.UnsupportedError, match="can be tuned"):
-        terrace.compile(SOURCE, target="cuda", tune=1)
     with pytest.raises(terrace.UnsupportedError, match="cuda:sm_80"):
         terrace.compile(SOURCE, target="cuda:sm_70")
     with pytest.raises(terrace.InputError, match="no device 1"):

@@ -71,6 +71,7 @@ def schedule_of(kernel):
     return kernel.threads, kernel.shared_bytes, kernel.loop.mix
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 def test_a_large_contraction_is_dense_with_no_spills_or_bank_conflicts(case, tmp_path):
     """The full size is too slow to emulate, so one row runs in the schedule of many."""

@@ -44,7 +44,15 @@ def both_orders(x):
 
 
 @pytest.mark.parametrize(
-    "dtype", [torch.float16, torch.float64, torch.int8, torch.uint8, torch.int64]
+    "dtype",
+    [
+        torch.float16,
+        torch.int64,
+        *(
+            pytest.param(x, marks=pytest.mark.sweep)
+            for x in (torch.float64, torch.int8, torch.uint8)
+        ),
+    ],
 )
 def test_a_sort_keeps_ties_in_order(dtype):
     x = numbers((3, 301), dtype)

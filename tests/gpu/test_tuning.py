@@ -25,6 +25,7 @@ def results(tmp_path, monkeypatch):
     return tmp_path / "tuning"
 
 
+@pytest.mark.slow
 def test_what_is_faster_is_kept_apart_from_real_results_and_used_again(results, monkeypatch):
     untuned = terrace.compile(MODULE, ARGUMENTS, **EMULATED)(*ARGUMENTS)
     monkeypatch.setattr(Search, "_compare", lambda self, *_: dict.fromkeys(self._best, 0.5))

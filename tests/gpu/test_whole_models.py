@@ -11,14 +11,18 @@ from support.gpu_models import CASES
 from support.torch_models import assert_same
 from support.zoo import enliven, images
 
-SLOW = {"resnet18", "mobilenet_v2", "yolox", "bert"}
+SLOW = {"resnet18", "mobilenet_v2", "yolox", "bert", "deformable", "bf16_products", "tf32_products"}
 
 
 @pytest.mark.parametrize(
     ("name", "gpu"),
     [
         *(pytest.param(name, "sm_80", marks=[pytest.mark.slow] * (name in SLOW)) for name in CASES),
-        *((name, "sm_90") for name in CASES if name.endswith("products")),
+        *(
+            pytest.param(name, "sm_90", marks=[pytest.mark.slow] * (name in SLOW))
+            for name in CASES
+            if name.endswith("products")
+        ),
     ],
     indirect=["gpu"],
 )

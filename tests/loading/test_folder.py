@@ -204,6 +204,7 @@ def test_a_manifest_may_be_spaced_anew_but_not_changed(saved):
         terrace.load(saved)
 
 
+@pytest.mark.slow
 def test_a_thousand_damaged_manifests(model, saved, tmp_path):
     refused = 0
     for copy in damaged_copies(saved, tmp_path / "damaged", 1000):

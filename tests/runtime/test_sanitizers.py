@@ -12,7 +12,9 @@ from terrace.driver import compiler
 from terrace.frontends.request import Request
 
 
-@pytest.mark.parametrize("sanitizers", ["address,undefined", "thread"])
+@pytest.mark.parametrize(
+    "sanitizers", ["address,undefined", pytest.param("thread", marks=pytest.mark.slow)]
+)
 def test_the_runtime_is_clean(sanitizers, tmp_path, monkeypatch):
     cc = ["cc", "-g", f"-fsanitize={sanitizers}", "-fno-sanitize-recover=all"]
     monkeypatch.setenv(f"CC_{platform.machine()}", " ".join(cc))

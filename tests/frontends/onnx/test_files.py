@@ -186,6 +186,7 @@ def test_a_fault_in_a_graph_names_the_file(tmp_path):
         terrace.compile(path)
 
 
+@pytest.mark.slow
 def test_a_file_that_is_cut_at_any_byte_is_refused(tmp_path):
     path, data = tmp_path / "model.onnx", corruption.originals()[-1]
     for length in range(len(data)):

@@ -78,6 +78,7 @@ class Detector(nn.Module):
         return boxes[best], scores[best], labels[best], ops.nms(boxes, scores, 0.3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["trace", "script"])
 def test_a_saved_detector(form, tmp_path):
     detector, image = Detector().eval(), tensor(1, 3, 12, 14, seed=1)
