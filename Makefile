@@ -37,10 +37,10 @@ test-guarded: setup
 	$(BIN)/pytest --quiet --numprocesses 2 --guard-pages tests/lowering tests/frontends tests/models \
 		tests/test_random_graphs.py tests/test_calling_convention.py
 
-# The GPU's tests, with many random kernels. On a machine that has one: make test-gpu REAL=1
+# The GPU's tests, with many more forms and random kernels. On a machine that has one: make test-gpu REAL=1
 test-gpu: setup
 	$(BIN)/pytest --quiet --numprocesses 2 -m 'not zoo' --gpu-seeds $(or $(SEEDS),300) \
-		$(if $(REAL),--real-gpu) tests/gpu
+		$(if $(REAL),--real-gpu) tests/gpu tests/hardware/test_benchmark.py
 
 # For some of the models: make zoo MODELS='resnet or gpt2'
 zoo: setup

@@ -23,10 +23,11 @@ def test_it_asks_for_a_gpu():
     assert "no NVIDIA GPU" in done.stderr
 
 
+@pytest.mark.sweep
 def test_every_case_is_right_on_the_emulator():
     done = benchmark("--emulate", "--peers")
     assert done.returncode == 0, done.stdout
-    assert done.stdout.count("| ran | ran |") == 15
+    assert len(re.findall(r"^\| \S+ \| ran \| ran \|", done.stdout, re.MULTILINE)) == 15
 
 
 def test_the_compiled_peer_and_the_shares_run_but_no_time_is_printed():

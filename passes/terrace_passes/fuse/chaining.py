@@ -62,12 +62,10 @@ def first_user(op: ir.OpView) -> ir.OpView:
 
 
 def _can_wait(user: ir.OpView, kernel: Kernel) -> bool:
-    """Whether it comes after the kernel, and reads a tensor of its own."""
+    """Whether it comes after the kernel. Neither result may be part of a concatenation."""
     end = kernel.steps[-1].last.op
-    is_later = end.operation.is_before_in_block(user)
-    return is_later and all(
-        bindings.op_name(x) != "tensor.insert_slice" for x in (user, *bindings.users(end.result))
-    )
+    names = map(bindings.op_name, [user, *bindings.users(end.result)])
+    return end.operation.is_before_in_block(user) and "tensor.insert_slice" not in names
 
 
 Joins = Callable[[Step, Kernel], bool]
@@ -84,8 +82,13 @@ def mark_chains(module: ir.Module, joins: Joins, joins_as_a_result: Joins | None
             others = [user for user in users if kernels.get(user) is not kernel]
             test = joins_as_a_result if others else joins
             with focus.on(step.first.op.location):
-                may_join = kernel and test and all(_can_wait(user, kernel) for user in others)
-                is_local = may_join and _can_join(step, kernel) and test(step, kernel)  # type: ignore[arg-type, misc]
+                is_local = (
+                    kernel
+                    and test
+                    and all(_can_wait(user, kernel) for user in others)
+                    and _can_join(step, kernel)
+                    and test(step, kernel)
+                )
             if kernel and is_local:
                 for flag in [LOCAL, KEPT] if others else [LOCAL]:
                     flag.put_on(step.last.op)

@@ -33,7 +33,7 @@ GPU = Backend(
     prepare_layouts=[recognize_attention, expand_attention, hoist_transposes],
     prepare_contractions=[
         absorb_casts,
-        fold_constants,
+        fold_constants,  # Only weights that are constants can be merged.
         fit_attention,
         merge_products,
         hoist_reshapes,

@@ -18,6 +18,7 @@ def _joins(step: Step, kernel: Kernel) -> bool:
 
 
 def _joins_as_a_result(step: Step, kernel: Kernel) -> bool:
+    """If a lone map then follows the step, this marks it so."""
     if len(kernel.steps) == 1 and can_follow(kernel.steps[0], step):
         FOLLOWS.put_on(kernel.steps[0].first.op)
         return True
