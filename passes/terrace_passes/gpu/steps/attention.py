@@ -60,7 +60,6 @@ class Attention:
         self._weights = self._scores.totals
         if not schedule.holds_weights:
             self._weights = shared_tile(block, [1, tile.rows, tile.keys], element)
-        self._softmax = RunningSoftmax(self._result, attending.op.scale)
         last_row = index.minimum(self._rows - self._first_row, tile.rows) - 1
 
         def point_at(row: Index) -> Point:
@@ -68,6 +67,10 @@ class Attention:
             return self._at(row if self._rows % tile.rows == 0 else index.minimum(row, last_row))
 
         self._masks = Masks(self._steps[0], attending, tile, self._keys, point_at, self._buffers)
+        # The second product rounds its weights. Over many keys that averages out, and over a few
+        # it mostly cancels if the divisor is a sum of the same rounded weights.
+        summed_as = attending.value.dtype if self._masks.is_short else self._result.dtype
+        self._softmax = RunningSoftmax(self._result, attending.op.scale, summed_as)
         self._start_copy(self._query, self._depth, 0, 0)
         self._finish(self._walk(*self._masks.trim(*self._own_steps(), block)))
 

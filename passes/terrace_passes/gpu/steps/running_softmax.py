@@ -9,6 +9,7 @@ from torch_mlir import ir
 from torch_mlir.dialects import llvm
 
 from terrace_dialects import dtypes
+from terrace_dialects.dtypes import DType
 from terrace_dialects.ops import tiles
 from terrace_passes.builders import index, values
 from terrace_passes.builders.control import State
@@ -77,8 +78,9 @@ def _power_of_two(exponent: Scalar) -> Scalar:
 class RunningSoftmax:
     """Its state has each row's largest score so far, then this thread's sum of its weights."""
 
-    def __init__(self, result: Share, scale: float) -> None:
-        self._result, self._scale = result, scale
+    def __init__(self, result: Share, scale: float, summed_as: DType) -> None:
+        """The weights are rounded to `summed_as` before they are summed."""
+        self._result, self._scale, self._summed_as = result, scale, summed_as
 
     def start(self) -> State:
         numbers = (Scalar.constant(number, self._result.dtype) for number in (-math.inf, 0))
@@ -98,7 +100,8 @@ class RunningSoftmax:
         for row, before, total in zip(scores, *self._unpack(state), strict=True):
             maxima.append(self._result.across_row(reduce(_larger, row, before), _larger))
             largest = maxima[-1].eq(-math.inf).select(before.like(0), maxima[-1])
-            weights.append([self._weight(score, largest) for score in row])
+            stored = (self._weight(score, largest).store(self._summed_as) for score in row)
+            weights.append([Scalar.load(x, self._summed_as) for x in stored])
             changes.append(self._weight(before, largest))
             sums.append(total.multiply_add(changes[-1], reduce(Scalar.__add__, weights[-1])))
         self._result.scale(changes)
