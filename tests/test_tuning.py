@@ -1,4 +1,5 @@
 import json
+import math
 from unittest import mock
 
 import numpy as np
@@ -47,7 +48,7 @@ def other_code(steps, current, target):
 
 def test_results_are_used_by_later_compiles_and_change_no_bit(results):
     before, untuned = tiled(), terrace.compile(MODEL, shapes=SHAPES)
-    with gaining(-100), mock.patch.object(tuning, "neighbours", other_code):
+    with gaining(-math.inf), mock.patch.object(tuning, "neighbours", other_code):
         tuned = terrace.compile(MODEL, shapes=SHAPES, tune=0.1)
     assert results() and tiled() != before
     later = terrace.compile(MODEL, shapes=SHAPES)
@@ -81,7 +82,7 @@ def test_a_schedule_that_gives_other_numbers_is_not_kept(results):
         models.append(model)
         return {name: x + (model is not models[0]) for name, x in run(model, feed).items()}
 
-    with gaining(-100), mock.patch.object(terrace.Model, "run", wrong_after_the_first_model):
+    with gaining(-math.inf), mock.patch.object(terrace.Model, "run", wrong_after_the_first_model):
         terrace.compile(PRODUCT, tune=0.1)
     assert len(set(models)) == 2 and not results()
 
@@ -96,7 +97,7 @@ def test_an_interruption_keeps_what_was_found(results):
         return rounds[0]
 
     interrupting = mock.patch.object(search.Search, "_candidates", interrupted)
-    with gaining(-100), interrupting, pytest.raises(KeyboardInterrupt):
+    with gaining(-math.inf), interrupting, pytest.raises(KeyboardInterrupt):
         terrace.compile(PRODUCT, tune=1000)
     assert [path.stem for path in results()] == list(rounds[0])
 
@@ -123,7 +124,7 @@ def test_the_command(results, tmp_path, capsys):
     source.write_bytes(MODEL.SerializeToString())
     flags = ["--seconds", "1", "--shape", "x=batch,8,20,20", "--typical", "batch=3"]
     before = tiled()
-    with gaining(-100):
+    with gaining(-math.inf):
         cli.app(["tune", str(source), *flags, "-o", str(saved)], standalone_mode=False)
     assert str(saved) in capsys.readouterr().out
     assert terrace.load(saved).inputs[0].shape[0] == "batch" and tiled() != before
