@@ -1,8 +1,9 @@
 """What the pipeline and the tuner ask of a back end."""
 
+import json
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import asdict, dataclass
+from typing import Any, Protocol
 
 from torch_mlir import ir
 
@@ -11,6 +12,10 @@ from terrace_passes.target import Target
 
 Choice = str
 """One way to schedule a kernel, as JSON that only its back end reads."""
+
+
+def to_choice(schedules: Sequence[Any]) -> Choice:
+    return json.dumps(list(map(asdict, schedules)), sort_keys=True)
 
 
 class Tunable(Protocol):

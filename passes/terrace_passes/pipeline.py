@@ -5,7 +5,7 @@ from dataclasses import fields
 from torch_mlir import ir
 
 from terrace_dialects.errors import IllFormed
-from terrace_dialects.ops import RoutineOp
+from terrace_dialects.ops import routines
 from terrace_passes.backend import Backend
 from terrace_passes.bufferize.convert_to_buffers import convert_to_buffers
 from terrace_passes.bufferize.free_buffers import free_buffers
@@ -35,7 +35,7 @@ BACKENDS = [CPU, GPU]
 
 _SCALARS = {"func", "scf", "arith", "math", "affine", "terrace.check"}
 _NESTS = _SCALARS | {"linalg", "terrace.contract", "terrace.transform", "terrace.attend"}
-_NESTS |= {routine.OPERATION_NAME for routine in RoutineOp.__subclasses__()}
+_NESTS |= set(routines.NAMES)
 _TENSORS = _NESTS | {"tensor", "terrace.weight"}
 _BUFFERS = {"memref"} | {
     f"terrace.{name}" for name in "weights arena scratch alloc free output transfer".split()

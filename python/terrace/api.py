@@ -46,9 +46,9 @@ def _settings(
     from terrace.codegen.targets import best_first
     from terrace.driver import compiler, placement
 
-    gpu = placement.gpu_of(request)
     names = ",".join(best_first(target))
-    device = gpu if gpu and names.startswith("cuda") and not emulate else 0
+    is_for_a_real_gpu = names.startswith("cuda") and not emulate
+    device = (placement.gpu_of(request) or 0) if is_for_a_real_gpu else 0
     return compiler.Settings(names, options, checked_threads(threads), bool(emulate), device)
 
 

@@ -152,3 +152,6 @@ class UpdateRowsOp(RoutineOp, name="update_rows"):
         if self.targets.type.rank != 1:
             _expect(self.targets, dtypes.I64, 3, 2)
         _expect(self.updates, self.element, self.destination.type.rank)
+
+
+NAMES = [routine.OPERATION_NAME for routine in RoutineOp.__subclasses__()]

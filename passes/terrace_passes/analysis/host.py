@@ -17,6 +17,12 @@ def kernels(module: ir.Module) -> list[func.FuncOp]:
     return [function for function in program.functions(module) if KERNEL.is_on(function)]
 
 
+def nameless_text(kernel: func.FuncOp) -> str:
+    """The same for kernels that differ only in their names."""
+    text = kernel.operation.get_asm(use_local_scope=True, assume_verified=True)
+    return text.replace(f"@{kernel.sym_name.value}(", "(", 1)
+
+
 def routine_in(block: ir.Block) -> ops.RoutineOp | None:
     return next((op for op in block.operations if isinstance(op, ops.RoutineOp)), None)
 

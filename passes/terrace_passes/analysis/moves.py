@@ -41,3 +41,7 @@ class Moved:
             )
             tensor = move.rebuild(source=tensor, **fill)
         return tensor
+
+
+def factors_of(op: ops.TensorOp) -> dict[str, Moved]:
+    return {field: Moved.of(getattr(op, field)) for field in FACTORS[type(op)]}

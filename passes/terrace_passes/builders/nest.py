@@ -13,12 +13,12 @@ from torch_mlir import ir
 
 from terrace_dialects import bindings
 from terrace_dialects.attributes import Attribute
-from terrace_dialects.ops import CheckOp
+from terrace_dialects.ops import CheckOp, routines
 from terrace_passes.builders import control, index, shaped, values
 from terrace_passes.builders.index import Index, Loop, Quotient, Remainder
 
 NEST = ["linalg.generic"]
-LABEL = Attribute("label", str)
+LABEL = Attribute("label", str, [*NEST, "scf.forall", *routines.NAMES])
 """The kinds of op that a nest computes, from which its kernel is named."""
 TYPICAL = Attribute("typical", int)
 """On an op that computes a size: the value to schedule for."""

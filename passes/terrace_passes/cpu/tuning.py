@@ -5,7 +5,7 @@ No alternative changes the order of any sum, so each gives the same bits.
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import cached_property
 
 from torch_mlir import ir
@@ -14,7 +14,7 @@ from terrace_dialects import attributes
 from terrace_passes.analysis import host
 from terrace_passes.analysis.chain import Chain
 from terrace_passes.analysis.step import Step, steps_in
-from terrace_passes.backend import Choice, Tunable, Tuning
+from terrace_passes.backend import Choice, Tunable, Tuning, to_choice
 from terrace_passes.cpu import chain_costs
 from terrace_passes.cpu.choose_tiles import choose_schedules, schedule_chain
 from terrace_passes.cpu.schedule import SCHEDULE, Schedule
@@ -86,10 +86,6 @@ def neighbours(steps: Sequence[Step], current: Schedules, target: CpuTarget) -> 
     ]
 
 
-def _to_choice(schedules: Sequence[Schedule]) -> Choice:
-    return json.dumps(list(map(asdict, schedules)), sort_keys=True)
-
-
 def _from_choice(choice: Choice) -> Schedules:
     return tuple(attributes.convert(json.loads(choice), list[Schedule]))
 
@@ -105,11 +101,11 @@ class _Family:
 
     @cached_property
     def default(self) -> Choice:
-        return _to_choice(choose_schedules(self._steps, self._target))
+        return to_choice(choose_schedules(self._steps, self._target))
 
     def neighbours(self, current: Choice) -> list[Choice]:
         found = neighbours(self._steps, _from_choice(current), self._target)
-        return list(filter(self.accepts, map(_to_choice, found)))
+        return list(filter(self.accepts, map(to_choice, found)))
 
     def accepts(self, stored: Choice) -> bool:
         try:

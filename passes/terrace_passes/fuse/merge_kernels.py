@@ -14,8 +14,7 @@ def merge_kernels(module: ir.Module) -> None:
     kept: dict[str, str] = {}
     for kernel in host.kernels(module):
         name = kernel.sym_name.value
-        text = kernel.operation.get_asm(use_local_scope=True, assume_verified=True)
-        kept[name] = by_text.setdefault(text.replace(f"@{name}(", "(", 1), name)
+        kept[name] = by_text.setdefault(host.nameless_text(kernel), name)
         if kept[name] != name:
             kernel.erase()
     for call in host.calls(module):

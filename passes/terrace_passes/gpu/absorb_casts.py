@@ -4,7 +4,7 @@ from torch_mlir import ir
 from terrace_dialects import dtypes, ops
 from terrace_dialects.dtypes import DType
 from terrace_dialects.tensor import Tensor
-from terrace_passes.analysis.moves import FACTORS, Moved
+from terrace_passes.analysis.moves import factors_of
 from terrace_passes.builders.rewriting import rewrite
 from terrace_passes.framework import module_pass
 
@@ -19,7 +19,7 @@ def _fits(tensor: Tensor, half: DType) -> bool:
 
 def _narrow(op: ops.ConvOp | ops.MatmulOp) -> Tensor | None:
     """conv(pad(widen(x)), widen(w)) -> conv(pad(x), w), whose result is still f32"""
-    factors = {field: Moved.of(getattr(op, field)) for field in FACTORS[type(op)]}
+    factors = factors_of(op)
     half = min((x.origin.dtype for x in factors.values()), key=lambda dtype: dtype.itemsize)
     if Tensor(op.operands[0]).dtype != dtypes.F32 or half == dtypes.F32:
         return None

@@ -131,19 +131,16 @@ def _partial_totals(step: Step, split: _Split) -> ir.Value:
 
 def _combined(parts: ir.Value, kind: str, start: ir.Value) -> ir.Value:
     """A few parts are added by a map, which a norm's kernel can take in."""
-    count, *shape = shaped.shape_of(parts)
-    is_few = isinstance(count, int) and count <= _MOST_PARTS
-    destination = shaped.empty(shape, start.type.element_type) if is_few else start
-    builder = NestBuilder(shape, [] if is_few else [count])
-    point = builder.point[: len(shape)]
+    (count, *shape), add = shaped.shape_of(parts), partial(totals.combine, kind)
+    if isinstance(count, int) and count <= _MOST_PARTS:
+        destination, builder = shaped.empty(shape, start.type.element_type), NestBuilder(shape)
+        with ir.InsertionPoint(builder.block):
+            total = reduce(add, (builder.read(parts, [i, *builder.point]) for i in range(count)))
+        return builder.finish(destination, lambda _: total)
+    builder = NestBuilder(shape, [count])
     with ir.InsertionPoint(builder.block):
-        numbers = range(count) if is_few else builder.point[-1:]  # type: ignore[arg-type]
-        own = reduce(
-            partial(totals.combine, kind), (builder.read(parts, [i, *point]) for i in numbers)
-        )
-    return builder.finish(
-        destination, (lambda _: own) if is_few else partial(totals.combine, kind, own)
-    )
+        part = builder.read(parts, [builder.point[-1], *builder.point[:-1]])
+    return builder.finish(start, partial(add, part))
 
 
 def _apply(step: Step, split: _Split) -> None:

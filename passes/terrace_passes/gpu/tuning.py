@@ -4,9 +4,6 @@ None changes the order of any sum, so each gives the same bits.
 """
 
 import hashlib
-import json
-from collections.abc import Sequence
-from dataclasses import asdict
 from functools import cached_property
 from typing import Any
 
@@ -17,7 +14,7 @@ from terrace_dialects.attributes import Attribute
 from terrace_passes.analysis import host
 from terrace_passes.analysis.attention import Attending
 from terrace_passes.analysis.step import Step, steps_in
-from terrace_passes.backend import Choice, Tunable, Tuning
+from terrace_passes.backend import Choice, Tunable, Tuning, to_choice
 from terrace_passes.gpu.choose_block_tiles import calls_by_kernel, choose_schedule
 from terrace_passes.gpu.emitters import FORMS
 from terrace_passes.gpu.steps.attention_schedule import alternatives_to
@@ -26,10 +23,6 @@ from terrace_passes.gpu.target import TF32, GpuTarget
 from terrace_passes.gpu.thread import leading_steps
 
 Knobs = tuple[int, ...]
-
-
-def _to_choice(forms: Sequence[Any]) -> Choice:
-    return json.dumps(list(map(asdict, forms)), sort_keys=True)
 
 
 class _Kernel:
@@ -43,7 +36,7 @@ class _Kernel:
         forms: list[Any],
         module: ir.Module,
     ) -> None:
-        self.kernels, self.default = [name], _to_choice(forms)
+        self.kernels, self.default = [name], to_choice(forms)
         self._steps, self._attribute, self._forms = steps, attribute, forms
         self._target, self._may_round = GpuTarget.of(module), bool(TF32.get(module))
 
@@ -60,7 +53,7 @@ class _Kernel:
             [table.get(knobs, usual) for table, usual in zip(tables, self._forms, strict=True)]
             for knobs in {knobs for table in tables for knobs in table}
         ]
-        return {_to_choice(forms): forms for forms in [self._forms, *found]}
+        return {to_choice(forms): forms for forms in [self._forms, *found]}
 
     def neighbours(self, current: Choice) -> list[Choice]:
         def sides(choice: Choice) -> tuple[int, int]:
@@ -84,10 +77,7 @@ class _Kernel:
 
 
 def _key(kernel: func.FuncOp) -> str:
-    text = kernel.operation.get_asm(use_local_scope=True, assume_verified=True)
-    return hashlib.sha256(text.replace(f"@{kernel.sym_name.value}(", "(", 1).encode()).hexdigest()[
-        :32
-    ]
+    return hashlib.sha256(host.nameless_text(kernel).encode()).hexdigest()[:32]
 
 
 def _machine(module: ir.Module) -> str:

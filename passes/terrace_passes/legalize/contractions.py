@@ -5,12 +5,34 @@ from collections.abc import Callable
 from torch_mlir import ir
 
 from terrace_dialects import dtypes, ops
+from terrace_dialects.definition import Names
+from terrace_dialects.dtypes import DType
 from terrace_dialects.shapes.dims import Shape
 from terrace_dialects.tensor import Tensor
 from terrace_passes.builders import index
 from terrace_passes.builders.index import Point
 from terrace_passes.legalize.arithmetic import window_position
 from terrace_passes.legalize.lowering import Lowering, lowers, repeated
+
+
+def adding_product(
+    left: ir.Value, right: ir.Value, dtype: DType, loops: Names, group: int = 0, panel: int = 0
+) -> Callable[[ir.Value], ir.Value]:
+    """What takes two factors of `dtype` into a total."""
+    fields = {
+        "left_type": dtype,
+        "right_type": dtype,
+        "loops": loops,
+        "group": group,
+        "panel": panel,
+    }
+
+    def update(total: ir.Value) -> ir.Value:
+        return ops.ContractOp.create(
+            [total.type], left=left, right=right, total=total, **fields
+        ).result
+
+    return update
 
 
 def _contract(
@@ -32,19 +54,8 @@ def _contract(
         a, b = to.stored(left, left_position(point, inner)), to.stored(right, position)
         changing = index.loops_in(*position)
         outer = ["batch" if loop in changing else "m" for loop in range(len(point) - 1)]
-        return lambda total: (
-            ops.ContractOp.create(
-                [total.type],
-                left=a,
-                right=b,
-                total=total,
-                left_type=left.dtype,
-                right_type=right.dtype,
-                loops=(*outer, "n", *["k"] * len(index.loops_in(*inner))),
-                group=group,
-                panel=0 if column == 0 else width,
-            ).result
-        )
+        loops = (*outer, "n", *["k"] * len(index.loops_in(*inner)))
+        return adding_product(a, b, left.dtype, loops, group, panel=0 if column == 0 else width)
 
     return to.accumulate(result, extents, 0, dtypes.arithmetic_type(result.dtype), body)
 

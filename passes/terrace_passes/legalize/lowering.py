@@ -105,9 +105,8 @@ class Lowering:
 
     def read(self, tensor: Tensor, position: Sequence[Index]) -> Scalar:
         """An element, inside a nest's body or outside any."""
-        op = tensor.producer
-        if isinstance(op, ops.ConstantOp) and tensor.size == 1:
-            return Scalar.constant(op.elements.item(), tensor.dtype)
+        if (number := ops.known_number(tensor)) is not None:
+            return Scalar.constant(number, tensor.dtype)
         return self.load(self.value(tensor), tensor.dtype, position)
 
     def stored(self, tensor: Tensor, position: Sequence[Index]) -> ir.Value:

@@ -8,7 +8,7 @@ from terrace_dialects.attributes import MODULE, Attribute
 from terrace_dialects.dtypes import DType
 from terrace_dialects.tensor import Tensor
 from terrace_passes.analysis.concats import parts_of
-from terrace_passes.analysis.moves import FACTORS, Moved
+from terrace_passes.analysis.moves import FACTORS, factors_of
 from terrace_passes.builders.rewriting import rewrite
 from terrace_passes.framework import module_pass
 
@@ -36,7 +36,7 @@ def _round_factors(op: ops.TensorOp, half: DType) -> Tensor | None:
     # An outer product gains nothing, and is how positions become the angles of rotary embeddings.
     if first.dtype != dtypes.F32 or (isinstance(op, ops.MatmulOp) and first.shape[-1] == 1):
         return None
-    factors = {field: Moved.of(getattr(op, field)) for field in FACTORS[type(op)]}
+    factors = factors_of(op)
     if all(x.origin.dtype != dtypes.F32 or ops.is_constant(x.origin) for x in factors.values()):
         return None
     return op.rebuild(

@@ -7,6 +7,7 @@ from terrace_dialects import dtypes, ops
 from terrace_dialects.dtypes import DType
 from terrace_dialects.shapes.dims import Shape
 from terrace_dialects.tensor import Tensor
+from terrace_passes.analysis.moves import Moved
 
 _MOST_VISITS = 40
 """To tensors, in the search from a softmax back to the first product."""
@@ -76,10 +77,7 @@ class Factor:
                 found = current
 
     def build(self, dtype: DType) -> Tensor:
-        tensor = ops.cast(self.origin, dtype)
-        for move in self.moves:
-            tensor = move.rebuild(source=tensor)
-        return tensor
+        return Moved(self.origin, list(self.moves)).applied_to(ops.cast(self.origin, dtype))
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from terrace_passes.builders import index
 from terrace_passes.builders.index import Point
 from terrace_passes.builders.scalar import Scalar
 from terrace_passes.legalize.arithmetic import SCALAR_RULES
+from terrace_passes.legalize.contractions import adding_product
 from terrace_passes.legalize.lowering import Lowering, Rules, repeated
 
 ATTENTION = Rules()
@@ -29,19 +30,7 @@ def _products(to: Lowering, op: ops.AttentionOp, scores: TensorType) -> ir.Value
         *head, row, key = point
         left = to.stored(op.query, [*head, row, *inner])
         right = to.stored(op.key, repeated(op.key, [*_shared_head(to, op, head), key, *inner]))
-        return lambda total: (
-            ops.ContractOp.create(
-                [total.type],
-                left=left,
-                right=right,
-                total=total,
-                left_type=op.query.dtype,
-                right_type=op.key.dtype,
-                loops=(*["batch"] * len(head), "m", "n", "k"),
-                group=0,
-                panel=0,
-            ).result
-        )
+        return adding_product(left, right, op.query.dtype, (*["batch"] * len(head), "m", "n", "k"))
 
     return to.accumulate(scores, op.key.shape[-1:], 0, scores.dtype, body)
 

@@ -13,7 +13,7 @@ from terrace_dialects.ops import PIECE, tiles
 from terrace_passes.analysis.attention import Attending
 from terrace_passes.analysis.contraction import Contraction
 from terrace_passes.analysis.step import Step
-from terrace_passes.builders import control, index, values
+from terrace_passes.builders import control, index
 from terrace_passes.builders.control import State
 from terrace_passes.builders.index import Index, Point, placed
 from terrace_passes.builders.scalar import Scalar
@@ -21,7 +21,7 @@ from terrace_passes.gpu import narrow
 from terrace_passes.gpu.block import Block
 from terrace_passes.gpu.steps.attention_masks import Masks
 from terrace_passes.gpu.steps.attention_schedule import AttentionSchedule
-from terrace_passes.gpu.steps.copies import Copier, Side, exists_within, shared_tile
+from terrace_passes.gpu.steps.copies import Copier, Side, exists_within, next_stage, shared_tile
 from terrace_passes.gpu.steps.epilogues import Epilogue, ResultTile, register_tile
 from terrace_passes.gpu.steps.running_softmax import RunningSoftmax, Share, normalized
 from terrace_passes.gpu.steps.terms import Terms
@@ -166,9 +166,7 @@ class Attention:
                 tiles.StoreFactorOp.create(totals=scores.totals, tile=self._weights, rounds=rounds)
                 tiles.StageBarrierOp.create(totals=scores.totals)
             self._multiply(self._result, self._weights, "k", self._value, current)
-            is_last = values.compare("eq", state[0], narrow.to_word(stages - 1))
-            following = values.select(is_last, narrow.to_word(0), narrow.to_word(current + 1))
-            return [following, state[0], *softmax]
+            return [next_stage(state[0], stages), state[0], *softmax]
 
         state: State = [narrow.to_word(0), narrow.to_word(stages - 1), *self._softmax.start()]
         masks = self._masks

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from terrace_dialects.attributes import Attribute
 from terrace_dialects.bindings import DYNAMIC
 from terrace_dialects.ops import PIECE
-from terrace_passes.analysis.contraction import Contraction
+from terrace_passes.analysis.contraction import Contraction, Factor
 from terrace_passes.analysis.extents import extents_of
 from terrace_passes.analysis.step import Step
 from terrace_passes.builders.nest import NEST, Nest
@@ -87,6 +87,12 @@ def _copy_for(contraction: Contraction, role: str, instruction: GpuInstruction) 
     return choose_copy(factor, own, contraction.loops("k"), instruction, group)
 
 
+def _cost_of(copy: Copy, factor: Factor) -> int:
+    if copy.method == "async":
+        return 1
+    return _REGISTER_COPY_COST if factor.access else _COMPUTED_COPY_COST
+
+
 def _grid_for(
     rows: int, columns: int, threads: int, instruction: GpuInstruction
 ) -> tuple[int, int] | None:
@@ -113,14 +119,8 @@ class Planner:
         assert instruction
         self.instruction, self._family, self._multiprocessors = instruction, family, multiprocessors
         self._copies = [_copy_for(contraction, role, instruction) for role in "mn"]
-        self._copy_costs = [
-            1
-            if copy.method == "async"
-            else _REGISTER_COPY_COST
-            if x.access
-            else _COMPUTED_COPY_COST
-            for copy, x in zip(self._copies, (contraction.left, contraction.right), strict=True)
-        ]
+        factors = contraction.left, contraction.right
+        self._copy_costs = list(map(_cost_of, self._copies, factors))
         extents = extents_of(step)
         self._batch, self._rows, self._columns, self._terms = (
             math.prod(extents[loop].size for loop in contraction.loops(role))

@@ -11,13 +11,13 @@ from torch_mlir import ir
 from terrace_dialects.ops import PIECE, tiles
 from terrace_passes.analysis.contraction import Contraction
 from terrace_passes.analysis.step import Step
-from terrace_passes.builders import control, index, values
+from terrace_passes.builders import control, index
 from terrace_passes.builders.control import State
 from terrace_passes.builders.index import Index, Point, placed
 from terrace_passes.gpu import narrow
 from terrace_passes.gpu.block import Block
 from terrace_passes.gpu.steps.block_schedule import BlockSchedule
-from terrace_passes.gpu.steps.copies import Copier, Side, exists_within
+from terrace_passes.gpu.steps.copies import Copier, Side, exists_within, next_stage
 from terrace_passes.gpu.steps.epilogues import Epilogue, ResultTile, register_tile
 from terrace_passes.gpu.steps.terms import Terms
 from terrace_passes.gpu.thread import buffers_of
@@ -134,12 +134,6 @@ class TiledContraction:
         schedule = self._schedule
         ahead = schedule.stages - 1 - schedule.in_flight
 
-        def following(stage: ir.Value) -> ir.Value:
-            is_last = values.compare("eq", stage, narrow.to_word(schedule.stages - 1))
-            return values.select(
-                is_last, narrow.to_word(0), narrow.to_word(narrow.from_word(stage) + 1)
-            )
-
         def one_step(state: State) -> State:
             (current, free), cursors = map(narrow.from_word, state[:2]), state[2:]
             tiles.AwaitCopiesOp.create(pending=ahead - 1)
@@ -159,7 +153,8 @@ class TiledContraction:
             tiles.CommitCopiesOp.create()
             if schedule.in_flight:
                 tiles.AwaitMultiplyOp.create(totals=self._totals, pending=schedule.in_flight)
-            return [*map(following, state[:2]), *self._terms.advance(cursors)]
+            following = [next_stage(stage, schedule.stages) for stage in state[:2]]
+            return [*following, *self._terms.advance(cursors)]
 
         state = [narrow.to_word(0), narrow.to_word(ahead), *self._fill(ahead, cursors, True)]
         self._terms.loop(state, one_step)

@@ -41,6 +41,12 @@ def exists_within(first: Index, extent: Index, span: int, offset: Index) -> ir.V
     return values.compare("slt", narrow.to_word(offset), left)
 
 
+def next_stage(stage: ir.Value, stages: int) -> ir.Value:
+    """Round a ring of so many."""
+    is_last = values.compare("eq", stage, narrow.to_word(stages - 1))
+    return values.select(is_last, narrow.to_word(0), narrow.to_word(narrow.from_word(stage) + 1))
+
+
 def shared_tile(block: Block, shape: list[int], element: ir.Type) -> ir.Value:
     swizzle = math.gcd(shape[-1] * element.width // 8, _WIDEST_SWIZZLE)
     offset = block.reserve(shape, element, SHARED_ALIGNMENT)
