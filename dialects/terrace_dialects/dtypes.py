@@ -12,8 +12,10 @@ DType = np.dtype[Any]
 
 BOOL: DType = np.dtype(np.bool_)
 I8: DType = np.dtype(np.int8)
+I16: DType = np.dtype(np.int16)
 I32: DType = np.dtype(np.int32)
 I64: DType = np.dtype(np.int64)
+U8: DType = np.dtype(np.uint8)
 U32: DType = np.dtype(np.uint32)
 U64: DType = np.dtype(np.uint64)
 F16: DType = np.dtype(np.float16)

@@ -91,5 +91,6 @@ KINDS: dict[str, Kind] = {
     "ne": Kind(2, _ANY, np.not_equal, lambda a, b: 1 - dims.equal(a, b), compares=True),
     "lt": Kind(2, _ANY, np.less, dims.less, compares=True),
     "le": Kind(2, _ANY, np.less_equal, dims.less_equal, compares=True),
+    "fma": Kind(3, _FLOAT, lambda a, b, c: a.astype(np.float64) * b + c),
     "select": Kind(3, _ANY, np.where, dims.select),
 }

@@ -77,6 +77,7 @@ from terrace_dialects.ops.pointwise import (
     BitcastOp,
     CastOp,
     ElementwiseOp,
+    FmaOp,
     SelectOp,
     UnaryOp,
     as_tensor,
@@ -90,6 +91,7 @@ from terrace_dialects.ops.pointwise import (
     select,
     widen,
 )
+from terrace_dialects.ops.quantization import DequantizeOp, QuantizeOp, dequantize, quantize
 from terrace_dialects.ops.reduction import AdaptivePoolOp, PoolOp, ReduceOp, identity_of, reduce
 from terrace_dialects.ops.routines import RoutineOp
 from terrace_dialects.ops.runtime import (

@@ -1,6 +1,6 @@
 """The elementwise ops: one scalar operation, from the table `KINDS`, at every position."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from terrace_dialects.ops.base import TensorOp, constant
 from terrace_dialects.ops.guards import require
 from terrace_dialects.ops.movement import broadcast_shape, stretch
 from terrace_dialects.shapes import dims, ratios
-from terrace_dialects.shapes.dims import Dim
+from terrace_dialects.shapes.dims import Dim, Shape
 from terrace_dialects.shapes.ratios import Ratio
 from terrace_dialects.tensor import Operand, Tensor, TensorType
 
@@ -36,11 +36,26 @@ class ElementwiseOp(TensorOp):
             expect(other.dtype == dtype, f"{name} cannot mix {other.dtype} and {dtype}")
         category = "f" if dtypes.is_float(dtype) else "b" if dtype == BOOL else "i"
         expect(category in kind.domain, f"{name} is not defined for {dtype}")
+        return TensorType(self.common_shape(), BOOL if kind.compares else dtype)
+
+    def common_shape(self) -> Shape:
+        inputs = self.inputs
         shape = broadcast_shape(*(operand.shape for operand in inputs))
         for operand in inputs:
             fits = operand.rank == 0 or repeats_to(operand.shape, shape)
             expect(fits, f"cannot repeat {operand.type} to {list(shape)}")
-        return TensorType(shape, BOOL if kind.compares else dtype)
+        return shape
+
+    @classmethod
+    def broadcasting(cls, inputs: Sequence[Tensor], kind: str = "") -> Tensor:
+        """Build it on operands whose shapes agree by NumPy's rules."""
+        shape = broadcast_shape(*(x.shape for x in inputs))
+        inputs = [stretch(x, shape) if x.rank else x for x in inputs]
+        return cls.build(**dict(zip(cls.FIELDS, inputs, strict=False)), kind=kind)
+
+    def applied_to(self, *inputs: Tensor) -> Tensor:
+        """The same operation on other operands."""
+        return self.broadcasting(inputs, self.kind)
 
     def evaluate(self, *operands: np.ndarray) -> np.ndarray | None:
         kind = KINDS[self.kind]
@@ -87,6 +102,18 @@ class SelectOp(ElementwiseOp, name="select", traits=PURE):
     kind = "select"
 
 
+class FmaOp(ElementwiseOp, name="fma", traits=PURE):
+    """`left * right + addend`, which rounds once where the processor can do that.
+
+    `"terrace.fma"(%x, %a, %b) : (tensor<4xf32>, tensor<f32>, tensor<f32>) -> tensor<4xf32>`
+    """
+
+    left: Tensor
+    right: Tensor
+    addend: Tensor
+    kind = "fma"
+
+
 def repeats_to(shape: tuple[Dim, ...], full: tuple[Dim, ...]) -> bool:
     return len(shape) == len(full) and all(a in (1, b) for a, b in zip(shape, full, strict=True))
 
@@ -127,10 +154,8 @@ def elementwise(kind: str, *operands: Operand) -> Tensor:
     """Apply one of `KINDS` with NumPy's broadcasting. Plain numbers take the tensors' type."""
     typed = [x for x in operands[kind == "select" :] if isinstance(x, Tensor)]
     inputs = [as_tensor(operand, typed[0].dtype) for operand in operands]
-    shape = broadcast_shape(*(x.shape for x in inputs))
-    inputs = [stretch(x, shape) if x.rank else x for x in inputs]
-    op = (UnaryOp, BinaryOp, SelectOp)[len(inputs) - 1]
-    return op.build(**dict(zip(op.FIELDS, inputs, strict=False)), kind=kind)
+    op = (UnaryOp, BinaryOp, SelectOp if kind == "select" else FmaOp)[len(inputs) - 1]
+    return op.broadcasting(inputs, kind)
 
 
 def as_tensor(operand: Operand, dtype: DType) -> Tensor:

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
 from torch_mlir import ir
 
 from terrace_dialects import dtypes, ops
+from terrace_dialects.dtypes import F32, I32, I64
 from terrace_dialects.shapes import dims
 from terrace_passes.builders import control, index, nest, values
 from terrace_passes.builders.index import Point
@@ -59,6 +61,16 @@ def _extremum(name: str) -> Callable[[Scalar, Scalar], Scalar]:
     return pick
 
 
+def _quantize(x: Scalar, scale: Scalar, zero_point: Scalar) -> Scalar:
+    """Adding 1.5 times a large power of two leaves the nearest integer in the low bits."""
+    dtype, steps, offset = zero_point.dtype, x / scale, zero_point.cast(x.dtype)
+    low, high = (x.like(end(dtype)) - offset for end in (dtypes.lowest, dtypes.highest))
+    steps = (low < steps).select(steps, low)
+    steps = (steps < high).select(steps, high)
+    bits = (steps + 1.5 * 2 ** np.finfo(x.dtype).nmant).bitcast(I32 if x.dtype == F32 else I64)
+    return bits.cast(dtype) + zero_point
+
+
 def _unary(name: str) -> Callable[[Scalar], Scalar]:
     return lambda a: a.op(name)
 
@@ -83,10 +95,13 @@ SCALAR_RULES: dict[str, Callable[..., Scalar]] = {
     "xor": lambda a, b: a.op("arith.xori", b),
     "shl": lambda a, b: _shift(a, b, "arith.shli"),
     "shr": lambda a, b: _shift(a, b, "arith.shrsi" if a.is_signed else "arith.shrui"),
+    "quantize": _quantize,
+    "dequantize": lambda x, scale, zero: (x.cast(I32) - zero.cast(I32)).cast(scale.dtype) * scale,
     "eq": lambda a, b: a.eq(b),
     "ne": lambda a, b: a.ne(b),
     "lt": lambda a, b: a < b,
     "le": lambda a, b: a <= b,
+    "fma": Scalar.multiply_add,
     "select": lambda condition, a, b: condition.select(a, b),
 }
 
@@ -103,6 +118,9 @@ def overlap(a: Sequence[Scalar], b: Sequence[Scalar]) -> Scalar:
 @lowers(ops.UnaryOp)
 @lowers(ops.BinaryOp)
 @lowers(ops.SelectOp)
+@lowers(ops.FmaOp)
+@lowers(ops.QuantizeOp)
+@lowers(ops.DequantizeOp)
 def _elementwise(to: Lowering, op: ops.ElementwiseOp) -> ir.Value:
     rule, inputs = SCALAR_RULES[op.kind], op.inputs
     return to.map(op.tensor.type, lambda i: rule(*(to.read_repeated(x, i) for x in inputs)))

@@ -55,7 +55,7 @@ def _sink_through_elementwise(op: ops.ElementwiseOp) -> Tensor | None:
     layout = _layout_of(*(x for x in inputs if x.shape == shape))
     if layout is None:
         return None
-    return layout.leave(ops.elementwise(op.kind, *map(layout.enter, inputs)))
+    return layout.leave(op.applied_to(*map(layout.enter, inputs)))
 
 
 def _sink_through_concat(op: ops.ConcatOp) -> Tensor | None:

@@ -43,7 +43,7 @@ def sink_reshapes(module: ir.Module) -> None:
         shapes = [_shape_before(x, after, source.shape) for x in inputs]
         if None in shapes:
             return None
-        result = ops.elementwise(op.kind, *map(reshaped, inputs, shapes))  # type: ignore[arg-type]
+        result = op.applied_to(*map(reshaped, inputs, shapes))  # type: ignore[arg-type]
         products.add(result.value)
         return reshaped(result, after)
 

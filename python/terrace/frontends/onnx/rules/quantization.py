@@ -2,42 +2,15 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from terrace.frontends.onnx.protos import dtype_of
 from terrace.frontends.onnx.registry import Node, find_rule, rule
 from terrace_dialects import composites, dtypes, ops
+from terrace_dialects.composites import centred, spread
 from terrace_dialects.definition import expect
-from terrace_dialects.dtypes import F32, F64, I32, DType
-from terrace_dialects.shapes import dims
+from terrace_dialects.dtypes import F32, F64, U8
 from terrace_dialects.tensor import Tensor
 
 Ints = Sequence[int] | None
-_U8: DType = np.dtype(np.uint8)
-
-
-def _spread(values: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
-    """Scales or zero points, per tensor, per axis or per block, shaped to broadcast to `x`."""
-    expect(block_size >= 0, f"block_size is {block_size}")
-    if values.size == 1:
-        return ops.reshape(values, ())
-    axis = x.axis(axis)
-    size = x.shape[axis]
-    if not block_size:
-        expect(values.rank == 1, f"{values.type} has no single value for each place along an axis")
-        along = ops.reshape(values, ops.replaced((1,) * x.rank, axis, values.size))
-        return ops.stretch(along, x.shape)
-    blocks = ops.replaced(x.shape, axis, dims.ceildiv(size, block_size))
-    values = ops.conform(values, blocks, "a tensor of per-block values")
-    return ops.gather(values, ops.iota(size) / block_size, axis, wrap=False)
-
-
-def _saturated(steps: Tensor, zero_point: Tensor | None, dtype: DType) -> Tensor:
-    """Rounding comes first, since an odd zero point would change the way that ties go."""
-    expect(dtypes.is_integer(dtype) and dtype.itemsize <= 2, f"cannot quantize to {dtype}")
-    level = ops.elementwise("round", ops.widen(steps))
-    level = level if zero_point is None else level + ops.cast(zero_point, level.dtype)
-    return ops.cast(composites.clamp(level, dtypes.lowest(dtype), dtypes.highest(dtype)), dtype)
 
 
 @rule("QuantizeLinear", since=10)
@@ -54,15 +27,18 @@ def quantize_linear(
     saturate: int = 1,
 ) -> Tensor:
     """`saturate` concerns only 8-bit floats, which are refused."""
-    implied = _U8 if zero_point is None else zero_point.dtype
+    implied = U8 if zero_point is None else zero_point.dtype
     dtype = dtype_of(output_dtype) if output_dtype else implied
     if zero_point is not None:
         expect(dtype == implied, f"output_dtype is {dtype}, but the zero point is {implied}")
-        zero_point = _spread(zero_point, x, axis, block_size)
+        zero_point = spread(zero_point, x, axis, block_size)
     division = dtype_of(precision) if precision else scale.dtype
     division = division if dtypes.is_float(division) else F64
-    steps = ops.cast(x, division) / ops.cast(_spread(scale, x, axis, block_size), division)
-    return _saturated(steps, zero_point, dtype)
+    x, scale = ops.cast(x, division), ops.cast(spread(scale, x, axis, block_size), division)
+    zero_point = ops.constant(0, dtype) if zero_point is None else zero_point
+    if division in (F32, F64):
+        return ops.quantize(x, scale, zero_point)
+    return ops.quantize(ops.widen(x / scale), 1, zero_point)  # The quotient is in half precision.
 
 
 @rule("DequantizeLinear", since=10)
@@ -78,9 +54,9 @@ def dequantize_linear(
 ) -> Tensor:
     dtype = dtype_of(output_dtype) if output_dtype else scale.dtype
     expect(dtypes.is_float(dtype), f"cannot dequantize to {dtype}")
-    scale = ops.widen(_spread(scale, x, axis, block_size))
-    steps = ops.cast(_centred(x, zero_point, axis, block_size), scale.dtype)
-    return ops.cast(steps * scale, dtype)
+    scale = spread(ops.widen(scale), x, axis, block_size)
+    zero_point = None if zero_point is None else spread(zero_point, x, axis, block_size)
+    return ops.cast(ops.dequantize(x, scale, zero_point), dtype)
 
 
 @rule("DynamicQuantizeLinear", since=11)
@@ -89,26 +65,14 @@ def dynamic_quantize_linear(node: Node, x: Tensor) -> list[Tensor]:
     low = ops.minimum(ops.reduce("min", x, range(x.rank), keep_axes=False), 0)
     high = ops.maximum(ops.reduce("max", x, range(x.rank), keep_axes=False), 0)
     scale = ops.select(ops.equal(low, high), 1, (high - low) / 255)
-    zero_point = _saturated(-low / scale, None, _U8)
-    return [_saturated(x / scale, zero_point, _U8), scale, zero_point]
-
-
-def _less(x: Tensor, zero_point: Tensor | None) -> Tensor:
-    expect(dtypes.is_integer(x.dtype), f"a quantized tensor holds integers, not {x.dtype}")
-    if zero_point is None:
-        return ops.cast(x, I32)
-    expect(zero_point.dtype == x.dtype, f"{x.type} cannot have a {zero_point.dtype} zero point")
-    return ops.cast(x, I32) - ops.cast(zero_point, I32)
-
-
-def _centred(x: Tensor, zero_point: Tensor | None, axis: int, block_size: int = 0) -> Tensor:
-    return _less(x, None if zero_point is None else _spread(zero_point, x, axis, block_size))
+    zero_point = ops.quantize(-low, scale, ops.constant(0, U8))
+    return [ops.quantize(x, scale, zero_point), scale, zero_point]
 
 
 def _per_line(values: Tensor, matrices: Tensor, axis: int) -> Tensor:
     """One value, or one for each row (axis -2) or column (axis -1), shaped to broadcast."""
     if values.rank <= 1 or values.size == 1:
-        return _spread(values, matrices, axis)
+        return spread(values, matrices, axis)
     summed = matrices.axis(-1 if axis == -2 else -2)
     return ops.stretch(values, ops.replaced(matrices.shape, summed, 1))
 
@@ -125,16 +89,14 @@ def matmul_integer(
     node: Node, a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Tensor:
     a, b, added = _as_matrices(a, b)
-    left = _less(a, None if a_zero is None else _per_line(a_zero, a, -2))
-    right = _less(b, None if b_zero is None else _per_line(b_zero, b, -1))
+    left = centred(a, None if a_zero is None else _per_line(a_zero, a, -2))
+    right = centred(b, None if b_zero is None else _per_line(b_zero, b, -1))
     return ops.squeeze(ops.matmul(left, right), added)
 
 
 def _requantized(total: Tensor, scale: Tensor, y_scale: Tensor, y_zero: Tensor) -> Tensor:
-    """In f64, which unlike f32 holds every int32 sum."""
-    factor = scale / ops.widen(ops.reshape(y_scale, ()))
-    steps = ops.cast(total, F64) * ops.cast(factor, F64)
-    return _saturated(steps, ops.reshape(y_zero, ()), y_zero.dtype)
+    y_scale, y_zero = ops.widen(ops.reshape(y_scale, ())), ops.reshape(y_zero, ())
+    return ops.quantize(ops.dequantize(total, scale), y_scale, y_zero)
 
 
 @rule("QLinearMatMul", since=10)
@@ -175,8 +137,8 @@ def conv_integer(
     # The zero point goes before the padding comes, so that padding stands for a real zero.
     return conv.function(
         node,
-        _less(x, None if x_zero is None else ops.reshape(x_zero, ())),
-        _centred(weights, weights_zero, 0),
+        centred(x, None if x_zero is None else ops.reshape(x_zero, ())),
+        centred(weights, None if weights_zero is None else spread(weights_zero, weights, 0)),
         auto_pad=auto_pad,
         dilations=dilations,
         group=group,
@@ -220,5 +182,5 @@ def qlinear_conv(
         strides=strides,
     )
     total = total if bias is None else total + composites.along_channels(bias, total)
-    scale = ops.reshape(x_scale, ()) * _spread(weights_scale, total, 1)
+    scale = ops.reshape(x_scale, ()) * spread(weights_scale, total, 1)
     return _requantized(total, scale, y_scale, y_zero)
