@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch_mlir import ir
 
@@ -10,6 +10,7 @@ from terrace_dialects import bindings, locations
 from terrace_dialects.attributes import MODULE, Attribute
 from terrace_dialects.errors import IllFormed, NotSupported
 from terrace_passes import focus
+from terrace_passes.target import Target
 
 _PHASE = Attribute("phase", str, MODULE)
 
@@ -63,6 +64,12 @@ def module_pass(apply: Callable[[ir.Module], None]) -> Pass:
     """Make a pass of a function. Its name and its docstring's first line describe the pass."""
     summary = inspect.cleandoc(apply.__doc__ or "").splitlines()[0]
     return Pass(apply.__name__.replace("_", "-"), summary, apply)
+
+
+def target_pass(apply: Callable[[ir.Module, Target], None]) -> Callable[[type[Target]], Pass]:
+    """Like `module_pass`, for one that every back end runs, each with its own kind of target."""
+    named = module_pass(apply)  # type: ignore[arg-type]
+    return lambda kind: replace(named, apply=lambda module: apply(module, kind.of(module)))
 
 
 def upstream(pipeline: str) -> Pass:

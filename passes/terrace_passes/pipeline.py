@@ -18,14 +18,20 @@ from terrace_passes.fuse.merge_kernels import merge_kernels
 from terrace_passes.fuse.outline_kernels import outline_kernels
 from terrace_passes.gpu.backend import GPU
 from terrace_passes.legalize.isolate_results import isolate_results
+from terrace_passes.simplify.absorb_casts import absorb_casts
 from terrace_passes.simplify.apply_precision import apply_precision
+from terrace_passes.simplify.choose_signs import choose_signs
 from terrace_passes.simplify.fold_batch_norm import fold_batch_norm
 from terrace_passes.simplify.fold_constants import fold_constants
+from terrace_passes.simplify.fold_dequantize import fold_dequantize
+from terrace_passes.simplify.fold_scales import fold_scales
+from terrace_passes.simplify.hoist_quantize import hoist_quantize
 from terrace_passes.simplify.merge_requirements import merge_requirements
 from terrace_passes.simplify.merge_reshapes import merge_reshapes
 from terrace_passes.simplify.note_symbol_origins import note_symbol_origins
 from terrace_passes.simplify.propagate_layouts import propagate_layouts
 from terrace_passes.simplify.share_concats import share_concats
+from terrace_passes.simplify.sink_conversions import sink_conversions
 from terrace_passes.simplify.sink_reshapes import sink_reshapes
 from terrace_passes.simplify.stabilize_log_sums import stabilize_log_sums
 from terrace_passes.target import TARGET, Target
@@ -57,10 +63,16 @@ def phases(backend: Backend) -> list[Phase]:
                 propagate_layouts,
                 merge_reshapes,
                 fold_constants,
+                sink_conversions,
+                hoist_quantize,
+                choose_signs(backend.target),
+                fold_dequantize(backend.target),
                 fold_batch_norm,
                 sink_reshapes,
                 merge_reshapes,
+                fold_scales,
                 apply_precision,
+                absorb_casts,
                 *backend.prepare_contractions,
                 fold_constants,
                 note_symbol_origins,

@@ -49,6 +49,11 @@ class Target:
         """The fastest first."""
         raise NotImplementedError
 
+    @property
+    def activation_levels(self) -> DType | None:
+        """The 8-bit type of a left factor, or None if integers are no faster here than floats."""
+        return None
+
     def attach(self, module: ir.Module) -> None:
         TARGET.set(module, asdict(self))
 

@@ -66,13 +66,15 @@ static bool has(size_t i) {
 
 static const struct {
   const char *name;
-  unsigned long bit;
+  unsigned long word, bit;
 } FEATURES[] = {
-    {"neon", HWCAP_ASIMD},  {"fullfp16", HWCAP_ASIMDHP}, {"dotprod", HWCAP_ASIMDDP},
-    {"rdm", HWCAP_ASIMDRDM}, {"lse", HWCAP_ATOMICS},
+    {"neon", AT_HWCAP, HWCAP_ASIMD},      {"fullfp16", AT_HWCAP, HWCAP_ASIMDHP},
+    {"dotprod", AT_HWCAP, HWCAP_ASIMDDP}, {"rdm", AT_HWCAP, HWCAP_ASIMDRDM},
+    {"lse", AT_HWCAP, HWCAP_ATOMICS},     {"i8mm", AT_HWCAP2, HWCAP2_I8MM},
+    {"bf16", AT_HWCAP2, HWCAP2_BF16},
 };
 
-static bool has(size_t i) { return getauxval(AT_HWCAP) & FEATURES[i].bit; }
+static bool has(size_t i) { return getauxval(FEATURES[i].word) & FEATURES[i].bit; }
 #endif
 
 bool terrace_cpu_has(const char *feature) {

@@ -18,7 +18,7 @@ from terrace_dialects.ops.base import (
     shape_of,
     weight_name,
 )
-from terrace_dialects.ops.contraction import ConvOp, MatmulOp, PackOp, matmul
+from terrace_dialects.ops.contraction import ConvOp, MatmulOp, PackOp, matmul, packed_terms
 from terrace_dialects.ops.control import GeneralizeOp, counted_loop, if_else, loop, stacked_types
 from terrace_dialects.ops.guards import (
     ReadSizesOp,

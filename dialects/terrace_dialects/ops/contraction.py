@@ -17,7 +17,7 @@ from terrace_dialects.ops.movement import (
 from terrace_dialects.ops.pointwise import repeats_to
 from terrace_dialects.ops.reduction import windowed_shape
 from terrace_dialects.shapes import dims
-from terrace_dialects.shapes.dims import Dim, Shape
+from terrace_dialects.shapes.dims import Shape
 from terrace_dialects.tensor import Tensor, TensorType
 
 
@@ -52,17 +52,32 @@ def packed_shape(shape: Shape, width: int, axis: int) -> Shape:
     return (*shape[:axis], dims.ceildiv(shape[-1], width), *shape[axis:-1], width)
 
 
-def _unpacked_shape(weights: Tensor, columns: Dim, axis: int) -> Shape:
-    """The shape that packed `weights` had, given the number of columns that they hold."""
-    shape, width = weights.shape, weights.shape[-1]
-    original = (*shape[:axis], *shape[axis + 1 : -1], columns)
+def packed_terms(weights: Tensor, rank: int) -> int:
+    """How many terms lie side by side in each column of packed `weights` that had that rank."""
+    terms = weights.shape[-1] if weights.rank == rank + 2 else 1
+    expect(isinstance(terms, int), f"{weights.type} needs a fixed number of terms")
+    return int(terms)
+
+
+def _unpacked_shape(weights: Tensor, result: Shape, axis: int) -> Shape:
+    """The shape that packed `weights` had, given that of the result."""
+    shape, columns = weights.shape[: len(result) + 1], result[-1]
+    width, original = shape[-1], (*shape[:axis], *shape[axis + 1 : -1], columns)
     fits = isinstance(width, int) and width > 0 and packed_shape(original, width, axis) == shape
     expect(fits, f"{weights.type} is not the packed form of {columns} columns")
-    return original
+    return (*original[:-2], original[-2] * packed_terms(weights, len(result)), columns)
+
+
+def _ranks_fit(left: Tensor, right: Tensor, packed: bool, rank: int) -> bool:
+    return left.rank == rank and right.rank - rank in ((1, 2) if packed else (0,))
 
 
 def _check_types(left: Tensor, right: Tensor, result: DType) -> None:
-    """Factors in half precision may give a result in f32, which is what they are summed in."""
+    """Half precision may give a result in f32, and any integers of 8 or 16 bits one in i32."""
+    if result == dtypes.I32 and all(
+        x.dtype.kind in "iu" and x.dtype.itemsize < 4 for x in (left, right)
+    ):
+        return
     expect(left.dtype == right.dtype, f"cannot multiply {left.dtype} by {right.dtype}")
     expect(left.dtype != dtypes.BOOL, "cannot multiply bool elements")
     fits = result in (left.dtype, dtypes.arithmetic_type(left.dtype))
@@ -72,7 +87,8 @@ def _check_types(left: Tensor, right: Tensor, result: DType) -> None:
 class MatmulOp(TensorOp, name="matmul", traits=PURE):
     """`[..., m, k]` times `[..., k, n]`. Leading axes of size 1 repeat.
 
-    When `packed`, the right operand is `[..., panels, k, width]`, as `terrace.pack` leaves it.
+    When `packed`, the right operand is `[..., panels, k, width]`, as `terrace.pack` leaves it. For
+    an instruction that takes several terms at once, it is `[..., panels, k / terms, width, terms]`.
 
     `"terrace.matmul"(%a, %b) {packed = false}
     : (tensor<2x3xf32>, tensor<3x4xf32>) -> tensor<2x4xf32>`
@@ -87,11 +103,9 @@ class MatmulOp(TensorOp, name="matmul", traits=PURE):
     def infer(self) -> TensorType:
         left, right = self.left, self.right
         _check_types(left, right, self.dtype)
-        ranks_fit = left.rank == right.rank - self.packed == len(self.shape) >= 2
+        ranks_fit = _ranks_fit(left, right, self.packed, len(self.shape)) and left.rank >= 2
         expect(ranks_fit, f"cannot multiply {left.type} by {right.type}: the ranks do not fit")
-        shape = (
-            _unpacked_shape(right, self.shape[-1], left.rank - 2) if self.packed else right.shape
-        )
+        shape = _unpacked_shape(right, self.shape, left.rank - 2) if self.packed else right.shape
         batch = broadcast_shape(left.shape[:-2], shape[:-2])
         fits = repeats_to(left.shape[:-2], batch) and repeats_to(shape[:-2], batch)
         expect(fits and left.shape[-1] == shape[-2], f"cannot multiply {left.type} by {right.type}")
@@ -118,7 +132,8 @@ class ConvOp(TensorOp, name="conv", traits=PURE):
     """Convolve `[batch, spatial..., channels]` with `[window..., channels / groups, filters]`.
 
     Windows never cross the source's edges: pad it first. When `packed`, the weights are
-    `[panels, window..., channels / groups, width]`, as `terrace.pack` leaves them.
+    `[panels, window..., channels / groups, width]`, as `terrace.pack` leaves them. They may have a last
+    axis of terms, as a matmul's may.
 
     `"terrace.conv"(%x, %w) {strides = [1], dilations = [1], groups = 1, packed = false}
     : (tensor<1x8x3xf32>, tensor<2x3x5xf32>) -> tensor<1x7x5xf32>`
@@ -136,11 +151,11 @@ class ConvOp(TensorOp, name="conv", traits=PURE):
     def infer(self) -> TensorType:
         source, weights, groups = self.source, self.weights, self.groups
         _check_types(source, weights, self.dtype)
-        ranks_fit = source.rank == weights.rank - self.packed == len(self.shape) >= 3
+        ranks_fit = _ranks_fit(source, weights, self.packed, len(self.shape)) and source.rank >= 3
         expect(
             ranks_fit, f"cannot convolve {source.type} with {weights.type}: the ranks do not fit"
         )
-        shape = _unpacked_shape(weights, self.shape[-1], 0) if self.packed else weights.shape
+        shape = _unpacked_shape(weights, self.shape, 0) if self.packed else weights.shape
         *window, depth, filters = shape
         batch, *sizes, channels = source.shape
         expect(groups > 0, "the number of groups must be positive")

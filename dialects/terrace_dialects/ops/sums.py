@@ -38,10 +38,12 @@ class ContractOp(Op, name="contract", traits=PURE):
     The factors come as they are stored, and are multiplied in the total's type. `loops` gives the
     role of each of the nest's: `right` is the same along an `m`, and `left` along the one `n`.
     With a `group`, only that many neighbouring columns share `left`. With a `panel`, `right` is
-    laid out as `terrace.pack` leaves it, at that width.
+    laid out as `terrace.pack` leaves it, at that width. With several `terms`, the last loop runs over
+    as many, which lie side by side in each column of the panel. A `bound` other than 0 is at least
+    the magnitude of every element of `right`.
 
     `"terrace.contract"(%a, %b, %sum) {left_type = f16, right_type = f16, loops = ["m", "n", "k"],
-    group = 0, panel = 0} : (f16, f16, f32) -> f32`
+    group = 0, panel = 0, terms = 1, bound = 0} : (f16, f16, f32) -> f32`
     """
 
     left: ir.Value
@@ -52,6 +54,8 @@ class ContractOp(Op, name="contract", traits=PURE):
     loops: Names
     group: int
     panel: int
+    terms: int
+    bound: int
 
     def check(self) -> None:
         reduced, loops = _reduced_loops(self), self.loops
@@ -60,6 +64,8 @@ class ContractOp(Op, name="contract", traits=PURE):
         is_sound &= rank > 0 and loops[rank - 1 :] == ("n", *["k"] * reduced.count(True))
         expect(is_sound, "needs batch and m loops, then one n, then a k for each reduced loop")
         expect(self.group >= 0 and self.panel >= 0, "needs a group and a panel of 0 or more")
+        has_terms = self.terms == 1 or (self.terms > 1 and self.panel > 1 and any(reduced))
+        expect(has_terms and self.bound >= 0, "needs panels for its terms, and no negative bound")
         self._check_factor(self.left, self.left_type, "left", None if self.group else "n")
         self._check_factor(self.right, self.right_type, "right", "m")
 

@@ -85,8 +85,9 @@ class Contraction:
 
     @cached_property
     def panel(self) -> Read | None:
-        """The right factor, if it is read straight from panels of neighbouring columns."""
-        return self.right.reads.get(self.right.value) if self.op.panel > 1 else None
+        """The panels that the right factor is read from. Its scales, if it has any, are fewer."""
+        reads = self.right.reads.values() if self.op.panel > 1 else ()
+        return max(reads, key=lambda read: len(index.loops_in(*read.position)), default=None)
 
 
 def panel_of(nest: Nest) -> Read | None:

@@ -1,6 +1,6 @@
 """Replacing and erasing ops, in time that is linear in the size of the graph."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -26,7 +26,7 @@ def replace(op: ir.OpView, results: Sequence[ir.Value]) -> None:
     op.erase()
 
 
-def rewrite(module: ir.Module, patterns: dict[type, Pattern]) -> None:
+def rewrite(module: ir.Module, patterns: Mapping[type, Pattern]) -> None:
     """Offer each op, in program order, to the pattern for its class.
 
     A pattern returns a replacement, or None before it has built anything. New ops are not
@@ -55,6 +55,22 @@ def replace_and_prune(op: ir.OpView, replacement: Tensor) -> None:
 
 def _is_pure(op: ir.OpView | None) -> bool:
     return isinstance(op, ops.TensorOp | ops.WeightOp) and not isinstance(op, ops.NonZeroOp)
+
+
+def folded(tensor: Tensor) -> Tensor:
+    """Its value now, if it is one op on constants, so that the next pattern sees a constant."""
+    op = tensor.producer
+    if not isinstance(op, ops.TensorOp) or not op.operands:
+        return tensor
+    operands = list(map(Tensor, op.operands))
+    if not all(map(ops.is_constant, operands)):
+        return tensor
+    if (value := ops.fold(op, list(map(ops.known_value, operands)))) is None:
+        return tensor
+    constant = ops.constant(value, tensor.dtype, ops.weight_name(*operands))
+    if bindings.is_unused(op):
+        op.erase()
+    return constant
 
 
 def has_one_use(tensor: Tensor) -> bool:

@@ -12,11 +12,12 @@ from terrace_passes.cpu.target import CpuTarget
 from terrace_passes.cpu.tile_kernels import tile_kernels
 from terrace_passes.cpu.tuning import TUNING
 from terrace_passes.cpu.use_winograd import use_winograd
+from terrace_passes.cpu.widen_factors import widen_factors
 
 CPU = Backend(
     CpuTarget,
     prepare_layouts=[expand_attention],
-    prepare_contractions=[use_winograd, pack_weights],
+    prepare_contractions=[widen_factors, use_winograd, pack_weights],
     legalize=[convert_to_linalg],
     fuse=[fuse_producers, fuse_tiles],
     tile=[choose_tiles, tile_kernels],
@@ -24,4 +25,5 @@ CPU = Backend(
     emit_kernels=[build_register_tiles],
     lower_calls=[lower_runtime_calls],
     tuning=TUNING,
+    leaves={"llvm.call_intrinsic"},
 )

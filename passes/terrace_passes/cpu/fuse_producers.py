@@ -1,34 +1,58 @@
 from torch_mlir import ir
 
-from terrace_passes.analysis.contraction import panel_of
+from terrace_dialects import bindings
+from terrace_passes.analysis.contraction import Contraction
 from terrace_passes.builders import index
-from terrace_passes.builders.nest import Nest, bare_loop
+from terrace_passes.builders.nest import LABEL, Nest, bare_loop, is_nest
+from terrace_passes.cpu.steps.depthwise import is_depthwise
 from terrace_passes.framework import module_pass
+from terrace_passes.fuse.grouping import MAX_EVALUATIONS
 from terrace_passes.fuse.inlining import inline_producers
 
+_DECODING = ("cast", "dequantize", "gather", "unpack")
 _SHORT_ROW = 4
 """An image's channels. A first layer reads them well enough where they are."""
 
 
-def _moves_whole_rows(nest: Nest) -> bool:
+def _moves_whole_rows(nest: Nest, may_scatter: bool) -> bool:
     """Whether it is a transpose or broadcast that keeps the last axis, or has short rows."""
     if len(nest.body_ops) > 1 or len(nest.reads) != 1 or not nest.reads[0].position:
         return False
     position = nest.reads[0].position
     are_bare = all(i == 0 or bare_loop(i) is not None for i in position)
-    if nest.rank and 0 < nest.static_extents()[-1] <= _SHORT_ROW:
+    if may_scatter and nest.rank and 0 < nest.static_extents()[-1] <= _SHORT_ROW:
         return are_bare
     return are_bare and position[-1] == index.loop(nest.rank - 1)
 
 
+def _decoders(panel: ir.Value) -> set[ir.Value]:
+    """The results of the nests that make it from stored weights, if that is all that they do."""
+    found, pending = set[ir.Value](), [panel]
+    for value in pending:
+        if bindings.producer_name(value) in ("terrace.weight", "arith.constant"):
+            continue
+        op = bindings.producer(value)
+        if not is_nest(op) or LABEL.get(op) not in _DECODING or len(found) == MAX_EVALUATIONS:
+            return set()
+        found.add(value)
+        pending += [*Nest(op).inputs, *(load.operands[0] for load in Nest(op).loads)]
+    return found
+
+
 def _admits(root: Nest, producer: Nest) -> bool | None:
     """A contraction reads each operand many times, and wants its panels and its rows in memory."""
-    panel = panel_of(root)
-    return (
-        None
-        if panel is None
-        else panel.source != producer.op.result and _moves_whole_rows(producer)
-    )
+    contraction = Contraction.of(root)
+    if contraction is None:
+        return None
+    if is_depthwise(root):
+        return False
+    if any(producer.op.result in _decoders(x.source) for x in contraction.right.reads.values()):
+        return contraction.op.terms == 1
+    if contraction.panel is None:
+        return None
+    may_scatter = contraction.op.terms == 1
+    is_the_panel = contraction.panel.source == producer.op.result
+    return not is_the_panel and _moves_whole_rows(producer, may_scatter)
 
 
 @module_pass

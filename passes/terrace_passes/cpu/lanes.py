@@ -64,6 +64,13 @@ class VectorLanes(Lanes):
             self._tail_mask, self._tail_size = self.mask, count
             yield
 
+    @contextmanager
+    def apart(self, width: int) -> Iterator[None]:
+        """Other lanes for a while, which are all active."""
+        outer, self.width, self.mask = (self.width, self.mask), width, None
+        yield
+        self.width, self.mask = outer
+
     def fetch(self, source: ir.Value, position: Sequence[Index]) -> ir.Value:
         buffer, mask = self.buffers[source], self.mask
         if mask is not None and mask is self._tail_mask:  # Then lane 0 is active.
@@ -77,6 +84,26 @@ class VectorLanes(Lanes):
         is_tail = self.mask is not None and self.mask is self._tail_mask
         count = self._tail_size if is_tail and isinstance(self._tail_size, int) else None
         self.buffers[destination].store(value, position, self.width, self.mask, count)
+
+    def store_words(self, parts: State, destination: ir.Value, first: Sequence[Index]) -> None:
+        """Each lane's parts go side by side along the last axis, which they fill."""
+        buffer, count, word = self.buffers[destination], len(parts), values.integer(32)
+        if buffer.strides[-2] != count:
+            for number, part in enumerate(parts):
+                self.store(part, destination, [*first[:-1], number])
+            return
+        element, total = values.element_type(parts[0]), values.constant(0, word)
+        for number, part in enumerate(parts):
+            bits = values.apply("arith.bitcast", [part], values.integer(element.width))
+            shift = values.constant(number * element.width, word)
+            bits = values.apply("arith.shli", [values.apply("arith.extui", [bits], word), shift])
+            total = values.apply("arith.ori", [total, bits])
+        width, mask = self.width * count, self.mask
+        run = vector.bitcast(ir.VectorType.get([width], element), values.splat(total, self.width))
+        position = [*map(index.without_lanes, first[:-1]), index.of(Lane(width))]
+        if mask is not None:
+            mask = vector.shuffle(mask, mask, [lane // count for lane in range(width)])
+        buffer.store(run, position, width, mask, None)
 
     def _look_ahead(self, buffer: VectorBuffer, position: Sequence[Index]) -> None:
         if self.lookahead:

@@ -15,6 +15,7 @@ class VectorBuffer:
 
     def __init__(self, source: ir.Value) -> None:
         kind = source.type
+        self.element_bytes = shaped.element_bytes(kind)
         self._shape, self._element = kind.shape, kind.element_type
         metadata = memref.ExtractStridedMetadataOp(source)
         static = kind.get_strides_and_offset()[0]
@@ -53,6 +54,10 @@ class VectorBuffer:
             return vector.maskedload(result, self._flat, [first], mask, zeros)
         base, offsets = _base_and_offsets(address, width)
         return vector.gather(result, self._flat, [base], offsets, _all_or(mask, width), zeros)
+
+    def load_run(self, first: Index, count: int) -> ir.Value:
+        result = ir.VectorType.get([count], self._element)
+        return vector.load(result, self._flat, [index.value(first)])
 
     def prefetch(self, address: Index) -> None:
         """The address may lie beyond the buffer."""

@@ -6,15 +6,38 @@ from functools import cached_property
 import numpy as np
 
 from terrace_dialects import dtypes
-from terrace_dialects.dtypes import DType
+from terrace_dialects.dtypes import BF16, F32, F64, I8, I16, I32, U8, DType
 from terrace_passes.target import Instruction, Target
 
-_MULTIPLIES = [
-    # The emitter, the type, and how many start in a cycle.
-    ("multiply-add", "float32", 2),
-    ("multiply-add", "float64", 2),
-    *(("multiply-add", f"{sign}int{bits}", 1) for sign in ("", "u") for bits in (8, 16, 32, 64)),
+
+@dataclass(frozen=True)
+class CpuInstruction(Instruction):
+    """Each lane of totals takes in several neighbouring terms. `factors` is the left one's type."""
+
+    right: DType
+    bound: int = 0
+    """The largest weight with which it is exact, if it is not with all."""
+
+    @property
+    def terms(self) -> int:
+        return self.shape[2]
+
+
+_DOT_PRODUCTS = [
+    # The emitter, its features, the factors, rows and terms, and how many start in a cycle.
+    ("vpdpbusd", ["avx512vnni", "avxvnni"], U8, I8, 1, 4, 2.0),
+    ("vpmaddubsw", ["ssse3"], U8, I8, 1, 4, 1.0),
+    ("vpmaddwd", ["sse2"], I16, I8, 1, 2, 1.8),
+    ("vdpbf16ps", ["avx512bf16"], BF16, BF16, 1, 2, 2.0),
+    ("smmla", ["i8mm"], I8, I8, 2, 8, 2.0),
+    ("sdot", ["dotprod"], I8, I8, 1, 4, 2.0),
+    ("bfdot", ["bf16"], BF16, BF16, 1, 2, 2.0),
 ]
+_BOUNDS = {"vpmaddubsw": 64}
+"""It saturates a sum of two products at 32,767, which 2 * 255 * 64 stays below."""
+_SLOW_BF16 = ("cooperlake", "sapphirerapids", "emeraldrapids", "graniterapids")
+"""These take at least as long over `vdpbf16ps` as over two FMAs."""
+_INTEGERS = [np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)]
 
 
 @dataclass(frozen=True)
@@ -23,24 +46,49 @@ class CpuTarget(Target):
     vector_registers: int = 16
     l2_bytes: int = 512 * 1024
 
+    def has(self, feature: str) -> bool:
+        is_x86 = self.triple.startswith("x86_64")
+        listed = self.features or ("+ssse3,+avx2" if is_x86 else "")
+        return f"+{feature}" in listed.split(",") or (is_x86 and feature == "sse2")
+
     @cached_property
-    def instructions(self) -> list[Instruction]:
-        """Each multiplies one element of the left factor by a vector of the right one's columns."""
+    def instructions(self) -> list[CpuInstruction]:
         found = []
-        for name, type_name, pace in _MULTIPLIES:
-            dtype = np.dtype(type_name)
+        for name, features, left, right, rows, terms, pace in _DOT_PRODUCTS:
+            if any(map(self.has, features)) and not (left == BF16 and self.cpu in _SLOW_BF16):
+                total, lanes = F32 if left == BF16 else I32, self.integer_lanes
+                shape, bound = (rows, lanes // rows, terms), _BOUNDS.get(name, 0)
+                pace *= lanes * terms
+                found.append(CpuInstruction(name, left, total, shape, ("k",), pace, right, bound))
+        for dtype in (F32, F64, *_INTEGERS):
             lanes = self.lanes(dtype.itemsize)
-            found.append(Instruction(name, dtype, dtype, (1, lanes, 1), ("mn",), pace * lanes))
+            shape, pace = (1, lanes, 1), lanes * (2 if dtypes.is_float(dtype) else 1)
+            found.append(CpuInstruction("multiply-add", dtype, dtype, shape, ("mn",), pace, dtype))
         return found
 
-    def instruction_for(self, factors: DType) -> Instruction:
-        """A type that no instruction takes is widened in registers."""
-        kinds = factors, dtypes.arithmetic_type(factors)
-        return next(row for kind in kinds for row in self.instructions if row.factors == kind)
+    def dot_products(self, right: DType, bound: int) -> list[CpuInstruction]:
+        """Those that are exact for weights of at most `bound`, which is 0 if none is known."""
+        rows = (row for row in self.instructions if row.terms > 1 and row.right == right)
+        return [row for row in rows if not row.bound or 0 < bound <= row.bound]
+
+    def instruction_for(self, total: DType) -> CpuInstruction:
+        """The one that takes a term at a time, with its factors widened in registers."""
+        wide = dtypes.arithmetic_type(total)
+        return next(row for row in self.instructions if row.terms == 1 and row.total == wide)
+
+    @property
+    def activation_levels(self) -> DType | None:
+        rows = self.dot_products(I8, 0)
+        return None if not rows else I8 if rows[0].factors == I8 else U8
+
+    @property
+    def integer_lanes(self) -> int:
+        """Of 32 bits. The first processors with AVX, and with AVX-512, widened only floats."""
+        return 16 if self.has("avx512bw") else 8 if self.has("avx2") else 4
 
     def lanes(self, element_bytes: int) -> int:
         return self.vector_bytes // element_bytes
 
-    def panel_width(self, factors: DType) -> int:
+    def panel_width(self, total: DType) -> int:
         """Columns of a register tile: with six rows, it fills three quarters of the registers."""
-        return self.instruction_for(factors).shape[1] * self.vector_registers // 8
+        return self.instruction_for(total).shape[1] * self.vector_registers // 8

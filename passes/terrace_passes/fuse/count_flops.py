@@ -42,7 +42,7 @@ def _per_point(nest: Nest) -> int:
     count = sum((n in _ARITHMETIC) + n.startswith("math.") + (n == "math.fma") for n in names)
     op = nest.accumulator
     is_a_product = isinstance(op, ops.ContractOp | ops.AttendOp)
-    return count + 2 * (is_a_product and isinstance(op.total.type, ir.FloatType))  # type: ignore[union-attr]
+    return count + 2 * is_a_product
 
 
 def _extent(tensor: ir.Value, axis: int, arguments: list[ir.Value]) -> int | list[int]:
@@ -69,6 +69,6 @@ def _terms(kernel: func.FuncOp) -> list[Term]:
 
 @module_pass
 def count_flops(module: ir.Module) -> None:
-    """Record each kernel's float operations, as a polynomial in the sizes of its arguments."""
+    """Record each kernel's arithmetic, as a polynomial in the sizes of its arguments."""
     counts = {kernel.sym_name.value: _terms(kernel) for kernel in host.kernels(module)}
     _FLOPS.set(module, counts)

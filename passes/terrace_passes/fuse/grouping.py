@@ -85,9 +85,12 @@ def _stays_an_epilogue(
         return False
     if root.is_reduction or not is_in_place:
         return True
-    # Where two reductions meet, one must be stored: then as half precision, if it becomes that.
-    is_halved = nest.destination.type.element_type.width == 16 < totals.type.element_type.width
-    return is_halved and epilogues.get(root.op.result, totals) != totals
+    # Where two reductions meet, one must be stored: then in 8 or 16 bits, if it becomes that.
+    width = nest.destination.type.element_type.width
+    is_narrowed = width < totals.type.element_type.width and (
+        width == 16 or LABEL.get(nest.op) == "quantize"
+    )
+    return is_narrowed and epilogues.get(root.op.result, totals) != totals
 
 
 def enclosing_nest(op: ir.OpView, block: ir.Block) -> ir.OpView | None:

@@ -1,5 +1,4 @@
 from terrace_passes.backend import Backend
-from terrace_passes.gpu.absorb_casts import absorb_casts
 from terrace_passes.gpu.align_factors import align_factors
 from terrace_passes.gpu.build_block_tiles import build_block_tiles
 from terrace_passes.gpu.choose_block_tiles import choose_block_tiles
@@ -32,7 +31,6 @@ GPU = Backend(
     GpuTarget,
     prepare_layouts=[recognize_attention, expand_attention, hoist_transposes],
     prepare_contractions=[
-        absorb_casts,
         fold_constants,  # Only weights that are constants can be merged.
         fit_attention,
         merge_products,

@@ -1,14 +1,14 @@
 """Lowerings of matmul and convolution, as sums that end in a `terrace.contract`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from torch_mlir import ir
 
 from terrace_dialects import dtypes, ops
 from terrace_dialects.definition import Names
 from terrace_dialects.dtypes import DType
-from terrace_dialects.shapes.dims import Shape
 from terrace_dialects.tensor import Tensor
+from terrace_passes.analysis.stored_weights import bound_of
 from terrace_passes.builders import index
 from terrace_passes.builders.index import Point
 from terrace_passes.legalize.arithmetic import window_position
@@ -16,16 +16,11 @@ from terrace_passes.legalize.lowering import Lowering, lowers, repeated
 
 
 def adding_product(
-    left: ir.Value, right: ir.Value, dtype: DType, loops: Names, group: int = 0, panel: int = 0
+    left: ir.Value, right: ir.Value, types: Sequence[DType], loops: Names, **layout: int
 ) -> Callable[[ir.Value], ir.Value]:
-    """What takes two factors of `dtype` into a total."""
-    fields = {
-        "left_type": dtype,
-        "right_type": dtype,
-        "loops": loops,
-        "group": group,
-        "panel": panel,
-    }
+    """What takes two factors of those types into a total."""
+    fields = {"left_type": types[0], "right_type": types[1], "loops": loops}
+    fields |= {"group": 0, "panel": 0, "terms": 1, "bound": 0} | layout
 
     def update(total: ir.Value) -> ir.Value:
         return ops.ContractOp.create(
@@ -38,24 +33,29 @@ def adding_product(
 def _contract(
     to: Lowering,
     op: ops.MatmulOp | ops.ConvOp,
-    extents: Shape,
     left_position: Callable[[Point, Point], Point],
     batch_rank: int = 0,
     group: int = 0,
 ) -> ir.Value:
-    left, right = map(Tensor, op.operands)
-    result, width = op.tensor.type, to.size(right.shape[-1]) if op.packed else 0
+    (left, right), result = map(Tensor, op.operands), op.tensor.type
+    rank = len(result.shape)
+    width = to.size(right.shape[rank]) if op.packed else 0
     assert isinstance(width, int)
+    terms = ops.packed_terms(right, rank)
+    extents = (*right.shape[batch_rank + op.packed : rank - 1 + op.packed], terms)
 
-    def body(point: Point, inner: Point) -> Callable[[ir.Value], ir.Value]:
-        column = point[-1]
-        within = [column // width, *inner, column % width] if width else [*inner, column]
+    def body(point: Point, loops: Point) -> Callable[[ir.Value], ir.Value]:
+        column, (*inner, term) = point[-1], loops
+        within = [column // width, *inner, column % width, term] if width else [*inner, column]
         position = repeated(right, point[:batch_rank] + within)
-        a, b = to.stored(left, left_position(point, inner)), to.stored(right, position)
+        a = to.stored(left, left_position(point, [*inner[:-1], inner[-1] * terms + term]))
         changing = index.loops_in(*position)
-        outer = ["batch" if loop in changing else "m" for loop in range(len(point) - 1)]
-        loops = (*outer, "n", *["k"] * len(index.loops_in(*inner)))
-        return adding_product(a, b, left.dtype, loops, group, panel=0 if column == 0 else width)
+        outer = ["batch" if loop in changing else "m" for loop in range(rank - 1)]
+        roles = (*outer, "n", *["k"] * len(index.loops_in(*loops)))
+        layout = {"group": group, "bound": bound_of(right)}
+        layout |= {} if column == 0 else {"panel": width, "terms": terms}
+        types = left.dtype, right.dtype
+        return adding_product(a, to.stored(right, position), types, roles, **layout)
 
     return to.accumulate(result, extents, 0, dtypes.arithmetic_type(result.dtype), body)
 
@@ -67,13 +67,13 @@ def _matmul(to: Lowering, op: ops.MatmulOp) -> ir.Value:
     def position(point: Point, inner: Point) -> Point:
         return repeated(left, point[:-1] + inner)
 
-    return _contract(to, op, left.shape[-1:], position, batch_rank=left.rank - 2)
+    return _contract(to, op, position, batch_rank=left.rank - 2)
 
 
 @lowers(ops.ConvOp)
 def _conv(to: Lowering, op: ops.ConvOp) -> ir.Value:
-    extents, groups = op.weights.shape[op.packed : -1], op.groups
-    depth, filters = to.size(extents[-1]), to.size(op.shape[-1] // groups)
+    groups = op.groups
+    depth, filters = (to.size(x.shape[-1] // groups) for x in (op.source, op.tensor))
 
     def position(point: Point, inner: Point) -> Point:
         channel = inner[-1] + (0 if groups == 1 else point[-1] // filters * depth)
@@ -81,4 +81,4 @@ def _conv(to: Lowering, op: ops.ConvOp) -> ir.Value:
 
     # Where the number of filters is symbolic, all that is known is that each has its own factor.
     group = 0 if groups == 1 else filters if isinstance(filters, int) else 1
-    return _contract(to, op, extents, position, group=group)
+    return _contract(to, op, position, group=group)

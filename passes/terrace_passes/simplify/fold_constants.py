@@ -6,8 +6,10 @@ from torch_mlir import ir
 from terrace_dialects import bindings, ops, program
 from terrace_dialects.attributes import MODULE, Attribute
 from terrace_dialects.tensor import Tensor
+from terrace_passes.analysis.stored_weights import decoded, is_known, is_spread, stored_form
 from terrace_passes.builders.rewriting import rewrite
 from terrace_passes.framework import module_pass
+from terrace_passes.simplify.sink_conversions import moved_while_narrow
 
 # An op such as a broadcast is cheaper to run than its result is to store and read back.
 _FREE_ELEMENTS = 65536
@@ -31,8 +33,12 @@ def _limit_of(module: ir.Module) -> int:
 def _fold(op: ops.TensorOp, module: ir.Module, limit: int) -> Tensor | None:
     """op(constants) -> constant"""
     operands = [Tensor(operand) for operand in op.operands]
-    if isinstance(op, ops.ConstantOp) or not all(map(ops.is_constant, operands)):
+    if isinstance(op, ops.ConstantOp) or not all(map(is_known, operands)):
         return None
+    if stored_form(op.tensor) is not None or is_spread(op.tensor):
+        return None
+    if (narrow := moved_while_narrow(op)) is not None:
+        return narrow
     result = op.tensor.type
     if not result.is_static:
         return None
@@ -43,17 +49,19 @@ def _fold(op: ops.TensorOp, module: ir.Module, limit: int) -> Tensor | None:
         # A later run would take what this one has folded for the model's own weights.
         _LIMIT.set(module, limit)
         return None
-    folded = ops.fold(op, [ops.known_value(operand) for operand in operands])
+    folded = ops.fold(op, list(map(decoded, operands)))
     if folded is None:
         return None
-    return ops.constant(folded, result.dtype, ops.weight_name(*operands))
+    name = ops.weight_name(*(x if (own := stored_form(x)) is None else own for x in operands))
+    return ops.constant(folded, result.dtype, name)
 
 
 @module_pass
 def fold_constants(module: ir.Module) -> None:
     """Compute at compile time the ops whose operands are all constants.
 
-    A large result becomes a new weight, named after the weight that it came from.
+    A large result becomes a new weight, named after the weight that it came from. A weight that is
+    only widened or dequantized stays as it is stored.
     """
     rewrite(module, {ops.TensorOp: partial(_fold, module=module, limit=_limit_of(module))})
     program.drop_unused_weights(module)

@@ -27,7 +27,8 @@ _X86_EXTRAS = [
     *(f"avx512{part}" for part in "vbmi vbmi2 ifma vnni bf16 fp16 bitalg vpopcntdq".split()),
 ]
 _ARMV8_2 = "neon fullfp16 dotprod rdm lse".split()
-CHECKED_FEATURES = [*chain(*_X86_LEVELS.values()), *_X86_EXTRAS, *_ARMV8_2]
+_ARMV8_6 = [*_ARMV8_2, "i8mm", "bf16"]
+CHECKED_FEATURES = [*chain(*_X86_LEVELS.values()), *_X86_EXTRAS, *_ARMV8_6]
 
 _X86_UNCHECKED = re.compile(
     r"sse4a|xop|fma4|tbm|avxneconvert|avxifma|avxvnniint.*|avx10.*|amx.*|movrs"
@@ -35,17 +36,23 @@ _X86_UNCHECKED = re.compile(
 )
 """Features that LLVM might use unasked. They gain little, and so are turned off."""
 
-_X86_CPUS = {
-    **{level: level for level in _X86_LEVELS},
-    **dict.fromkeys(["haswell", "broadwell", "skylake", "alderlake"], "x86-64-v3"),
-    **dict.fromkeys(["znver1", "znver2", "znver3"], "x86-64-v3"),
-    **dict.fromkeys(["skylake-avx512", "cascadelake", "icelake-server"], "x86-64-v4"),
-    **dict.fromkeys(["sapphirerapids", "znver4", "znver5"], "x86-64-v4"),
+_ICE_LAKE = "gfni avx512vbmi avx512vbmi2 avx512ifma avx512vnni avx512bitalg avx512vpopcntdq".split()
+_X86_CPUS: dict[str, tuple[str, list[str]]] = {
+    # Each one's level, and what it has beyond that.
+    **{level: (level, []) for level in _X86_LEVELS},
+    **{cpu: ("x86-64-v3", []) for cpu in "haswell broadwell skylake znver1 znver2 znver3".split()},
+    "alderlake": ("x86-64-v3", ["gfni", "avxvnni"]),
+    "skylake-avx512": ("x86-64-v4", []),
+    "cascadelake": ("x86-64-v4", ["avx512vnni"]),
+    "icelake-server": ("x86-64-v4", _ICE_LAKE),
+    "sapphirerapids": ("x86-64-v4", [*_ICE_LAKE, "avxvnni", "avx512bf16", "avx512fp16"]),
+    "znver4": ("x86-64-v4", [*_ICE_LAKE, "avx512bf16"]),
+    "znver5": ("x86-64-v4", [*_ICE_LAKE, "avxvnni", "avx512bf16"]),
 }
 _ARM_CPUS = {
     **{cpu: ["neon"] for cpu in ("aarch64", "generic", "cortex-a53", "cortex-a72")},
-    **dict.fromkeys(["cortex-a55", "cortex-a76", "cortex-a78"], _ARMV8_2),
-    **dict.fromkeys(["neoverse-n1", "neoverse-n2", "neoverse-v1", "neoverse-v2"], _ARMV8_2),
+    **dict.fromkeys(["cortex-a55", "cortex-a76", "cortex-a78", "neoverse-n1"], _ARMV8_2),
+    **dict.fromkeys(["neoverse-n2", "neoverse-v1", "neoverse-v2"], _ARMV8_6),
 }
 _GPUS = tuple(MULTIPROCESSORS)
 
@@ -61,10 +68,11 @@ def describe(name: str) -> Target:
     if kind == "cpu" and cpu in _ARM_CPUS:
         return _arm(cpu, _ARM_CPUS[cpu])
     if kind == "cpu" and cpu in _X86_CPUS:
-        # A named CPU is held to its level's features, so that loading can check for all of them.
-        levels = list(_X86_LEVELS)[: list(_X86_LEVELS).index(_X86_CPUS[cpu]) + 1]
+        # A named CPU is held to the features that loading can check for.
+        highest, extras = _X86_CPUS[cpu]
+        levels = list(_X86_LEVELS)[: list(_X86_LEVELS).index(highest) + 1]
         features = {feature: True for level in levels for feature in _X86_LEVELS[level]}
-        return _x86(cpu, features | dict.fromkeys([*_X86_EXTRAS, "sse4a"], False))
+        return _x86(cpu, features | {x: x in extras for x in [*_X86_EXTRAS, "sse4a"]})
     names = [*(f"cpu:{x}" for x in (*_X86_CPUS, *_ARM_CPUS)), "cuda", *(f"cuda:{x}" for x in _GPUS)]
     raise UnsupportedError(f"the target {name!r} is not supported; use cpu, {', '.join(names)}")
 
@@ -90,7 +98,7 @@ def _host() -> CpuTarget:
     cpu, features = llvm.get_host_cpu_name(), dict(llvm.get_host_cpu_features())
     if platform.machine() == "x86_64":
         return _x86(cpu, {x: on and not _X86_UNCHECKED.fullmatch(x) for x, on in features.items()})
-    return _arm(cpu, [feature for feature in _ARMV8_2 if features.get(feature)])
+    return _arm(cpu, [feature for feature in _ARMV8_6 if features.get(feature)])
 
 
 def _x86(cpu: str, features: dict[str, bool]) -> CpuTarget:

@@ -4,9 +4,11 @@ from terrace_dialects import ops
 from terrace_passes.analysis.contraction import panel_of
 from terrace_passes.analysis.step import Step
 from terrace_passes.cpu.steps.contractions import PanelProduct
+from terrace_passes.cpu.steps.depthwise import Depthwise, is_depthwise
 from terrace_passes.cpu.steps.maps import Map
 from terrace_passes.cpu.steps.reductions import Reduction
 from terrace_passes.cpu.steps.transforms import Transform
+from terrace_passes.cpu.steps.words import Words, fills_words
 from terrace_passes.cpu.target import CpuTarget
 
 
@@ -15,4 +17,8 @@ def kind_of(step: Step, target: CpuTarget) -> Map:
         return Transform(step, target)
     if panel_of(step.first):
         return PanelProduct(step, target)
+    if is_depthwise(step.first):
+        return Depthwise(step, target)
+    if fills_words(step.first):
+        return Words(step, target)
     return (Reduction if step.reduction else Map)(step, target)

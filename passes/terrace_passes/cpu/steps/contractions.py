@@ -10,11 +10,13 @@ from terrace_passes.analysis.extents import extents_of
 from terrace_passes.builders import control, index, shaped
 from terrace_passes.builders.control import State
 from terrace_passes.builders.index import Index, Point, placed
+from terrace_passes.builders.nest import Read
 from terrace_passes.cpu import costs
 from terrace_passes.cpu.multipliers import MULTIPLIERS
 from terrace_passes.cpu.schedule import Schedule, best_rows, most_rows, schedule_contraction
 from terrace_passes.cpu.steps.maps import Map
 from terrace_passes.cpu.steps.task import CACHE_LINE, Task
+from terrace_passes.cpu.target import CpuInstruction
 
 _ROW_CYCLES, _SCATTERED_ROW_CYCLES = 4, 24
 """To start and finish one row of a register tile, by whether rows follow each other in memory."""
@@ -30,8 +32,26 @@ class PanelProduct(Map):
         return contraction
 
     @cached_property
+    def _panel(self) -> Read:
+        assert self._contraction.panel
+        return self._contraction.panel
+
+    @cached_property
     def _row_loops(self) -> list[int]:
         return self._contraction.loops("m")
+
+    @cached_property
+    def _instruction(self) -> CpuInstruction:
+        """A layout that no instruction of this target takes is still summed, a term at a time."""
+        op, wanted = self._contraction.op, self._contraction.left.dtype
+        rows = self.target.dot_products(op.right_type, op.bound)
+        fitting = (row for row in rows if (row.factors, row.terms) == (wanted, op.terms))
+        return next(fitting, self.target.instruction_for(self._contraction.total_type))
+
+    @cached_property
+    def _loop_count(self) -> int:
+        """Without the last loop, if the instruction takes that in at once."""
+        return self.step.first.loop_count - (self._instruction.terms > 1)
 
     def _summing_cycles(self, sizes: Sequence[int]) -> float:
         nest, typical, width = (
@@ -39,11 +59,16 @@ class PanelProduct(Map):
             self.step.typical_extents,
             self._contraction.op.panel,
         )
-        points, depth = math.prod(sizes[: nest.rank]), math.prod(sizes[nest.rank :])
+        points, depth = (
+            math.prod(sizes[: nest.rank]),
+            math.prod(sizes[nest.rank : self._loop_count]),
+        )
         rows = math.prod(sizes[loop] for loop in self._row_loops)
         panels = points // rows // sizes[nest.rank - 1] * -(-sizes[nest.rank - 1] // width)
         whole = math.prod(typical) // math.prod(typical[loop] for loop in self._row_loops)
-        fetching = costs.round_trip_cycles(4 * width, 4 * whole, self.target) / 4
+        size = shaped.element_bytes(self._panel.source.type)
+        row_bytes = size * width * self._instruction.terms
+        fetching = costs.round_trip_cycles(row_bytes, size * whole, self.target) / 4
         blocks = min(costs.rows_cycles(rows, count, self.target) for count in (4, 5, 6))
         moving = [loop for loop in self._row_loops if sizes[loop] > 1]
         is_one_run = all(sizes[loop] == typical[loop] for loop in moving[1:])
@@ -52,7 +77,7 @@ class PanelProduct(Map):
 
     def schedule(self) -> Schedule:
         extents, rank, width = (
-            extents_of(self.step),
+            extents_of(self.step)[: self._loop_count],
             self.step.first.rank,
             self._contraction.op.panel,
         )
@@ -99,29 +124,27 @@ class PanelProduct(Map):
 
     def _contract(self, task: Task, points: list[Point], block: Index, blocks: Index) -> State:
         """Each block of rows fetches its share of the next panel, so memory is read evenly."""
-        contraction, schedule, panel = self._contraction, task.schedule, self._contraction.panel
-        assert panel
-        multiplier = MULTIPLIERS[self.target.instruction_for(contraction.left.dtype).name]
-        *outer, last = task.extents[task.rank :] or [1]
+        schedule, panel = task.schedule, self._panel
+        multiplier = MULTIPLIERS[self._instruction.name](task.lanes, self._contraction, self.target)
+        reduced = task.extents[task.rank : self._loop_count]
+        *outer, last = reduced or [1]
         unroll = max(n for n in range(1, schedule.unroll + 1) if last % n == 0)
-        extents = [*outer, last // unroll]
-        line = CACHE_LINE // shaped.element_bytes(panel.source.type)
+        extents, totals = [*outer, last // unroll], multiplier.start(task.start(len(points)))
         if schedule.unroll > 1:
-            _fetch_for_the_epilogue(task, points, line)
+            _fetch_for_the_epilogue(task, points)
 
-        def multiply(inner: Point, totals: State) -> State:
+        def multiply(inner: Point, held: State) -> State:
             for k in range(unroll):
-                term = [*inner[:-1], inner[-1] * unroll + k]
-                pairs = zip(points, totals, strict=True)
-                totals = [
-                    multiplier(task.lanes, contraction, x + term, total) for x, total in pairs
-                ]
-            return totals
+                term = [*inner[:-1], inner[-1] * unroll + k][: len(reduced)]
+                held = multiplier.multiply([x + term for x in points], held)
+            return held
 
         if not schedule.prefetch:
-            return control.nested_loops(extents, task.start(len(points)), multiply)
-        stride, buffer = schedule.width * unroll, task.lanes.buffers[panel.source]
-        origin = [index.without_lanes(i) for i in points[0]] + [0] * len(extents)
+            return multiplier.finish(control.nested_loops(extents, totals, multiply), len(points))
+        buffer = task.lanes.buffers[panel.source]
+        stride = schedule.width * unroll * self._instruction.terms
+        line = CACHE_LINE // buffer.element_bytes
+        origin = [index.without_lanes(i) for i in points[0]] + [0] * (len(extents) + 1)
         start = buffer.address([index.at(i, origin) for i in panel.position])
         pace = index.computed(index.ceildiv(stride, blocks))
 
@@ -132,18 +155,18 @@ class PanelProduct(Map):
             return [index.value(ahead + pace), *multiply(inner, state[1:])]
 
         first = index.value(start + index.product(extents) * (stride + block * pace))
-        state = [first, *task.start(len(points))]
-        return control.nested_loops(extents, state, fetch_and_multiply)[1:]
+        _, *held = control.nested_loops(extents, [first, *totals], fetch_and_multiply)
+        return multiplier.finish(held, len(points))
 
 
-def _fetch_for_the_epilogue(task: Task, points: list[Point], line: int) -> None:
+def _fetch_for_the_epilogue(task: Task, points: list[Point]) -> None:
     """The result's lines, and a residual's, arrive while the products are summed."""
     step = task.step
     reads = step.epilogue.data_reads if step.epilogue else []
     sources = [r.source for r in reads if step.last.reads_in_place(r)] + [step.last.destination]
     for buffer in filter(None, map(task.lanes.buffers.get, sources)):
         for point in points:
-            for skipped in range(0, task.lanes.width, line):
+            for skipped in range(0, task.lanes.width, CACHE_LINE // buffer.element_bytes):
                 buffer.prefetch(index.without_lanes(buffer.address(point)) + skipped)
 
 

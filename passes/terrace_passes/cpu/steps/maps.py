@@ -12,6 +12,7 @@ from terrace_passes.builders.index import Point
 from terrace_passes.cpu.schedule import Schedule, schedule_map
 from terrace_passes.cpu.steps.task import Task
 from terrace_passes.cpu.target import CpuTarget
+from terrace_passes.fuse.grouping import is_free
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,9 @@ class Map:
     def schedule(self) -> Schedule:
         """For a kernel of its own."""
         nest, extents = self.step.first, extents_of(self.step)
-        # Narrow elements are mostly computed from, or into, 32-bit ones.
-        width = self.target.lanes(max(self._element_bytes, 4)) * self._registers()
+        # Narrow elements that are not merely moved are mostly computed from, or into, 32-bit ones.
+        lane_bytes = self._element_bytes if is_free(nest) else max(self._element_bytes, 4)
+        width = self.target.lanes(lane_bytes) * self._registers()
         work = math.prod(extent.size for extent in extents[nest.rank :])
         return schedule_map(extents[: nest.rank], work, vector_loop_of(nest, extents), width)
 

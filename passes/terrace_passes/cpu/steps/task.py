@@ -26,13 +26,13 @@ class Task:
         self.step, self.schedule, self.rank = step, schedule, step.first.rank
         self.lanes = VectorLanes({x: VectorBuffer(x) for x in step.buffers}, schedule.width)
         self.extents = [index.computed(n) for n in step.first.extents()]
-        self._tail_size = TAIL.get(step.first.op)
+        self.tail_size = TAIL.get(step.first.op)
 
     def coalesce_loops(self) -> None:
         strides = {source: buffer.strides for source, buffer in self.lanes.buffers.items()}
         own, self.extents = self.extents, coalesce(self.step, strides, self.extents)
         if own and own[self.schedule.vector_loop] != self.extents[self.schedule.vector_loop]:
-            self._tail_size = None
+            self.tail_size = None
 
     def fit_lanes_to_their_loop(self) -> None:
         loop = self.schedule.vector_loop
@@ -61,7 +61,7 @@ class Task:
                 extents[vector_loop],
                 [],
                 lambda i, _: run(placed(point, [vector_loop], [i])),
-                self._tail_size,
+                self.tail_size,
                 may_narrow,
             )
 

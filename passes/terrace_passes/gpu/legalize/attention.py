@@ -30,7 +30,9 @@ def _products(to: Lowering, op: ops.AttentionOp, scores: TensorType) -> ir.Value
         *head, row, key = point
         left = to.stored(op.query, [*head, row, *inner])
         right = to.stored(op.key, repeated(op.key, [*_shared_head(to, op, head), key, *inner]))
-        return adding_product(left, right, op.query.dtype, (*["batch"] * len(head), "m", "n", "k"))
+        return adding_product(
+            left, right, [op.query.dtype] * 2, (*["batch"] * len(head), "m", "n", "k")
+        )
 
     return to.accumulate(scores, op.key.shape[-1:], 0, scores.dtype, body)
 

@@ -1,0 +1,92 @@
+"""Depthwise convolutions of bytes. Neighbouring windows share their loads and their weights."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from terrace_dialects.dtypes import I32, U8
+from terrace_passes.analysis.contraction import Contraction
+from terrace_passes.analysis.extents import extents_of
+from terrace_passes.builders import control
+from terrace_passes.builders.control import State
+from terrace_passes.builders.index import Index, Point
+from terrace_passes.builders.nest import Nest
+from terrace_passes.cpu.multipliers import ChannelProducts, Multiplier
+from terrace_passes.cpu.schedule import Schedule, schedule_map
+from terrace_passes.cpu.steps.maps import Map
+from terrace_passes.cpu.steps.task import Task
+
+_MOST_POINTS = 8
+_WIDEST_WINDOW = 11
+"""A row of the window is unrolled."""
+
+
+def is_depthwise(nest: Nest) -> bool:
+    contraction = Contraction.of(nest)
+    if not contraction or contraction.op.group != 1 or contraction.total_type != I32:
+        return False
+    are_bytes = contraction.left.dtype.itemsize == contraction.right.dtype.itemsize == 1
+    has_window = nest.loop_count > nest.rank and 0 < nest.static_extents()[-1] <= _WIDEST_WINDOW
+    return are_bytes and has_window and not contraction.op.panel
+
+
+class Depthwise(Map):
+    @cached_property
+    def _contraction(self) -> Contraction:
+        contraction = Contraction.of(self.step.first)
+        assert contraction
+        return contraction
+
+    def _summing_cycles(self, sizes: Sequence[int]) -> float:
+        return math.prod(sizes) / self.target.lanes(4) * 0.8
+
+    def schedule(self) -> Schedule:
+        extents, rank = extents_of(self.step), self.step.first.rank
+        width = self.target.integer_lanes * self.target.vector_registers // 16
+        columns = extents[rank - 2].size
+        points = -(-columns // -(-columns // _MOST_POINTS))
+        return replace(schedule_map(extents[:rank], 1, rank - 1, width), rows=points)
+
+    def variations(self, schedule: Schedule) -> Iterator[Schedule]:
+        yield from (replace(schedule, rows=rows) for rows in range(4, _MOST_POINTS + 1))
+
+    def accepts(self, schedule: Schedule, usual: Schedule) -> bool:
+        return schedule.width == usual.width and 1 <= schedule.rows <= 16
+
+    def emit(self, task: Task) -> None:
+        along, rows = task.rank - 2, task.schedule.rows
+        count = task.extents[along]
+
+        def windows(first: Index, size: int, outer: Point) -> State:
+            def channels(channel: Index, _: State) -> State:
+                points = [[*outer, first + i, channel] for i in range(size)]
+                task.lanes.finish(self.step, points, self._totals_of(task, points))
+                return []
+
+            return task.lanes.over(task.extents[-1 + task.rank], [], channels, task.tail_size, True)
+
+        def line(outer: Point, _: State) -> State:
+            control.affine_for(count // rows, [], lambda i, _: windows(i * rows, rows, outer))
+            done, left = count // rows * rows, count % rows
+            if not isinstance(left, int):
+                return control.affine_for(left, [], lambda i, _: windows(done + i, 1, outer))
+            return windows(done, left, outer) if left else []
+
+        control.nested_loops(task.extents[:along], [], line)
+
+    def _totals_of(self, task: Task, points: list[Point]) -> State:
+        *outer, columns = task.extents[task.rank :]
+        has_pairs = self.target.has("sse2") and self._contraction.left.dtype == U8
+        multiplier = (ChannelProducts if has_pairs else Multiplier)(
+            task.lanes, self._contraction, self.target
+        )
+
+        def row(inner: Point, held: State) -> State:
+            assert isinstance(columns, int)
+            for column in range(columns):
+                held = multiplier.multiply([[*x, *inner, column] for x in points], held)
+            return held
+
+        held = control.nested_loops(outer, multiplier.start(task.start(len(points))), row)
+        return multiplier.finish(held, len(points))
