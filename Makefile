@@ -77,6 +77,7 @@ bench: setup
 	$(BIN)/python benchmarks/latency.py suite --peers eager inductor --chart docs/scores.svg
 	$(BIN)/python benchmarks/latency.py forms
 	$(BIN)/python benchmarks/latency.py others --peers
+	$(BIN)/python benchmarks/low_precision.py int8 others f16 bf16
 	$(BIN)/python benchmarks/deformable.py
 	$(BIN)/python benchmarks/footprint.py
 	$(BIN)/python benchmarks/tuning.py

@@ -28,7 +28,7 @@ def onnx_runtime(subject: Subject, threads: int) -> Engine:
     return lambda: session.run(None, subject.feed)
 
 
-def open_vino(subject: Subject, threads: int) -> Engine:
+def open_vino(subject: Subject, threads: int, precision: str = "f32") -> Engine:
     import openvino
 
     core = openvino.Core()
@@ -36,7 +36,7 @@ def open_vino(subject: Subject, threads: int) -> Engine:
     if subject.shapes:
         model.reshape({name: list(shape) for name, shape in subject.shapes.items()})
     settings = {
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": precision,
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": threads,
     }

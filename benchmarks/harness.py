@@ -41,10 +41,15 @@ def error_of(outputs: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> f
 def median_milliseconds(
     engines: Mapping[str, Engine], expected: Sequence[np.ndarray], rounds: int
 ) -> dict[str, float]:
-    """Check each engine's outputs, then give each one turn in every round, in rotating order."""
+    """Check each engine's outputs first."""
     for name, engine in engines.items():
         if not (error := error_of(engine(), expected)) < TOLERANCE:
             raise SystemExit(f"{name} is wrong: its error is {error:.2g} of the largest output")
+    return take_turns(engines, rounds)
+
+
+def take_turns(engines: Mapping[str, Engine], rounds: int) -> dict[str, float]:
+    """Median milliseconds, with one turn for each engine in every round, in rotating order."""
     names = list(engines)
     times: dict[str, list[float]] = {name: [] for name in names}
     for number in range(rounds):

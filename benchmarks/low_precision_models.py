@@ -75,7 +75,6 @@ class Converted(models.Subject):
         return path
 
 
-def find(name: str) -> Converted:
-    """Such as `resnet50:qdq`."""
-    original = models.find(name.partition(":")[0])
+def converted(original: models.Subject, form: str) -> Converted:
+    name = f"{original.name}:{form}"
     return Converted(name, original.build, original.feed, _PUBLISHED.get(name), original=original)

@@ -31,6 +31,7 @@ from terrace_passes.simplify.merge_reshapes import merge_reshapes
 from terrace_passes.simplify.note_symbol_origins import note_symbol_origins
 from terrace_passes.simplify.propagate_layouts import propagate_layouts
 from terrace_passes.simplify.share_concats import share_concats
+from terrace_passes.simplify.share_weights import share_weights
 from terrace_passes.simplify.sink_conversions import sink_conversions
 from terrace_passes.simplify.sink_reshapes import sink_reshapes
 from terrace_passes.simplify.stabilize_log_sums import stabilize_log_sums
@@ -44,7 +45,8 @@ _NESTS = _SCALARS | {"linalg", "terrace.contract", "terrace.transform", "terrace
 _NESTS |= set(routines.NAMES)
 _TENSORS = _NESTS | {"tensor", "terrace.weight"}
 _BUFFERS = {"memref"} | {
-    f"terrace.{name}" for name in "weights arena scratch alloc free output transfer".split()
+    f"terrace.{name}"
+    for name in "weights prepared unprepared arena scratch alloc free output transfer".split()
 }
 
 _remove_dead_ops = upstream("trivial-dce")
@@ -73,8 +75,10 @@ def phases(backend: Backend) -> list[Phase]:
                 fold_scales,
                 apply_precision,
                 absorb_casts,
+                fold_constants,
                 *backend.prepare_contractions,
                 fold_constants,
+                share_weights,
                 note_symbol_origins,
             ],
             leaves={"func", "terrace", "scf", "tensor.extract"},

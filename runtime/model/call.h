@@ -34,6 +34,7 @@ struct terrace_call {
   struct terrace_device *device;
   struct terrace_workspace *workspace;
   terrace_arena *arena;
+  terrace_mapping prepared; /* With no bytes if it is the model's, and not this call's own. */
   terrace_block *blocks;
   const char *site;
   atomic_int status;
@@ -58,6 +59,7 @@ terrace_timing *terrace_start_timing(terrace_call *call, const char *label, int6
 /* Free what a call that ended early still holds. */
 void terrace_call_free_all(terrace_call *call);
 
+void terrace_unmap(terrace_mapping *mapping);
 void terrace_arena_release(terrace_arena *arena);
 
 #endif

@@ -10,6 +10,8 @@ struct terrace_instance {
   terrace_device *device;
   /* One for each call that has been in progress at once. With no lock, a fork cannot catch one. */
   _Atomic(terrace_arena *) arenas;
+  _Atomic(void *) prepared;
+  size_t prepared_bytes;
 };
 
 static terrace_status out_of_memory(char *message) {
@@ -36,11 +38,22 @@ static terrace_arena *take_arena(terrace_instance *instance) {
   return arena;
 }
 
+/* First calls that run at once each prepare a block, and the model keeps one of them. */
+static void offer_prepared(terrace_instance *instance, terrace_call *call) {
+  void *none = NULL;
+  if (terrace_call_status(call) == TERRACE_OK &&
+      atomic_compare_exchange_strong(&instance->prepared, &none, call->prepared.data))
+    instance->prepared_bytes = call->prepared.bytes;
+  else
+    terrace_unmap(&call->prepared);
+}
+
 static terrace_status serve(terrace_instance *instance, const terrace_request *request,
                             bool may_return_early, char *message) {
   terrace_call call = {.request = *request,
                        .host = instance->host,
                        .may_return_early = may_return_early,
+                       .prepared = {atomic_load(&instance->prepared), 0},
                        .message = message};
   if (!(call.arena = take_arena(instance))) return out_of_memory(message);
   terrace_tensor *outputs = request->outputs;
@@ -51,6 +64,7 @@ static terrace_status serve(terrace_instance *instance, const terrace_request *r
   terrace_status status = (terrace_status)terrace_call_status(&call);
 
   terrace_call_free_all(&call);
+  if (terrace_call_unprepared(&call)) offer_prepared(instance, &call);
   if (status == TERRACE_NO_RESOURCE) terrace_arena_release(call.arena);
   atomic_store(&call.arena->taken, false);
   for (int32_t i = 0; status != TERRACE_OK && i < request->output_count; i++) {
@@ -78,6 +92,7 @@ static void close_instance(terrace_instance *instance) {
     terrace_arena_release(arena);
     free(arena);
   }
+  terrace_unmap(&(terrace_mapping){atomic_load(&instance->prepared), instance->prepared_bytes});
   free(instance);
 }
 

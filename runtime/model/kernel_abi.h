@@ -16,6 +16,9 @@ void *terrace_call_output(terrace_call *call, int64_t position, int64_t dtype, i
                           const int64_t *shape, const char *name);
 
 const void *terrace_call_weights(terrace_call *call, int64_t bytes);
+/* For what is computed from the weights alone. An unprepared call fills it for the later ones. */
+void *terrace_call_prepared(terrace_call *call, int64_t bytes);
+int64_t terrace_call_unprepared(terrace_call *call);
 void *terrace_call_arena(terrace_call *call, int64_t bytes);
 /* `bytes` for each thread, one after another. It lasts until the next request. */
 void *terrace_call_scratch(terrace_call *call, int64_t bytes);

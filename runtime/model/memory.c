@@ -12,20 +12,20 @@ static void *out_of_memory(terrace_call *call, int64_t bytes) {
 
 enum { HUGE_PAGE = 2 << 20 };
 
-static void unmap(terrace_mapping *mapping) {
+void terrace_unmap(terrace_mapping *mapping) {
   if (mapping->data) munmap(mapping->data, mapping->bytes);
   *mapping = (terrace_mapping){0};
 }
 
 void terrace_arena_release(terrace_arena *arena) {
-  unmap(&arena->tensors);
-  unmap(&arena->scratch);
+  terrace_unmap(&arena->tensors);
+  terrace_unmap(&arena->scratch);
 }
 
 static void *grow(terrace_call *call, terrace_mapping *mapping, int64_t bytes) {
   size_t needed = bytes ? (size_t)bytes : 1;
   if (needed > mapping->bytes) {
-    unmap(mapping);
+    terrace_unmap(mapping);
     if (needed > HUGE_PAGE / 4) needed += -needed % HUGE_PAGE;
     void *data = mmap(NULL, needed, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (data == MAP_FAILED) return out_of_memory(call, bytes);
@@ -34,6 +34,12 @@ static void *grow(terrace_call *call, terrace_mapping *mapping, int64_t bytes) {
   }
   return mapping->data;
 }
+
+void *terrace_call_prepared(terrace_call *call, int64_t bytes) {
+  return call->prepared.data ? call->prepared.data : grow(call, &call->prepared, bytes);
+}
+
+int64_t terrace_call_unprepared(terrace_call *call) { return call->prepared.bytes != 0; }
 
 void *terrace_call_arena(terrace_call *call, int64_t bytes) {
   return grow(call, &call->arena->tensors, bytes);

@@ -102,8 +102,10 @@ from terrace_dialects.ops.runtime import (
     FreeOp,
     LaunchOp,
     OutputOp,
+    PreparedOp,
     ScratchOp,
     TransferOp,
+    UnpreparedOp,
     WeightsOp,
 )
 from terrace_dialects.ops.sums import AttendOp, ContractOp, TransformOp

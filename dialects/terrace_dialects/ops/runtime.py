@@ -44,6 +44,20 @@ class WeightsOp(Op, name="weights", traits=PURE):
     """
 
 
+class PreparedOp(Op, name="prepared"):
+    """The block that holds what is computed from weights alone. It lasts as long as the model.
+
+    `"terrace.prepared"() : () -> memref<4096xi8>`
+    """
+
+
+class UnpreparedOp(Op, name="unprepared"):
+    """Whether this call must fill the block that `terrace.prepared` has given it.
+
+    `"terrace.unprepared"() : () -> i1`
+    """
+
+
 class ArenaOp(Op, name="arena"):
     """The block that holds this call's intermediate tensors. The context keeps it for reuse.
 

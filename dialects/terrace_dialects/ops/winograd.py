@@ -44,10 +44,9 @@ def matrices(tile: int) -> Matrices:
     )
 
 
-def transformed_filters(weights: np.ndarray, tile: int) -> np.ndarray:
-    """From `[3, 3, channels, filters]` to `[tile + 2, tile + 2, channels, filters]`."""
-    both = np.kron(matrices(tile).filter, matrices(tile).filter).astype(weights.dtype)
-    return (both @ weights.reshape(9, -1)).reshape(tile + 2, tile + 2, *weights.shape[2:])
+def filter_transform(tile: int) -> np.ndarray:
+    """The matrix that takes a filter's 9 elements to the `(tile + 2) ** 2` of `G g G'`."""
+    return np.kron(matrices(tile).filter, matrices(tile).filter).astype(dtypes.F32)
 
 
 def _check(op: "WinogradInputOp | WinogradOutputOp", rank: int) -> None:

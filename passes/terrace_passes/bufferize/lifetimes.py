@@ -10,6 +10,20 @@ _ALIASES = ("memref.reinterpret_cast", "memref.cast")
 _TAKE_OWNERSHIP = ("scf.while", "scf.yield", "scf.condition")
 
 
+def aliases_of(buffer: ir.Value) -> list[ir.Value]:
+    """Itself, and its reshapes."""
+    found = [buffer]
+    for alias in found:
+        found += [op.result for op in bindings.users(alias) if bindings.op_name(op) in _ALIASES]
+    return found
+
+
+def origin_of(buffer: ir.Value) -> ir.Value:
+    while bindings.producer_name(buffer) in _ALIASES:
+        buffer = buffer.owner.operands[0]
+    return buffer
+
+
 @dataclass(frozen=True)
 class Lifetime:
     last_user: ir.OpView | None
@@ -32,11 +46,7 @@ class Timeline:
     def lifetime(self, buffer: ir.Value) -> Lifetime:
         op = bindings.producer(buffer)
         block = op.operation.block if op else buffer.owner
-        aliases, users, is_given_away = [buffer], [], False
-        for alias in aliases:
-            for user in bindings.users(alias):
-                is_given_away |= bindings.op_name(user) in _TAKE_OWNERSHIP
-                if bindings.op_name(user) in _ALIASES:
-                    aliases.append(user.result)
-                users.append(bindings.ancestor_in(block, user))
-        return Lifetime(max(users, key=self.start.__getitem__, default=op), is_given_away)
+        users = [user for alias in aliases_of(buffer) for user in bindings.users(alias)]
+        is_given_away = any(bindings.op_name(user) in _TAKE_OWNERSHIP for user in users)
+        holders = (bindings.ancestor_in(block, user) for user in users)
+        return Lifetime(max(holders, key=self.start.__getitem__, default=op), is_given_away)

@@ -8,6 +8,7 @@ from terrace_passes.cpu.fuse_tiles import fuse_tiles
 from terrace_passes.cpu.lower_runtime_calls import lower_runtime_calls
 from terrace_passes.cpu.pack_weights import pack_weights
 from terrace_passes.cpu.plan_scratch import plan_scratch
+from terrace_passes.cpu.prepare_weights import prepare_weights
 from terrace_passes.cpu.target import CpuTarget
 from terrace_passes.cpu.tile_kernels import tile_kernels
 from terrace_passes.cpu.tuning import TUNING
@@ -21,7 +22,7 @@ CPU = Backend(
     legalize=[convert_to_linalg],
     fuse=[fuse_producers, fuse_tiles],
     tile=[choose_tiles, tile_kernels],
-    place_buffers=[plan_scratch],
+    place_buffers=[prepare_weights, plan_scratch],
     emit_kernels=[build_register_tiles],
     lower_calls=[lower_runtime_calls],
     tuning=TUNING,

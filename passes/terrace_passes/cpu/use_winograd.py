@@ -10,6 +10,7 @@ from terrace_dialects.ops import winograd
 from terrace_dialects.shapes import dims
 from terrace_dialects.shapes.dims import Dim
 from terrace_dialects.tensor import Tensor
+from terrace_passes.analysis.stored_weights import decoded, is_known
 from terrace_passes.builders.rewriting import rewrite
 from terrace_passes.cpu import costs
 from terrace_passes.cpu.target import CpuTarget
@@ -63,10 +64,18 @@ def _extended(source: Tensor, height: Dim, width: Dim) -> Tensor:
     return ops.PadOp.build(source=source, fill=zero, low=low, high=(0, *high, 0), mode="constant")
 
 
+def _transformed(weights: Tensor, tile: int) -> Tensor:
+    """Weights that are stored narrow stay so in the saved model, and kernels transform them."""
+    matrix, shape = winograd.filter_transform(tile), (tile + 2, tile + 2, 1, 1, *weights.shape[2:])
+    if (array := ops.known_value(weights)) is None:
+        return ops.reshape(ops.matmul(ops.constant(matrix), ops.reshape(weights, (9, -1))), shape)
+    filters = (matrix @ array.reshape(9, -1)).reshape(*shape[:4], *array.shape[2:])
+    return ops.constant(filters, name=ops.weight_name(weights))
+
+
 def _convolve(source: Tensor, weights: Tensor, tile: int) -> Tensor:
     batch, *sizes, _ = source.shape
-    filters = winograd.transformed_filters(np.asarray(ops.known_value(weights)), tile)
-    right = ops.constant(filters[:, :, None, None], name=ops.weight_name(weights))
+    right = _transformed(weights, tile)
     whole = [dims.ceildiv(size - 2, tile) * tile + 2 for size in sizes]
     left = winograd.WinogradInputOp.build(source=_extended(source, *whole), tile=tile)
     shape = (batch, *(size - 2 for size in sizes), weights.shape[-1])
@@ -108,7 +117,7 @@ def use_winograd(module: ir.Module) -> None:
             return None
         if weights.shape[:2] != (3, 3) or weights.dtype != dtypes.F32:
             return None
-        if not ops.is_constant(weights) or not np.isfinite(ops.known_value(weights)).all():  # type: ignore[arg-type]
+        if not is_known(weights) or not np.isfinite(decoded(weights)).all():  # type: ignore[arg-type]
             return None
         sizes = (
             program.typical_size(size, typical) for size in (*op.shape[:3], *weights.shape[2:])

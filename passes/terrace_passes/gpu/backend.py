@@ -31,7 +31,6 @@ GPU = Backend(
     GpuTarget,
     prepare_layouts=[recognize_attention, expand_attention, hoist_transposes],
     prepare_contractions=[
-        fold_constants,  # Only weights that are constants can be merged.
         fit_attention,
         merge_products,
         hoist_reshapes,

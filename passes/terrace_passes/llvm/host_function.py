@@ -22,6 +22,7 @@ from terrace_passes.llvm.abi import Symbols, Words, pointer, to_word
 from terrace_passes.llvm.task_functions import lower_task_function
 
 ENTRY_SYMBOL = "terrace_main"
+_BUFFERS = ops.WeightsOp, ops.PreparedOp, ops.ArenaOp, ops.ScratchOp, ops.AllocOp, ops.OutputOp
 
 
 def address_of(buffer: ir.Value) -> ir.Value:
@@ -112,9 +113,9 @@ class Host:
             self._launch(op)
         elif isinstance(op, ops.FreeOp):
             self._runtime("free", None, address_of(op.buffer))
-        elif isinstance(
-            op, ops.WeightsOp | ops.ArenaOp | ops.ScratchOp | ops.AllocOp | ops.OutputOp
-        ):
+        elif isinstance(op, ops.UnpreparedOp):
+            return [values.compare("ne", self._runtime("unprepared", integer(64)), to_word(0))]
+        elif isinstance(op, _BUFFERS):
             sizes = shaped.mixed(op.result.type.shape, op.operands)
             return [self._buffer(self._acquire(op, sizes), op.result.type, sizes)]
         else:

@@ -64,6 +64,10 @@ def _sums_of_rows(op: Product, left: Tensor, right: Tensor) -> Tensor:
     )
 
 
+def _largest_total(weights: np.ndarray, summed: list[int]) -> int:
+    return 255 * np.abs(weights).sum(tuple(summed)).max(initial=0)
+
+
 def _fold(op: Product, sign: DType) -> Tensor | None:
     """matmul(dequantize(a), dequantize(b)) -> dequantize(matmul(a, b))
 
@@ -75,10 +79,10 @@ def _fold(op: Product, sign: DType) -> Tensor | None:
     if op.packed or not left or not right:
         return None
     weights = right.centred
-    if dtypes.is_float(op.dtype):
-        # Between two activations, packing and summing them would cost what the integers save.
-        if weights is None or np.abs(weights).sum(tuple(summed[1])).max(initial=0) * 255 >= 2**31:
-            return None
+    # Between two activations, packing and summing them would cost what the integers save.
+    is_safe = weights is not None and _largest_total(weights, summed[1]) < 2**31
+    if dtypes.is_float(op.dtype) and not is_safe:
+        return None
     left, name = left.with_sign(sign), ops.weight_name(right.levels)
     if weights is not None and (weights == weights.astype(I8)).all():
         right = _Factor(ops.constant(weights, I8, name), right.scale, ops.constant(0, I8))

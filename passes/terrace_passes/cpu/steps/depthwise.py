@@ -38,15 +38,23 @@ class Depthwise(Map):
         assert contraction
         return contraction
 
+    def _points_at_once(self, sizes: Sequence[int]) -> int:
+        count = sizes[self.step.first.rank - 2]
+        return -(-count // -(-count // _MOST_POINTS))
+
     def _summing_cycles(self, sizes: Sequence[int]) -> float:
-        return math.prod(sizes) / self.target.lanes(4) * 0.8
+        """Each product takes half a cycle, and so does each vector that is widened for it."""
+        widened = 1 / sizes[-1] + 2 / self._points_at_once(sizes)
+        return math.prod(sizes) / self.target.lanes(4) * (1 + widened) / 2
 
     def schedule(self) -> Schedule:
         extents, rank = extents_of(self.step), self.step.first.rank
         width = self.target.integer_lanes * self.target.vector_registers // 16
-        columns = extents[rank - 2].size
-        points = -(-columns // -(-columns // _MOST_POINTS))
-        return replace(schedule_map(extents[:rank], 1, rank - 1, width), rows=points)
+        schedule = schedule_map(extents[:rank], 1, rank - 1, width)
+        return replace(schedule, rows=self._points_at_once(schedule.tile))
+
+    def schedule_for_box(self, sizes: Sequence[int]) -> Schedule:
+        return replace(super().schedule_for_box(sizes), rows=self._points_at_once(sizes))
 
     def variations(self, schedule: Schedule) -> Iterator[Schedule]:
         yield from (replace(schedule, rows=rows) for rows in range(4, _MOST_POINTS + 1))
