@@ -112,20 +112,21 @@ class MatmulOp(TensorOp, name="matmul", traits=PURE):
         return TensorType((*batch, left.shape[-2], shape[-1]), self.dtype)
 
 
-def matmul(left: Tensor, right: Tensor) -> Tensor:
+def matmul(left: Tensor, right: Tensor, dtype: DType | None = None) -> Tensor:
     """NumPy's `matmul`: vectors act as matrices, and leading axes broadcast."""
     expect(left.rank > 0 and right.rank > 0, "cannot multiply a scalar as a matrix")
     if right.rank == 1:
-        return squeeze(matmul(left, unsqueeze(right, [1])), [-1])
+        return squeeze(matmul(left, unsqueeze(right, [1]), dtype), [-1])
     if left.rank == 1:
-        return squeeze(matmul(unsqueeze(left, [0]), right), [-2])
+        return squeeze(matmul(unsqueeze(left, [0]), right, dtype), [-2])
     depth = right.shape[-2] if isinstance(right.shape[-2], int) else left.shape[-1]
     left = conform(left, replaced(left.shape, left.rank - 1, depth), "the left matrix")
     right = conform(right, replaced(right.shape, right.rank - 2, depth), "the right matrix")
     batch = broadcast_shape(left.shape[:-2], right.shape[:-2])
     left, right = (stretch(side, batch + side.shape[-2:]) for side in (left, right))
     shape = (*batch, left.shape[-2], right.shape[-1])
-    return MatmulOp.build(left=left, right=right, packed=False, shape=shape, dtype=left.dtype)
+    dtype = left.dtype if dtype is None else dtype
+    return MatmulOp.build(left=left, right=right, packed=False, shape=shape, dtype=dtype)
 
 
 class ConvOp(TensorOp, name="conv", traits=PURE):

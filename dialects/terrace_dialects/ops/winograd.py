@@ -49,9 +49,11 @@ def filter_transform(tile: int) -> np.ndarray:
     return np.kron(matrices(tile).filter, matrices(tile).filter).astype(dtypes.F32)
 
 
-def _check(op: "WinogradInputOp | WinogradOutputOp", rank: int) -> None:
+def _check(op: "WinogradInputOp | WinogradOutputOp", rank: int, integer: dtypes.DType) -> None:
+    """The transforms for tiles of 2 only add and subtract, so they can take integers."""
     expect(op.tile in POINTS, f"has no transform for tiles of {op.tile}")
-    fits = op.source.rank == rank and op.source.dtype == dtypes.F32
+    dtype = op.source.dtype
+    fits = op.source.rank == rank and (dtype == dtypes.F32 or (dtype, op.tile) == (integer, 2))
     expect(fits, f"needs a float32 tensor of rank {rank}, not {op.source.type}")
 
 
@@ -65,7 +67,7 @@ class WinogradInputOp(TensorOp, name="winograd_input", traits=PURE):
     tile: int
 
     def infer(self) -> TensorType:
-        _check(self, 4)
+        _check(self, 4, dtypes.I16)
         tile, (batch, *sizes, channels) = self.tile, self.source.shape
         counts = [(size - 2) // tile for size in sizes]
         return self.source.type.with_shape((tile + 2, tile + 2, batch, *counts, channels))
@@ -82,7 +84,7 @@ class WinogradOutputOp(TensorOp, name="winograd_output", traits=PURE):
     shape: Shape
 
     def infer(self) -> TensorType:
-        _check(self, 6)
+        _check(self, 6, dtypes.I32)
         tile, source, shape = self.tile, self.source, self.shape
         expect(len(shape) == 4, "must give an image, of rank 4")
         counts = [dims.ceildiv(size, tile) for size in shape[1:3]]

@@ -50,6 +50,11 @@ def _add_pairs(totals: ir.Value, left: ir.Value, right: ir.Value) -> ir.Value:
     return values.apply("arith.addi", [totals, pairs])
 
 
+def _pinned(totals: ir.Value) -> ir.Value:
+    """Or LLVM would regroup an unrolled sum of integers, and run out of registers."""
+    return llvm.InlineAsmOp(totals.type, [totals], "", "=v,0", has_side_effects=True).results[0]
+
+
 class Multiplier:
     """This one widens both factors to the total's type, and takes a term at a time."""
 
@@ -151,12 +156,15 @@ class Vpmaddubsw(_DotProduct):
         pairs = _intrinsic(
             f"x86.{names[count]}", ir.VectorType.get([count], integer(16)), left, right
         )
-        return _add_pairs(totals, pairs, values.splat(values.constant(1, integer(16)), count))
+        ones = values.splat(values.constant(1, integer(16)), count)
+        return _pinned(_add_pairs(totals, pairs, ones))
 
 
 class Vpmaddwd(_DotProduct):
     def add(self, totals: ir.Value, left: ir.Value, right: ir.Value) -> ir.Value:
-        return _add_pairs(totals, left, values.apply("arith.extsi", [right], integer(16)))
+        if right.type != left.type:
+            right = values.apply("arith.extsi", [right], integer(16))
+        return _pinned(_add_pairs(totals, left, right))
 
 
 class Vdpbf16ps(_DotProduct):

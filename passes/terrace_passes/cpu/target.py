@@ -28,6 +28,7 @@ _DOT_PRODUCTS = [
     ("vpdpbusd", ["avx512vnni", "avxvnni"], U8, I8, 1, 4, 2.0),
     ("vpmaddubsw", ["ssse3"], U8, I8, 1, 4, 1.0),
     ("vpmaddwd", ["sse2"], I16, I8, 1, 2, 1.8),
+    ("vpmaddwd", ["sse2"], I16, I16, 1, 2, 2.0),
     ("vdpbf16ps", ["avx512bf16"], BF16, BF16, 1, 2, 2.0),
     ("smmla", ["i8mm"], I8, I8, 2, 8, 2.0),
     ("sdot", ["dotprod"], I8, I8, 1, 4, 2.0),

@@ -11,6 +11,7 @@ from terrace_dialects.shapes import dims
 from terrace_dialects.shapes.dims import Dim
 from terrace_dialects.tensor import Tensor
 from terrace_passes.analysis.stored_weights import decoded, is_known
+from terrace_passes.analysis.moves import Moved
 from terrace_passes.builders.rewriting import rewrite
 from terrace_passes.cpu import costs
 from terrace_passes.cpu.target import CpuTarget
@@ -20,6 +21,8 @@ WINOGRAD = Attribute("winograd", bool, MODULE)
 """False to leave every convolution as it is."""
 _LEAST_GAIN = 1.1
 """Less would not repay the larger weights and the coarser rounding."""
+_MOST_INTEGER_CHANNELS = 2**31 // (4 * 9 * 255 * 128)
+"""The filters' transform has quarters, so integer totals are computed four times as large."""
 
 
 @dataclass(frozen=True)
@@ -31,55 +34,84 @@ class Layer:
     width: int
     channels: int
     filters: int
+    is_integer: bool = False
+    """Then an instruction takes two channels at a time, and only tiles of 2 are exact."""
 
     def cycles(self, tile: int, target: CpuTarget, phases: int = 1) -> float:
         """Tile 1 is the direct method. For the others, a dilation splits each axis in `phases`."""
         counts = (-(-size // (tile * phases)) * phases for size in (self.height, self.width))
         rows = self.images * math.prod(counts)
         products, width = (tile + 2) ** 2 if tile > 1 else 9, target.panel_width(dtypes.F32)
-        steps_of_panels = products * self.channels * -(-self.filters // width)
+        words = -(-self.channels // 2) if self.is_integer else self.channels
+        steps_of_panels = products * words * -(-self.filters // width)
         multiplying = steps_of_panels * costs.rows_cycles(rows, 6, target)
-        reading = steps_of_panels * width * 4 * costs.MEMORY_CYCLES_PER_BYTE
+        word_bytes = 2 if self.is_integer and tile == 1 else 4
+        reading = steps_of_panels * width * word_bytes * costs.MEMORY_CYCLES_PER_BYTE
         lanes = target.lanes(4)
-        vectors = rows * products * (-(-self.channels // lanes) + -(-self.filters // lanes))
+        vectors = rows * products * (-(-words // lanes) + -(-self.filters // lanes))
         transforming = vectors * costs.TRANSFORM_CYCLES * min(phases, 2) if tile > 1 else 0
         return max(multiplying, reading) + min(multiplying, reading) / 4 + transforming
 
     def best_tile(self, target: CpuTarget, phases: int = 1) -> int:
-        times = {tile: self.cycles(tile, target, phases) * _LEAST_GAIN for tile in winograd.POINTS}
+        tiles = [2] if self.is_integer else list(winograd.POINTS)
+        times = {tile: self.cycles(tile, target, phases) * _LEAST_GAIN for tile in tiles}
         times[1] = self.cycles(1, target)
         return min(times, key=times.__getitem__)
 
 
 def _extended(source: Tensor, height: Dim, width: Dim) -> Tensor:
-    """With zeros below and to the right, in the same step as the layer's own padding."""
-    op = source.producer
+    """Below and to the right, in the same step as the layer's own padding."""
+    op, fill = source.producer, ops.constant(0, source.dtype)
     low: dims.Shape = (0,) * 4
-    if isinstance(op, ops.PadOp) and op.mode == "constant" and ops.known_value(op.fill) == 0:
-        source, low = (op.source, op.low) if op.high[0] == op.high[3] == 0 else (source, low)
+    if isinstance(op, ops.PadOp) and op.mode == "constant" and op.high[0] == op.high[3] == 0:
+        is_harmless = source.dtype == dtypes.I16 or ops.known_value(op.fill) == 0
+        source, low, fill = (op.source, op.low, op.fill) if is_harmless else (source, low, fill)
     high = [height - low[1] - source.shape[1], width - low[2] - source.shape[2]]
     if all(amount == 0 for amount in (*low, *high)):
         return source
-    zero = ops.constant(0, source.dtype)
-    return ops.PadOp.build(source=source, fill=zero, low=low, high=(0, *high, 0), mode="constant")
+    return ops.PadOp.build(source=source, fill=fill, low=low, high=(0, *high, 0), mode="constant")
 
 
 def _transformed(weights: Tensor, tile: int) -> Tensor:
     """Weights that are stored narrow stay so in the saved model, and kernels transform them."""
     matrix, shape = winograd.filter_transform(tile), (tile + 2, tile + 2, 1, 1, *weights.shape[2:])
-    if (array := ops.known_value(weights)) is None:
-        return ops.reshape(ops.matmul(ops.constant(matrix), ops.reshape(weights, (9, -1))), shape)
-    filters = (matrix @ array.reshape(9, -1)).reshape(*shape[:4], *array.shape[2:])
-    return ops.constant(filters, name=ops.weight_name(weights))
+    if weights.dtype == dtypes.F32 and (array := ops.known_value(weights)) is not None:
+        filters = (matrix @ array.reshape(9, -1)).reshape(*shape[:4], *array.shape[2:])
+        return ops.constant(filters, name=ops.weight_name(weights))
+    rows = ops.reshape(weights, (9, -1))
+    if weights.dtype == dtypes.F32:
+        return ops.reshape(ops.matmul(ops.constant(matrix), rows), shape)
+    filters = ops.matmul(ops.constant(4 * matrix, dtypes.I8), rows, dtypes.I32)
+    return ops.reshape(ops.cast(filters, dtypes.I16), shape)
 
 
 def _convolve(source: Tensor, weights: Tensor, tile: int) -> Tensor:
-    batch, *sizes, _ = source.shape
+    (batch, *sizes, _), is_integer = source.shape, source.dtype == dtypes.I16
     right = _transformed(weights, tile)
     whole = [dims.ceildiv(size - 2, tile) * tile + 2 for size in sizes]
     left = winograd.WinogradInputOp.build(source=_extended(source, *whole), tile=tile)
+    products = ops.matmul(left, right, dtypes.I32 if is_integer else None)
     shape = (batch, *(size - 2 for size in sizes), weights.shape[-1])
-    return winograd.WinogradOutputOp.build(source=ops.matmul(left, right), tile=tile, shape=shape)
+    result = winograd.WinogradOutputOp.build(source=products, tile=tile, shape=shape)
+    return ops.elementwise("shr", result, 2) if is_integer else result
+
+
+def _is_widened_from_bytes(source: Tensor) -> bool:
+    moved = Moved.of(source)
+    casts = [moved.origin.producer, *(x.producer for x in moved.fills if not ops.is_constant(x))]
+    fills = [ops.known_number(x) for x in moved.fills if ops.is_constant(x)]
+    are_bytes = all(isinstance(op, ops.CastOp) and op.source.dtype.itemsize == 1 for op in casts)
+    return are_bytes and all(abs(fill) <= 255 for fill in fills)
+
+
+def _can_be_transformed(op: ops.ConvOp) -> bool:
+    """Integers only gain where they are multiplied in 16 bits anyway."""
+    source, weights = op.source, op.weights
+    if (source.dtype, weights.dtype, op.dtype) == (dtypes.I16, dtypes.I8, dtypes.I32):
+        fits = dims.less_equal(source.shape[-1], _MOST_INTEGER_CHANNELS) == 1
+        return fits and ops.is_constant(weights) and _is_widened_from_bytes(source)
+    is_f32 = weights.dtype == dtypes.F32 and is_known(weights)
+    return is_f32 and bool(np.isfinite(np.asarray(decoded(weights))).all())
 
 
 def _convolve_phases(op: ops.ConvOp, tile: int, step: int) -> Tensor:
@@ -115,14 +147,12 @@ def use_winograd(module: ir.Module) -> None:
         weights, step = op.weights, op.dilations[0]
         if (op.strides, op.dilations, op.groups) != ((1, 1), (step, step), 1) or op.packed:
             return None
-        if weights.shape[:2] != (3, 3) or weights.dtype != dtypes.F32:
-            return None
-        if not is_known(weights) or not np.isfinite(decoded(weights)).all():  # type: ignore[arg-type]
+        if weights.shape[:2] != (3, 3) or not _can_be_transformed(op):
             return None
         sizes = (
             program.typical_size(size, typical) for size in (*op.shape[:3], *weights.shape[2:])
         )
-        tile = Layer(*sizes).best_tile(target, step)
+        tile = Layer(*sizes, is_integer=op.dtype == dtypes.I32).best_tile(target, step)
         if tile == 1:
             return None
         return (

@@ -22,7 +22,7 @@ def _widen(op: Product, target: CpuTarget) -> Tensor | None:
     (field, left), instruction = next(iter(factors.items())), dot_product_for(op, target)
     if instruction:
         wide = instruction.factors
-        return None if left.dtype == wide else op.rebuild(**{field: ops.cast(left, wide)})
+        return None if left.dtype == wide else op.rebuild(**{field: _widened(left, wide)})
     wide = dtypes.arithmetic_type(left.dtype)
     if wide == left.dtype or op.packed or is_depthwise(op):
         return None

@@ -71,9 +71,9 @@ def _epilogues(nests: list[Nest]) -> dict[ir.Value, ir.Value]:
     return found
 
 
-def _widens_a_half(nest: Nest) -> bool:
+def _widens(nest: Nest) -> bool:
     widths = [x.type.element_type.width for x in (*nest.inputs, nest.destination)]
-    return widths == [16, 32] and LABEL.get(nest.op) == "cast"
+    return widths in ([8, 16], [16, 32]) and LABEL.get(nest.op) == "cast"
 
 
 def _stays_an_epilogue(
@@ -81,7 +81,7 @@ def _stays_an_epilogue(
 ) -> bool:
     """It costs nothing while its values are in registers, unless it makes them larger to store."""
     totals = epilogues.get(nest.op.result)
-    if totals is None or _widens_a_half(nest):
+    if totals is None or _widens(nest):
         return False
     if root.is_reduction or not is_in_place:
         return True

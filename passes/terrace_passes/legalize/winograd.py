@@ -18,14 +18,15 @@ def _transform(
     loops: tuple[int, int],
     position: Callable[[Point, Point], Point],
 ) -> ir.Value:
-    matrix = matrix.astype(dtypes.F32)
+    dtype = op.source.dtype
+    matrix = matrix.astype(dtype)
     dense = dtypes.dense_attribute(matrix)
     table = bindings.create("arith.constant", [], [dense.type], value=dense).result
     rows, columns = matrix.shape
 
     def body(point: Point, inner: Point) -> Callable[[ir.Value], ir.Value]:
         first, second = (
-            to.load(table, dtypes.F32, [point[loop] % rows, i])
+            to.load(table, dtype, [point[loop] % rows, i])
             for loop, i in zip(loops, inner, strict=True)
         )
         term, weight = to.stored(op.source, position(point, inner)), (first * second).value
@@ -35,7 +36,7 @@ def _transform(
             ).result
         )
 
-    return to.accumulate(op.tensor.type, (columns, columns), 0, dtypes.F32, body)
+    return to.accumulate(op.tensor.type, (columns, columns), 0, dtype, body)
 
 
 @lowers(WinogradInputOp)

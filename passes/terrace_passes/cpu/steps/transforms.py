@@ -30,11 +30,11 @@ class Transform(Map):
 
     @cached_property
     def _matrix(self) -> np.ndarray:
-        return self._op.matrix
+        return self._op.matrix.astype(np.float32)
 
     def _summing_cycles(self, sizes: Sequence[int]) -> float:
         rows, columns = self._matrix.shape
-        vectors = math.prod(sizes[: self.step.first.rank]) / self.target.lanes(4)
+        vectors = math.prod(sizes[: self.step.first.rank]) / self.target.lanes(self._element_bytes)
         return vectors * costs.TRANSFORM_CYCLES * (columns / rows) ** 2
 
     def schedule(self) -> Schedule:

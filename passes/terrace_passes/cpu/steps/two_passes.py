@@ -20,11 +20,12 @@ def _total(terms: Sequence[Term]) -> ir.Value:
     def constant(number: float) -> ir.Value:
         return values.constant(number, values.element_type(total))
 
+    domain = "f" if isinstance(values.element_type(total), ir.FloatType) else "i"
     if factor != 1:
-        total = values.apply("arith.mulf", [constant(factor), total])
+        total = values.apply(f"arith.mul{domain}", [constant(factor), total])
     for factor, value in others:
         if abs(factor) == 1:
-            total = values.apply("arith.addf" if factor > 0 else "arith.subf", [total, value])
+            total = values.apply(f"arith.{'add' if factor > 0 else 'sub'}{domain}", [total, value])
         else:
             total = values.multiply_add(constant(factor), value, total)
     return total
