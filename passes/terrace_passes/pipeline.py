@@ -35,6 +35,7 @@ from terrace_passes.simplify.share_weights import share_weights
 from terrace_passes.simplify.sink_conversions import sink_conversions
 from terrace_passes.simplify.sink_reshapes import sink_reshapes
 from terrace_passes.simplify.stabilize_log_sums import stabilize_log_sums
+from terrace_passes.simplify.tabulate_levels import tabulate_levels
 from terrace_passes.target import TARGET, Target
 from terrace_passes.vectorize.distribute_tasks import distribute_tasks
 
@@ -72,6 +73,7 @@ def phases(backend: Backend) -> list[Phase]:
                 fold_batch_norm,
                 sink_reshapes,
                 merge_reshapes,
+                tabulate_levels,
                 fold_scales,
                 apply_precision,
                 absorb_casts,

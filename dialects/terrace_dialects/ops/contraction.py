@@ -133,8 +133,8 @@ class ConvOp(TensorOp, name="conv", traits=PURE):
     """Convolve `[batch, spatial..., channels]` with `[window..., channels / groups, filters]`.
 
     Windows never cross the source's edges: pad it first. When `packed`, the weights are
-    `[panels, window..., channels / groups, width]`, as `terrace.pack` leaves them. They may have a last
-    axis of terms, as a matmul's may.
+    `[panels, window..., channels / groups, width]`, as `terrace.pack` leaves them. They may have a
+    last axis of terms, as a matmul's may.
 
     `"terrace.conv"(%x, %w) {strides = [1], dilations = [1], groups = 1, packed = false}
     : (tensor<1x8x3xf32>, tensor<2x3x5xf32>) -> tensor<1x7x5xf32>`

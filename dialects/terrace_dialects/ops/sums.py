@@ -38,9 +38,9 @@ class ContractOp(Op, name="contract", traits=PURE):
     The factors come as they are stored, and are multiplied in the total's type. `loops` gives the
     role of each of the nest's: `right` is the same along an `m`, and `left` along the one `n`.
     With a `group`, only that many neighbouring columns share `left`. With a `panel`, `right` is
-    laid out as `terrace.pack` leaves it, at that width. With several `terms`, the last loop runs over
-    as many, which lie side by side in each column of the panel. A `bound` other than 0 is at least
-    the magnitude of every element of `right`.
+    laid out as `terrace.pack` leaves it, at that width. With several `terms`, the last loop runs
+    over as many, which lie side by side in each column of the panel. A `bound` other than 0 is at
+    least the magnitude of every element of `right`.
 
     `"terrace.contract"(%a, %b, %sum) {left_type = f16, right_type = f16, loops = ["m", "n", "k"],
     group = 0, panel = 0, terms = 1, bound = 0} : (f16, f16, f32) -> f32`

@@ -27,6 +27,6 @@ def build_register_tiles(module: ir.Module) -> None:
             schedule = SCHEDULE.get(step.first.op)
             assert schedule
             with before(step.last.op):
-                kind_of(step, target).emit(Task(step, schedule))
+                kind_of(step, target).emit(Task(step, schedule, target))
             for op in step.ops:
                 op.erase()

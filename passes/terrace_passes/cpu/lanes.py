@@ -11,16 +11,20 @@ from terrace_passes.builders import control, index, totals, values
 from terrace_passes.builders.control import State
 from terrace_passes.builders.index import Index, Lane
 from terrace_passes.builders.replay import Replayer
+from terrace_passes.cpu import tables
 from terrace_passes.cpu.memory import VectorBuffer
+from terrace_passes.cpu.target import CpuTarget
 from terrace_passes.vectorize.lanes import Lanes, negate
 
 _NARROWEST = 4
 
 
 class VectorLanes(Lanes):
-    def __init__(self, buffers: dict[ir.Value, VectorBuffer], width: int) -> None:
+    def __init__(
+        self, buffers: dict[ir.Value, VectorBuffer], width: int, target: CpuTarget
+    ) -> None:
         super().__init__(width)
-        self.buffers = buffers
+        self.buffers, self.target = buffers, target
         self.lookahead = 0
         """How many elements beyond each access to prefetch, if any."""
         self._tail_mask: ir.Value | None = None
@@ -73,6 +77,15 @@ class VectorLanes(Lanes):
 
     def fetch(self, source: ir.Value, position: Sequence[Index]) -> ir.Value:
         buffer, mask = self.buffers[source], self.mask
+        is_a_table = source.type.shape == [256] and buffer.element_bytes == 1
+        if (
+            is_a_table
+            and buffer.strides == [1]
+            and index.is_varying(index.without_lanes(position[0]))
+        ):
+            found = tables.look_up(buffer, index.value(position[0]), self.target)
+            if found is not None:
+                return found
         if mask is not None and mask is self._tail_mask:  # Then lane 0 is active.
             is_uniform = not any(map(index.is_varying, position))
             mask = None if is_uniform or buffer.holds_all_lanes(position, self.width) else mask

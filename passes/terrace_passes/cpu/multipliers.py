@@ -14,39 +14,13 @@ from terrace_passes.builders.control import State
 from terrace_passes.builders.index import Lane, Point
 from terrace_passes.builders.values import integer
 from terrace_passes.cpu.lanes import VectorLanes
-from terrace_passes.cpu.target import CpuTarget
-
-
-def _part(whole: ir.Value, lanes: Sequence[int]) -> ir.Value:
-    return vector.shuffle(whole, whole, list(lanes))
-
-
-def _split(whole: ir.Value, count: int) -> list[ir.Value]:
-    size = whole.type.shape[0] // count
-    return [_part(whole, range(i * size, (i + 1) * size)) for i in range(count)]
-
-
-def _joined(parts: Sequence[ir.Value]) -> ir.Value:
-    """There must be a power of two of them."""
-    if len(parts) == 1:
-        return parts[0]
-    first, second = _joined(parts[: len(parts) // 2]), _joined(parts[len(parts) // 2 :])
-    return vector.shuffle(first, second, list(range(2 * first.type.shape[0])))
-
-
-def _viewed(bits: ir.Value, element: ir.Type) -> ir.Value:
-    count = bits.type.shape[0] * bits.type.element_type.width // element.width
-    return vector.bitcast(ir.VectorType.get([count], element), bits)
-
-
-def _intrinsic(name: str, result: ir.Type, *operands: ir.Value) -> ir.Value:
-    return llvm.call_intrinsic(result, f"llvm.{name}", operands, [], [])
+from terrace_passes.cpu.registers import intrinsic, joined, split, viewed
 
 
 def _add_pairs(totals: ir.Value, left: ir.Value, right: ir.Value) -> ir.Value:
     """Of 16-bit products. Where there is VNNI, LLVM makes this one `vpdpwssd`."""
     names = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
-    pairs = _intrinsic(f"x86.{names[totals.type.shape[0]]}", totals.type, left, right)
+    pairs = intrinsic(f"x86.{names[totals.type.shape[0]]}", totals.type, left, right)
     return values.apply("arith.addi", [totals, pairs])
 
 
@@ -58,8 +32,8 @@ def _pinned(totals: ir.Value) -> ir.Value:
 class Multiplier:
     """This one widens both factors to the total's type, and takes a term at a time."""
 
-    def __init__(self, lanes: VectorLanes, contraction: Contraction, target: CpuTarget) -> None:
-        self.lanes, self.contraction, self.target = lanes, contraction, target
+    def __init__(self, lanes: VectorLanes, contraction: Contraction) -> None:
+        self.lanes, self.contraction = lanes, contraction
 
     def start(self, totals: State) -> State:
         """From a vector for each point to the registers that the loop carries."""
@@ -84,13 +58,13 @@ class _InRegisters(Multiplier):
 
     @property
     def parts(self) -> int:
-        return max(self.lanes.width // self.target.integer_lanes, 1)
+        return max(self.lanes.width // self.lanes.target.integer_lanes, 1)
 
     def start(self, totals: State) -> State:
-        return [part for total in totals for part in _split(total, self.parts)]
+        return [part for total in totals for part in split(total, self.parts)]
 
     def finish(self, held: State, count: int) -> State:
-        return [_joined(held[row * self.parts :][: self.parts]) for row in range(count)]
+        return [joined(held[row * self.parts :][: self.parts]) for row in range(count)]
 
 
 class ChannelProducts(_InRegisters):
@@ -99,7 +73,7 @@ class ChannelProducts(_InRegisters):
     def multiply(self, points: Sequence[Point], held: State) -> State:
         def halves(extension: str, factor: ir.Value) -> list[ir.Value]:
             words = values.apply(extension, [values.splat(factor, self.lanes.width)], integer(32))
-            return [_viewed(part, integer(16)) for part in _split(words, self.parts)]
+            return [viewed(part, integer(16)) for part in split(words, self.parts)]
 
         left, right = self.contraction.left, self.contraction.right
         rights = halves("arith.extsi", self.lanes.evaluate(right, points[0]))
@@ -137,8 +111,8 @@ class _DotProduct(_InRegisters):
         )
         results = []
         for own in map(self._left, points):
-            word = vector.extract(_viewed(own, integer(32)), [], [0])
-            left = _viewed(values.splat(word, lanes), own.type.element_type)
+            word = vector.extract(viewed(own, integer(32)), [], [0])
+            left = viewed(values.splat(word, lanes), own.type.element_type)
             results += [self.add(next(totals), left, right) for right in rights]
         return results
 
@@ -146,14 +120,14 @@ class _DotProduct(_InRegisters):
 class Vpdpbusd(_DotProduct):
     def add(self, totals: ir.Value, left: ir.Value, right: ir.Value) -> ir.Value:
         name = f"x86.avx512.vpdpbusd.{32 * totals.type.shape[0]}"
-        return _intrinsic(name, totals.type, totals, left, right)
+        return intrinsic(name, totals.type, totals, left, right)
 
 
 class Vpmaddubsw(_DotProduct):
     def add(self, totals: ir.Value, left: ir.Value, right: ir.Value) -> ir.Value:
         names = {8: "ssse3.pmadd.ub.sw.128", 16: "avx2.pmadd.ub.sw", 32: "avx512.pmaddubs.w.512"}
         count = 2 * totals.type.shape[0]
-        pairs = _intrinsic(
+        pairs = intrinsic(
             f"x86.{names[count]}", ir.VectorType.get([count], integer(16)), left, right
         )
         ones = values.splat(values.constant(1, integer(16)), count)
@@ -169,20 +143,20 @@ class Vpmaddwd(_DotProduct):
 
 class Vdpbf16ps(_DotProduct):
     def add(self, totals: ir.Value, left: ir.Value, right: ir.Value) -> ir.Value:
-        factors = (_viewed(x, ir.BF16Type.get()) for x in (left, right))
+        factors = (viewed(x, ir.BF16Type.get()) for x in (left, right))
         name = f"x86.avx512bf16.dpbf16ps.{32 * totals.type.shape[0]}"
-        return _intrinsic(name, totals.type, totals, *factors)
+        return intrinsic(name, totals.type, totals, *factors)
 
 
 class Sdot(_DotProduct):
     def add(self, totals: ir.Value, left: ir.Value, right: ir.Value) -> ir.Value:
-        return _intrinsic("aarch64.neon.sdot", totals.type, totals, left, right)
+        return intrinsic("aarch64.neon.sdot", totals.type, totals, left, right)
 
 
 class Bfdot(_DotProduct):
     def add(self, totals: ir.Value, left: ir.Value, right: ir.Value) -> ir.Value:
-        factors = (_viewed(x, ir.BF16Type.get()) for x in (left, right))
-        return _intrinsic("aarch64.neon.bfdot", totals.type, totals, *factors)
+        factors = (viewed(x, ir.BF16Type.get()) for x in (left, right))
+        return intrinsic("aarch64.neon.bfdot", totals.type, totals, *factors)
 
 
 class Smmla(_DotProduct):
@@ -193,21 +167,21 @@ class Smmla(_DotProduct):
         return [vector.shuffle(first, second, lanes) for lanes in ([0, 1, 4, 5], [2, 3, 6, 7])]
 
     def start(self, totals: State) -> State:
-        rows = [_split(total, self.parts) for total in [*totals, totals[-1]]]
+        rows = [split(total, self.parts) for total in [*totals, totals[-1]]]
         pairs = zip(rows[::2], rows[1::2], strict=False)
         return [x for pair in pairs for both in map(self._exchanged, *pair) for x in both]
 
     def finish(self, held: State, count: int) -> State:
         both = list(map(self._exchanged, held[::2], held[1::2]))
         rows = (both[row // 2 * self.parts :][: self.parts] for row in range(count))
-        return [_joined([x[row % 2] for x in own]) for row, own in enumerate(rows)]
+        return [joined([x[row % 2] for x in own]) for row, own in enumerate(rows)]
 
     def multiply(self, points: Sequence[Point], held: State) -> State:
         rights, totals = self._right(points[0], 2 * self.parts), iter(held)
         rows = list(map(self._left, [*points, points[-1]]))
-        lefts = map(_joined, zip(rows[::2], rows[1::2], strict=False))
+        lefts = map(joined, zip(rows[::2], rows[1::2], strict=False))
         return [
-            _intrinsic("aarch64.neon.smmla", held[0].type, next(totals), left, right)
+            intrinsic("aarch64.neon.smmla", held[0].type, next(totals), left, right)
             for left in lefts
             for right in rights
         ]

@@ -10,8 +10,8 @@ from terrace_dialects.ops import winograd
 from terrace_dialects.shapes import dims
 from terrace_dialects.shapes.dims import Dim
 from terrace_dialects.tensor import Tensor
-from terrace_passes.analysis.stored_weights import decoded, is_known
 from terrace_passes.analysis.moves import Moved
+from terrace_passes.analysis.stored_weights import decoded, is_known
 from terrace_passes.builders.rewriting import rewrite
 from terrace_passes.cpu import costs
 from terrace_passes.cpu.target import CpuTarget

@@ -183,8 +183,11 @@ def _gather(to: Lowering, op: ops.GatherOp) -> ir.Value:
     end = axis + indices.rank
 
     def element(point: Point) -> ir.Value:
-        given = to.read(indices, point[axis:end]).to_index()
-        position = checked_index(given, to.size(source.shape[axis]), op.wrap)
+        given, size = to.read(indices, point[axis:end]), to.size(source.shape[axis])
+        if (indices.dtype, size, op.wrap) == (dtypes.I8, 256, True):  # No index is out of range.
+            position = given.cast(dtypes.U8).to_index()
+        else:
+            position = checked_index(given.to_index(), size, op.wrap)
         return to.stored(source, [*point[:axis], position, *point[end:]])
 
     return to.move(op.tensor.type, element)

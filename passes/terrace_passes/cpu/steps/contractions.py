@@ -125,7 +125,7 @@ class PanelProduct(Map):
     def _contract(self, task: Task, points: list[Point], block: Index, blocks: Index) -> State:
         """Each block of rows fetches its share of the next panel, so memory is read evenly."""
         schedule, panel = task.schedule, self._panel
-        multiplier = MULTIPLIERS[self._instruction.name](task.lanes, self._contraction, self.target)
+        multiplier = MULTIPLIERS[self._instruction.name](task.lanes, self._contraction)
         reduced = task.extents[task.rank : self._loop_count]
         *outer, last = reduced or [1]
         unroll = max(n for n in range(1, schedule.unroll + 1) if last % n == 0)

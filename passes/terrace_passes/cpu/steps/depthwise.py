@@ -86,9 +86,7 @@ class Depthwise(Map):
     def _totals_of(self, task: Task, points: list[Point]) -> State:
         *outer, columns = task.extents[task.rank :]
         has_pairs = self.target.has("sse2") and self._contraction.left.dtype == U8
-        multiplier = (ChannelProducts if has_pairs else Multiplier)(
-            task.lanes, self._contraction, self.target
-        )
+        multiplier = (ChannelProducts if has_pairs else Multiplier)(task.lanes, self._contraction)
 
         def row(inner: Point, held: State) -> State:
             assert isinstance(columns, int)

@@ -10,6 +10,7 @@ from terrace_passes.builders.index import Index, Point, placed
 from terrace_passes.cpu.lanes import VectorLanes
 from terrace_passes.cpu.memory import VectorBuffer
 from terrace_passes.cpu.schedule import TAIL, Schedule
+from terrace_passes.cpu.target import CpuTarget
 
 CACHE_LINE = 64
 
@@ -22,9 +23,9 @@ def _width_for(extent: Index, widest: int) -> int:
 
 
 class Task:
-    def __init__(self, step: Step, schedule: Schedule) -> None:
+    def __init__(self, step: Step, schedule: Schedule, target: CpuTarget) -> None:
         self.step, self.schedule, self.rank = step, schedule, step.first.rank
-        self.lanes = VectorLanes({x: VectorBuffer(x) for x in step.buffers}, schedule.width)
+        self.lanes = VectorLanes({x: VectorBuffer(x) for x in step.buffers}, schedule.width, target)
         self.extents = [index.computed(n) for n in step.first.extents()]
         self.tail_size = TAIL.get(step.first.op)
 
