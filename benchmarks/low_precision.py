@@ -20,7 +20,7 @@ import terrace
 GROUPS = {
     "int8": "resnet50:qdq mobilenet_v2:qdq minilm:dynamic".split(),
     "others": "resnet18:qdq resnet50:qdq_u8 mobilenet_v2:qdq_u8 resnet18:qoperator "
-    "googlenet:qoperator squeezenet1_1:qdq_u8 densenet121:qdq_u8 resnext50_32x4d:qdq_u8 "
+    "googlenet:qoperator squeezenet1_1:qdq_u8 resnext50_32x4d:qdq_u8 "
     "efficientnet_b0:qdq_u8 mobilenet_v3_large:qdq_u8 shufflenet_v2_x1_0:qdq_u8 yolox_s:qdq_u8 "
     "vit_b_16:dynamic".split(),
     "f16": "resnet18:f16 resnet50:f16 mobilenet_v2:f16 minilm:f16".split(),
