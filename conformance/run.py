@@ -33,7 +33,8 @@ STATUSES = {"refused": "refused", "random": "differs", "rounding": "differs"}
 _TYPES = {
     getattr(onnx.TensorProto, name)
     for name in "FLOAT16 BFLOAT16 FLOAT DOUBLE BOOL INT8 INT16 INT32 INT64".split()
-    + "UINT8 UINT16 UINT32 UINT64".split()
+    + "UINT8 UINT16 UINT32 UINT64 INT4 UINT4 INT2 UINT2 FLOAT4E2M1".split()
+    + "FLOAT8E4M3FN FLOAT8E4M3FNUZ FLOAT8E5M2 FLOAT8E5M2FNUZ FLOAT8E8M0".split()
 }
 _OTHER_DOMAINS = {"ai.onnx.ml", "ai.onnx.preview.training"}
 

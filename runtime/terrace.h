@@ -39,6 +39,18 @@ typedef enum {
   TERRACE_BFLOAT16,
   TERRACE_FLOAT32,
   TERRACE_FLOAT64,
+  /* Each element of these takes one byte, as in NumPy's ml_dtypes, and is not packed as in ONNX.
+   * One of 4 or 2 bits is in the low bits of its byte, and the other bits are zero. */
+  TERRACE_INT4,
+  TERRACE_UINT4,
+  TERRACE_INT2,
+  TERRACE_UINT2,
+  TERRACE_FLOAT8_E4M3FN,
+  TERRACE_FLOAT8_E4M3FNUZ,
+  TERRACE_FLOAT8_E5M2,
+  TERRACE_FLOAT8_E5M2FNUZ,
+  TERRACE_FLOAT8_E8M0FNU,
+  TERRACE_FLOAT4_E2M1FN,
 } terrace_dtype;
 
 /* Elements are contiguous, in row-major order, and aligned to their own size. */

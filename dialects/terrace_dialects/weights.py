@@ -1,6 +1,7 @@
 """The one thing that lives beside the IR: large constants, which the IR refers to by name."""
 
 import copy
+import json
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -8,7 +9,30 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from terrace_dialects import dtypes
 from terrace_dialects.errors import IllFormed
+
+_SMALL_TYPES = "terrace.small_types"
+"""The format lacks most small types. Such arrays are bytes, whose types this metadata names."""
+
+
+def _read(path: Path) -> dict[str, np.ndarray]:
+    with safetensors.safe_open(str(path), "numpy") as file:
+        arrays = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+        listed = (file.metadata() or {}).get(_SMALL_TYPES, "{}")
+    by_name = {dtype.name: dtype for dtype in dtypes.SMALL}
+    try:
+        small = {key: arrays[key].view(by_name[name]) for key, name in json.loads(listed).items()}
+    except (AttributeError, KeyError, TypeError, ValueError):
+        raise IllFormed(f"the weight file {path} has a damaged {_SMALL_TYPES!r}") from None
+    return arrays | small
+
+
+def _write(arrays: dict[str, np.ndarray], path: Path) -> None:
+    small = {key: x.dtype.name for key, x in arrays.items() if dtypes.is_small(x.dtype)}
+    stored = arrays | {key: arrays[key].view(dtypes.U8) for key in small}
+    metadata = {_SMALL_TYPES: json.dumps(small)} if small else None
+    safetensors.numpy.save_file(stored, str(path), metadata)
 
 
 class Weights:
@@ -23,10 +47,11 @@ class Weights:
     @property
     def _arrays(self) -> dict[str, np.ndarray]:
         if self._loaded is None:
-            if self.path and self.path.exists() and not self.path.is_file():
+            assert self.path
+            if self.path.exists() and not self.path.is_file():
                 raise IllFormed(f"the weight file {self.path} is not a regular file")
             try:
-                self._loaded = safetensors.numpy.load_file(str(self.path))
+                self._loaded = _read(self.path)
             except (OSError, safetensors.SafetensorError) as error:
                 raise IllFormed(f"cannot read the weight file {self.path}: {error}") from None
         return self._loaded
@@ -67,7 +92,7 @@ class Weights:
     def save(self, path: Path) -> None:
         arrays = {key: np.asarray(array, order="C") for key, array in self._arrays.items()}
         try:
-            safetensors.numpy.save_file(arrays, str(path))
+            _write(arrays, path)
         except safetensors.SafetensorError as error:
             raise OSError(f"cannot write the weight file {path}: {error}") from None
         self.path, self.changed = path, False

@@ -13,6 +13,7 @@ from rich.console import Console
 
 import terrace
 from terrace.loading.arrays import write_npz
+from terrace.loading.manifest import plain_dtype
 from terrace.loading.text import printable_lines
 from terrace_tools import feeds
 
@@ -64,7 +65,7 @@ def report(facts: dict[str, Any], lines: Sequence[str], as_json: bool) -> None:
 
 def json_values(array: np.ndarray) -> Any:
     """JSON has no NaN or infinity, so they are the strings that Python and JavaScript parse."""
-    if array.dtype.kind in "biu":
+    if plain_dtype(array.dtype).kind in "biu":
         return array.tolist()
     numbers = array.astype(np.float64)
     values = numbers.astype(object)

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from terrace import Dim, InputError, ResourceError, TensorSpec
+from terrace.loading.manifest import plain_dtype
 from terrace.loading.text import name_of_member
 
 
@@ -83,6 +84,20 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
     return loaded
 
 
+def _typed(array: np.ndarray, spec: TensorSpec) -> np.ndarray:
+    """A type that NumPy's files lack is read from the one that `write_npz` writes it as."""
+    plain = plain_dtype(spec.dtype)
+    if array.dtype.type is np.void and plain != spec.dtype:
+        raise InputError(f"a NumPy file cannot hold {spec.dtype}; save {spec.name!r} as {plain}")
+    if array.dtype != plain or plain == spec.dtype:
+        return array
+    typed = array.astype(spec.dtype)
+    # Rounding to bf16 changes little. A narrower type would wrap, overflow or lose most digits.
+    if typed.itemsize == 1 and not np.array_equal(typed.astype(plain), array, equal_nan=True):
+        raise InputError(f"input {spec.name!r} has values that {spec.dtype} cannot hold")
+    return typed
+
+
 def read_feed(flags: Sequence[str], specs: Sequence[TensorSpec]) -> dict[str, np.ndarray]:
     """Each flag is `name=file`, or a file. One that names no input is for the next."""
     feed: dict[str, np.ndarray] = {}
@@ -106,17 +121,7 @@ def read_feed(flags: Sequence[str], specs: Sequence[TensorSpec]) -> dict[str, np
         if repeated := feed.keys() & loaded.keys():
             raise InputError(f"the input {repeated.pop()!r} is given twice")
         feed |= loaded
-    for spec in specs:
-        if spec.name in feed and feed[spec.name].dtype == np.dtype("V2"):
-            raise InputError(f"a NumPy file cannot hold bfloat16; save {spec.name!r} as float32")
-        # The format has no bfloat16, so such an input is read from f32, as `write_npz` writes it.
-        if (
-            spec.dtype.name == "bfloat16"
-            and spec.name in feed
-            and feed[spec.name].dtype == np.float32
-        ):
-            feed[spec.name] = feed[spec.name].astype(spec.dtype)
-    return feed
+    return feed | {spec.name: _typed(feed[spec.name], spec) for spec in specs if spec.name in feed}
 
 
 def random_feed(
@@ -138,10 +143,11 @@ def random_feed(
         try:
             values = (
                 random.integers(0, 2, shape)
-                if spec.dtype.kind in "biu"
+                if plain_dtype(spec.dtype).kind in "biu"
                 else random.standard_normal(shape)
             )
         except (MemoryError, ValueError):
             raise ResourceError(f"input {spec.name!r} is too large with shape {shape}") from None
-        feed[spec.name] = np.asarray(values, spec.dtype)
+        has_sign = spec.dtype.name != "float8_e8m0fnu"
+        feed[spec.name] = np.asarray(values if has_sign else abs(values), spec.dtype)
     return feed

@@ -31,6 +31,7 @@ from terrace_dialects.composites.formulas import (
     sqrt,
     standardize,
 )
+from terrace_dialects.composites.narrowing import power_of_two, saturating_cast
 from terrace_dialects.composites.quantized import centred, spread
 from terrace_dialects.composites.windows import (
     Window,

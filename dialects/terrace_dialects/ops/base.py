@@ -8,7 +8,7 @@ import numpy as np
 from terrace_dialects import dtypes
 from terrace_dialects.definition import PURE, Dims, Op, expect
 from terrace_dialects.dtypes import DType
-from terrace_dialects.errors import IllFormed
+from terrace_dialects.errors import IllFormed, NotSupported
 from terrace_dialects.shapes import dims
 from terrace_dialects.shapes.dims import Dim, Shape
 from terrace_dialects.shapes.ratios import Ratio
@@ -21,6 +21,9 @@ INLINE_LIMIT = 64
 
 class TensorOp(Op):
     """A pure op with one result, whose type follows from its fields."""
+
+    takes_small_types = False
+    """Whether its operands may be of a small type, as they may if it only moves or converts them."""
 
     def infer(self) -> TensorType:
         """The result's type, or `IllFormed`. This is both the builder's rule and the verifier."""
@@ -37,8 +40,17 @@ class TensorOp(Op):
     def tensor(self) -> Tensor:
         return Tensor(self.result)
 
+    def _checked_type(self) -> TensorType:
+        for operand in () if self.takes_small_types else map(Tensor, self.operands):
+            if dtypes.is_small(operand.dtype):
+                raise NotSupported(
+                    f"cannot compute in {operand.dtype}, which is only for storage; "
+                    "cast or dequantize it first"
+                )
+        return self.infer()
+
     def check(self) -> None:
-        declared, inferred = self.tensor.type, self.infer()
+        declared, inferred = self.tensor.type, self._checked_type()
         expect(declared == inferred, f"returns {declared}, but its operands give {inferred}")
 
     @classmethod
@@ -50,7 +62,7 @@ class TensorOp(Op):
         partial = TensorType(tuple(fields.get("shape", ())), fields.get("dtype", dtypes.F32))
         op = cls.create([partial.to_mlir()], **fields)
         try:
-            result = op.infer()
+            result = op._checked_type()
             op.result.set_type(result.to_mlir())
         except Exception:
             op.erase()
@@ -89,7 +101,9 @@ def check_sizes(shape: Shape) -> None:
 
 
 class ConstantOp(TensorOp, name="constant", traits=PURE):
-    """A small tensor whose elements stand in the IR. Those of a bf16 tensor are written as f32.
+    """A small tensor whose elements stand in the IR.
+
+    Those of a bf16 tensor are written as f32, and those of a small type as their bytes, in ui8.
 
     `"terrace.constant"() {value = dense<[1, 2]> : tensor<2xi64>} : () -> tensor<2xi64>`
     """
@@ -99,12 +113,13 @@ class ConstantOp(TensorOp, name="constant", traits=PURE):
 
     def infer(self) -> TensorType:
         value = self.value
-        is_bf16 = (value.dtype, self.dtype) == (dtypes.F32, dtypes.BF16)
-        return TensorType(value.shape, dtypes.BF16 if is_bf16 else value.dtype)
+        fits = value.dtype == dtypes.written_type(self.dtype)
+        return TensorType(value.shape, self.dtype if fits else value.dtype)
 
     @property
     def elements(self) -> np.ndarray:
-        return self.value.astype(self.dtype, copy=False)
+        value, dtype = self.value, self.dtype
+        return value.view(dtype) if dtypes.is_small(dtype) else value.astype(dtype, copy=False)
 
 
 class WeightOp(Op, name="weight", traits=PURE):

@@ -32,6 +32,7 @@ class PackOp(TensorOp, name="pack", traits=PURE):
     source: Tensor
     width: int
     axis: int
+    takes_small_types = True
 
     def infer(self) -> TensorType:
         source = self.source

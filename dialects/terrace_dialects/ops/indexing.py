@@ -30,6 +30,7 @@ class GatherOp(TensorOp, name="gather", traits=PURE):
     indices: Tensor
     axis: int
     wrap: bool
+    takes_small_types = True
 
     def infer(self) -> TensorType:
         source, indices, axis = self.source, self.indices, self.axis
@@ -122,6 +123,10 @@ class ScatterOp(TensorOp, name="scatter", traits=PURE):
     updates: Tensor
     kind: str
     wrap: bool
+
+    @property
+    def takes_small_types(self) -> bool:  # type: ignore[override]
+        return self.kind == "replace"
 
     def infer(self) -> TensorType:
         source, indices = self.source, self.indices

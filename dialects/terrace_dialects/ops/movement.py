@@ -24,6 +24,7 @@ class ReshapeOp(TensorOp, name="reshape", traits=PURE):
 
     source: Tensor
     shape: Shape
+    takes_small_types = True
 
     def infer(self) -> TensorType:
         source, shape = self.source, self.shape
@@ -101,6 +102,7 @@ class TransposeOp(TensorOp, name="transpose", traits=PURE):
 
     source: Tensor
     permutation: Ints
+    takes_small_types = True
 
     def infer(self) -> TensorType:
         source, permutation = self.source, self.permutation
@@ -133,6 +135,7 @@ class BroadcastOp(TensorOp, name="broadcast", traits=PURE):
 
     source: Tensor
     shape: Shape
+    takes_small_types = True
 
     def infer(self) -> TensorType:
         source, shape = self.source, self.shape

@@ -27,6 +27,7 @@ class SliceOp(TensorOp, name="slice", traits=PURE):
     starts: Dims
     steps: Dims
     shape: Shape
+    takes_small_types = True
 
     def infer(self) -> TensorType:
         source, starts, steps, shape = self.source, self.starts, self.steps, self.shape
@@ -119,6 +120,7 @@ class ConcatOp(TensorOp, name="concat", traits=PURE):
     left: Tensor
     right: Tensor
     axis: int
+    takes_small_types = True
 
     def infer(self) -> TensorType:
         left, right, axis = self.left.type, self.right.type, self.axis
@@ -160,6 +162,7 @@ class PadOp(TensorOp, name="pad", traits=PURE):
     low: Dims
     high: Dims
     mode: str
+    takes_small_types = True
 
     def infer(self) -> TensorType:
         source, low, high = self.source, self.low, self.high

@@ -100,6 +100,7 @@ class SelectOp(ElementwiseOp, name="select", traits=PURE):
     if_true: Tensor
     if_false: Tensor
     kind = "select"
+    takes_small_types = True
 
 
 class FmaOp(ElementwiseOp, name="fma", traits=PURE):
@@ -170,11 +171,15 @@ def as_tensor(operand: Operand, dtype: DType) -> Tensor:
 class CastOp(TensorOp, name="cast", traits=PURE):
     """Convert to the result's element type. Floats round toward zero, and integers wrap.
 
+    Small types convert as in `ml_dtypes`. A float that a small integer cannot hold gives 0, and one
+    that is too large for a small float gives its infinity, or else its NaN, or else its largest.
+
     `"terrace.cast"(%x) : (tensor<4xf32>) -> tensor<4xi64>`
     """
 
     source: Tensor
     dtype: DType
+    takes_small_types = True
 
     def infer(self) -> TensorType:
         return TensorType(self.source.shape, self.dtype)
@@ -194,6 +199,12 @@ class CastOp(TensorOp, name="cast", traits=PURE):
             if dtype == BOOL:
                 return _map_dims(lambda dim: 1 - dims.equal(dim, 0), source)
             return source if dtype in (dtypes.I32, dtypes.I64) else None
+        source = source.astype(dtypes.arithmetic_type(source.dtype), copy=False)
+        if dtypes.is_small_float(dtype):
+            return source.astype(dtypes.exact_float(source.dtype), copy=False).astype(dtype)
+        if dtypes.is_small(dtype) and dtypes.is_float(source.dtype):
+            fits = (source > dtypes.lowest(dtype) - 1) & (source < dtypes.highest(dtype) + 1)
+            return np.where(fits, source, 0).astype(dtypes.I8).astype(dtype)
         if dtypes.is_float(source.dtype) and dtypes.is_integer(dtype):
             # NumPy's answer for a value that does not fit depends on the machine.
             wide = source.astype(dtypes.F64)
@@ -214,10 +225,11 @@ class BitcastOp(TensorOp, name="bitcast", traits=PURE):
 
     source: Tensor
     dtype: DType
+    takes_small_types = True
 
     def infer(self) -> TensorType:
         source, dtype = self.source, self.dtype
-        fits = source.dtype.itemsize == dtype.itemsize and dtype != BOOL
+        fits = dtypes.bits(source.dtype) == dtypes.bits(dtype) and dtype != BOOL
         expect(fits, f"cannot read {source.dtype} bits as {dtype}")
         return TensorType(source.shape, dtype)
 
@@ -230,7 +242,7 @@ def bitcast(source: Tensor, dtype: DType) -> Tensor:
 
 
 def widen(source: Tensor) -> Tensor:
-    """Half precision as f32, so that a formula of several steps rounds only once."""
+    """In the type that it is computed in, so that a formula of several steps rounds only once."""
     return cast(source, dtypes.arithmetic_type(source.dtype))
 
 

@@ -1,4 +1,4 @@
-"""Integers that stand for the real numbers `(level - zero_point) * scale`.
+"""Integers or small floats that stand for the real numbers `(level - zero_point) * scale`.
 
 Both ops are elementwise, so a scale or a zero point may serve a whole tensor or one line of it.
 """
@@ -7,7 +7,7 @@ import numpy as np
 
 from terrace_dialects import dtypes
 from terrace_dialects.definition import PURE, expect
-from terrace_dialects.dtypes import F32, F64, I32
+from terrace_dialects.dtypes import E8M0, F32, F64, I32
 from terrace_dialects.ops.pointwise import ElementwiseOp, as_tensor
 from terrace_dialects.tensor import Operand, Tensor, TensorType
 
@@ -15,7 +15,8 @@ from terrace_dialects.tensor import Operand, Tensor, TensorType
 class QuantizeOp(ElementwiseOp, name="quantize", traits=PURE):
     """`round(source / scale) + zero_point`, held to the range of the zero point's type.
 
-    Ties go to the even number before the zero point is added. NaN gives the lowest level.
+    Ties go to the even number before the zero point is added. NaN gives the lowest level. The
+    levels are integers of 2 to 16 bits.
 
     `"terrace.quantize"(%x, %scale, %zero)
     : (tensor<4xf32>, tensor<f32>, tensor<ui8>) -> tensor<4xui8>`
@@ -25,6 +26,7 @@ class QuantizeOp(ElementwiseOp, name="quantize", traits=PURE):
     scale: Tensor
     zero_point: Tensor
     kind = "quantize"
+    takes_small_types = True
 
     def infer(self) -> TensorType:
         real, dtype = self.source.dtype, self.zero_point.dtype
@@ -44,9 +46,10 @@ class QuantizeOp(ElementwiseOp, name="quantize", traits=PURE):
 
 
 class DequantizeOp(ElementwiseOp, name="dequantize", traits=PURE):
-    """`(source - zero_point) * scale`, in the scale's type. The difference is taken in i32.
+    """`(source - zero_point) * scale`, in the scale's type.
 
-    An i32 scale of 1 only takes the zero point away, as ops such as `MatMulInteger` do.
+    The difference of integers is taken in i32, and that of small floats in the scale's type. An i32
+    scale of 1 only takes an integer zero point away, as ops such as `MatMulInteger` do.
 
     `"terrace.dequantize"(%x, %scale, %zero)
     : (tensor<4xui8>, tensor<f32>, tensor<ui8>) -> tensor<4xf32>`
@@ -56,21 +59,27 @@ class DequantizeOp(ElementwiseOp, name="dequantize", traits=PURE):
     scale: Tensor
     zero_point: Tensor
     kind = "dequantize"
+    takes_small_types = True
 
     def infer(self) -> TensorType:
         source, dtype = self.source, self.scale.dtype
-        holds_levels = dtypes.is_integer(source.dtype) and source.dtype.itemsize <= 4
-        expect(holds_levels, f"a quantized tensor holds integers, not {source.dtype}")
+        is_float = dtypes.is_small_float(source.dtype) and source.dtype != E8M0
+        expect(
+            is_float or (dtypes.is_integer(source.dtype) and source.dtype.itemsize <= 4),
+            f"a quantized tensor holds integers or small signed floats, not {source.dtype}",
+        )
         zero = self.zero_point.dtype
         expect(zero == source.dtype, f"{source.type} cannot have a {zero} zero point")
-        expect(dtype in (F32, F64, I32), f"cannot dequantize by a scale of {dtype}")
+        fits = dtype in (F32, F64) or (dtype == I32 and not is_float)
+        expect(fits, f"cannot dequantize {source.dtype} by a scale of {dtype}")
         return TensorType(self.common_shape(), dtype)
 
     def evaluate(self, *operands: np.ndarray) -> np.ndarray | None:
         if any(operand.dtype == object for operand in operands):
             return None
         source, scale, zero_point = operands
-        return (source.astype(I32) - zero_point.astype(I32)).astype(scale.dtype) * scale
+        wide = scale.dtype if dtypes.is_float(source.dtype) else I32
+        return (source.astype(wide) - zero_point.astype(wide)).astype(scale.dtype) * scale
 
 
 def quantize(source: Tensor, scale: Operand, zero_point: Tensor) -> Tensor:

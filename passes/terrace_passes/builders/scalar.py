@@ -2,7 +2,8 @@
 
 MLIR's `arith` has no unsigned types, so signedness ends here, in the choice of ops. Tensors hold
 a bool as a byte, because a vector of `i1` is packed in bits, and a bf16 as its 16 bits, because
-LLVM converts that type through a library function that GCC 12 lacks.
+LLVM converts that type through a library function that GCC 12 lacks. They hold a small type
+as a byte too.
 """
 
 from dataclasses import dataclass
@@ -11,8 +12,8 @@ import numpy as np
 from torch_mlir import ir
 
 from terrace_dialects import dtypes
-from terrace_dialects.dtypes import BF16, BOOL, F16, F32, I32, I64, DType
-from terrace_passes.builders import index, values
+from terrace_dialects.dtypes import BF16, BOOL, F16, F32, I32, I64, U8, DType
+from terrace_passes.builders import index, small_types, values
 from terrace_passes.builders.index import Index
 from terrace_passes.builders.values import apply, integer
 
@@ -27,7 +28,7 @@ def _register_type(dtype: DType) -> ir.Type:
 
 @dataclass(frozen=True)
 class Scalar:
-    """A value in a register: a bool is an `i1`, and half precision is already `f32`."""
+    """A value in a register: a bool is an `i1`, and any other is in its arithmetic type."""
 
     value: ir.Value
     dtype: DType
@@ -53,10 +54,14 @@ class Scalar:
         if dtype == BF16:
             bits = Scalar(apply("arith.extui", [stored], integer(32)), I32).op("arith.shli", 16)
             return bits.bitcast(F32)
+        if dtypes.is_small(dtype):
+            return small_types.decode(Scalar(stored, U8), dtype)
         return Scalar(stored, dtype)
 
     def store(self, dtype: DType) -> ir.Value:
         """Convert to `dtype`, in the form that its tensors hold."""
+        if dtypes.is_small(dtype):
+            return small_types.encode(self, dtype).value
         scalar = self.cast(dtypes.arithmetic_type(dtype))
         if dtype == BOOL:
             return apply("arith.extui", [scalar.value], integer(8))

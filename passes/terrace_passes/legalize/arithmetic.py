@@ -6,7 +6,7 @@ import numpy as np
 from torch_mlir import ir
 
 from terrace_dialects import dtypes, ops
-from terrace_dialects.dtypes import F32, I32, I64
+from terrace_dialects.dtypes import F32, I32, I64, DType
 from terrace_dialects.shapes import dims
 from terrace_passes.builders import control, index, nest, values
 from terrace_passes.builders.index import Point
@@ -61,14 +61,19 @@ def _extremum(name: str) -> Callable[[Scalar, Scalar], Scalar]:
     return pick
 
 
-def _quantize(x: Scalar, scale: Scalar, zero_point: Scalar) -> Scalar:
+def _quantize(x: Scalar, scale: Scalar, zero_point: Scalar, levels: DType) -> Scalar:
     """Adding 1.5 times a large power of two leaves the nearest integer in the low bits."""
-    dtype, steps, offset = zero_point.dtype, x / scale, zero_point.cast(x.dtype)
-    low, high = (x.like(end(dtype)) - offset for end in (dtypes.lowest, dtypes.highest))
+    steps, offset = x / scale, zero_point.cast(x.dtype)
+    low, high = (x.like(end(levels)) - offset for end in (dtypes.lowest, dtypes.highest))
     steps = (low < steps).select(steps, low)
     steps = (steps < high).select(steps, high)
     bits = (steps + 1.5 * 2 ** np.finfo(x.dtype).nmant).bitcast(I32 if x.dtype == F32 else I64)
-    return bits.cast(dtype) + zero_point
+    return bits.cast(zero_point.dtype) + zero_point
+
+
+def _dequantize(x: Scalar, scale: Scalar, zero_point: Scalar) -> Scalar:
+    wide = scale.dtype if x.is_float else I32
+    return (x.cast(wide) - zero_point.cast(wide)).cast(scale.dtype) * scale
 
 
 def _unary(name: str) -> Callable[[Scalar], Scalar]:
@@ -95,8 +100,7 @@ SCALAR_RULES: dict[str, Callable[..., Scalar]] = {
     "xor": lambda a, b: a.op("arith.xori", b),
     "shl": lambda a, b: _shift(a, b, "arith.shli"),
     "shr": lambda a, b: _shift(a, b, "arith.shrsi" if a.is_signed else "arith.shrui"),
-    "quantize": _quantize,
-    "dequantize": lambda x, scale, zero: (x.cast(I32) - zero.cast(I32)).cast(scale.dtype) * scale,
+    "dequantize": _dequantize,
     "eq": lambda a, b: a.eq(b),
     "ne": lambda a, b: a.ne(b),
     "lt": lambda a, b: a < b,
@@ -119,11 +123,21 @@ def overlap(a: Sequence[Scalar], b: Sequence[Scalar]) -> Scalar:
 @lowers(ops.BinaryOp)
 @lowers(ops.SelectOp)
 @lowers(ops.FmaOp)
-@lowers(ops.QuantizeOp)
 @lowers(ops.DequantizeOp)
 def _elementwise(to: Lowering, op: ops.ElementwiseOp) -> ir.Value:
     rule, inputs = SCALAR_RULES[op.kind], op.inputs
     return to.map(op.tensor.type, lambda i: rule(*(to.read_repeated(x, i) for x in inputs)))
+
+
+@lowers(ops.QuantizeOp)
+def _levels(to: Lowering, op: ops.QuantizeOp) -> ir.Value:
+    """In a register a small integer is a byte, which does not tell its range."""
+
+    def element(point: Point) -> Scalar:
+        x, scale, zero_point = (to.read_repeated(operand, point) for operand in op.inputs)
+        return _quantize(x, scale, zero_point, op.tensor.dtype)
+
+    return to.map(op.tensor.type, element)
 
 
 @lowers(ops.CastOp)

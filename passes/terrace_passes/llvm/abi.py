@@ -5,13 +5,14 @@ from collections.abc import Callable, Sequence
 from torch_mlir import ir
 from torch_mlir.dialects import llvm, memref
 
-from terrace_dialects import bindings, ops
+from terrace_dialects import bindings, dtypes, ops
 from terrace_passes.builders import index, shaped, values
 from terrace_passes.builders.index import Index
 from terrace_passes.builders.values import integer
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _DTYPES = ["bool", *_INTEGERS, "float16", "bfloat16", "float32", "float64"]
+_DTYPES += [dtype.name for dtype in dtypes.SMALL]
 DTYPE_CODES = {name: code for code, name in enumerate(_DTYPES, start=1)}
 
 

@@ -25,7 +25,8 @@ def regroups_batches(op: object) -> bool:
 
 
 def is_float_cast(op: object) -> bool:
-    return isinstance(op, ops.CastOp) and all(map(dtypes.is_float, (op.source.dtype, op.dtype)))
+    types = (op.source.dtype, op.dtype) if isinstance(op, ops.CastOp) else ()
+    return bool(types) and all(dtypes.is_float(x) and not dtypes.is_small(x) for x in types)
 
 
 def as_scalar(tensor: Tensor) -> Tensor | None:

@@ -3,6 +3,7 @@
 import sys
 import zipfile
 from collections.abc import Mapping
+from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,16 @@ import numpy as np
 
 from terrace.errors import InputError, ResourceError
 from terrace.loading import dlpack
-from terrace.loading.manifest import TensorSpec, dtype_named
+from terrace.loading.manifest import TensorSpec, dtype_named, plain_dtype
 from terrace.loading.text import member_name
 
 UNREADABLE = (BufferError, TypeError, ValueError, OverflowError, RuntimeError)
 """What another library raises for an array that it cannot hand over."""
+_TORCH_BITS = {
+    "bfloat16": "int16",
+    **{f"float8_{form}": "int8" for form in "e4m3fn e4m3fnuz e5m2 e5m2fnuz e8m0fnu".split()},
+}
+"""PyTorch exchanges these types with NumPy only as integers of the same width."""
 
 
 def is_torch_tensor(value: object) -> bool:
@@ -24,19 +30,33 @@ def is_torch_tensor(value: object) -> bool:
 
 
 def from_torch(tensor: Any) -> np.ndarray:
-    torch = sys.modules["torch"]
-    if tensor.dtype == torch.bfloat16:
-        return tensor.detach().view(torch.int16).numpy(force=True).view(dtype_named("bfloat16"))
-    return tensor.numpy(force=True)
+    name = str(tensor.dtype).removeprefix("torch.")
+    if name not in _TORCH_BITS:
+        return tensor.numpy(force=True)
+    bits = tensor.detach().view(getattr(sys.modules["torch"], _TORCH_BITS[name]))
+    return bits.numpy(force=True).view(dtype_named(name))
+
+
+def torch_has(dtype: np.dtype[Any]) -> bool:
+    """Its types of under 8 bits are placeholders, or are packed."""
+    return dtype.name in _TORCH_BITS or plain_dtype(dtype) == dtype
+
+
+@cache
+def torch_dtype(dtype: np.dtype[Any]) -> Any:
+    if not torch_has(dtype):
+        raise InputError(f"PyTorch has no tensors of {dtype}; call this model with NumPy arrays")
+    return getattr(sys.modules["torch"], dtype.name)
 
 
 def to_torch(array: Any) -> Any:
     torch = sys.modules["torch"]
     if not isinstance(array, np.ndarray):
         return torch.from_dlpack(array)
-    if array.dtype.name == "bfloat16":
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array)
+    if plain_dtype(array.dtype) == array.dtype:
+        return torch.from_numpy(array)
+    dtype = torch_dtype(array.dtype)
+    return torch.from_numpy(array.view(_TORCH_BITS[array.dtype.name])).view(dtype)
 
 
 def _from_python(value: Any, spec: TensorSpec) -> np.ndarray:
@@ -49,8 +69,14 @@ def _from_python(value: Any, spec: TensorSpec) -> np.ndarray:
     if not types <= {bool, int, float}:
         return np.stack([as_input(item, spec) for item in value])
     widest = "f" if float in types else "i" if int in types else "b"
-    kinds = {"b": "b", "i": "i", "u": "i"}.get(spec.dtype.kind, "fi")
-    return np.array(value, spec.dtype if widest in kinds or not types else None)
+    kinds = {"b": "b", "i": "i", "u": "i"}.get(plain_dtype(spec.dtype).kind, "fi")
+    if types and widest not in kinds:
+        return np.array(value)
+    array = np.array(value, spec.dtype)
+    # NumPy checks the range of its own integers, but those of `ml_dtypes` wrap.
+    if kinds == "i" and spec.dtype.kind == "V" and not np.array_equal(array.astype(int), value):
+        raise OverflowError(f"a number is out of bounds for {spec.dtype}")
+    return array
 
 
 class _Capsule:
@@ -71,7 +97,7 @@ def from_another_library(value: Any) -> np.ndarray:
     if hasattr(value, "__dlpack__"):
         try:
             return np.from_dlpack(value)
-        except (BufferError, RuntimeError):  # NumPy takes no bf16 or byte-swapped data that way.
+        except (BufferError, RuntimeError):  # NumPy takes only its own, native types that way.
             if not hasattr(value, "__array__"):
                 raise
     return np.asarray(value)
@@ -123,10 +149,6 @@ def write_npz(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
         with zipfile.ZipFile(path, "w") as archive:
             for name, array in arrays.items():
                 with archive.open(f"{member_name(name)}.npy", "w", force_zip64=True) as member:
-                    # The format has no bfloat16, and f32 holds each of its values exactly.
-                    np.save(
-                        member,
-                        array.astype(np.float32) if array.dtype.name == "bfloat16" else array,
-                    )
+                    np.save(member, array.astype(plain_dtype(array.dtype), copy=False))
     except OSError as error:
         raise ResourceError(f"cannot write {path}: {error.strerror}") from None

@@ -164,7 +164,7 @@ class TorchCall(Call):
                 return super()._take(value, spec)
             value = self._upload(arrays.as_input(value, spec))
         self._check_device(value.get_device(), spec)
-        if value.dtype is not _torch_dtype(self._torch, spec.dtype):
+        if value.dtype is not arrays.torch_dtype(spec.dtype):
             raise arrays.mistyped(f"has dtype {str(value.dtype).removeprefix('torch.')}", spec)
         if not value.is_contiguous() or value.is_neg():
             value = value.detach().resolve_neg().contiguous()
@@ -181,17 +181,12 @@ class TorchCall(Call):
 
     def _new_result(self, spec: TensorSpec, shape: Shape) -> tuple[Any, int]:
         torch = self._torch
-        dtype, place = _torch_dtype(torch, spec.dtype), _torch_device(torch, self._device)
+        dtype, place = arrays.torch_dtype(spec.dtype), _torch_device(torch, self._device)
         try:
             result = torch.empty(shape, dtype=dtype, device=place)
         except torch.OutOfMemoryError as error:
             raise _no_room(error) from None
         return result, result.data_ptr()
-
-
-@cache
-def _torch_dtype(torch: Any, dtype: np.dtype[Any]) -> Any:
-    return getattr(torch, dtype.name)
 
 
 @cache

@@ -15,6 +15,7 @@ _VERSION = (1, 0)
 _LEGACY_DEFAULT_STREAM = 1
 """The driver also calls it 0, which DLPack forbids."""
 _KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
+_FLOAT8 = {10: "e4m3fn", 11: "e4m3fnuz", 12: "e5m2", 13: "e5m2fnuz", 14: "e8m0fnu"}
 
 
 class _Tensor(ctypes.Structure):
@@ -96,8 +97,12 @@ def _tensor_in(capsule: object) -> _Tensor:
 
 
 def _dtype_of(tensor: _Tensor) -> str:
-    if tensor.code not in _KINDS or tensor.lanes != 1:
+    if tensor.code not in _KINDS | _FLOAT8 or tensor.lanes != 1:
         raise BufferError(f"DLPack's type {tensor.code}, in {tensor.lanes} lanes, is not supported")
+    if tensor.bits < 8:
+        raise BufferError(f"DLPack packs elements of {tensor.bits} bits; pass a NumPy array")
+    if tensor.code in _FLOAT8:
+        return f"float8_{_FLOAT8[tensor.code]}"
     return f"{_KINDS[tensor.code]}{tensor.bits}".replace("bool8", "bool")
 
 

@@ -4,6 +4,7 @@ import errno
 import json
 import zlib
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,14 @@ from terrace.loading.text import printable
 FORMAT, FORMAT_VERSION = "terrace-model", 1
 MANIFEST, WEIGHTS, HEADER = "manifest.json", "weights.bin", "terrace.h"
 CHUNK_BYTES = 2**22
+
+_STAND_INS = {
+    **dict.fromkeys(["int4", "int2"], "int8"),
+    **dict.fromkeys(["uint4", "uint2"], "uint8"),
+    **dict.fromkeys(["bfloat16", "float4_e2m1fn", "float8_e8m0fnu"], "float32"),
+    **{f"float8_{form}": "float32" for form in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz")},
+}
+"""The types that come from `ml_dtypes`, each with one of NumPy's own that holds all its values."""
 
 
 @dataclass(frozen=True)
@@ -82,13 +91,19 @@ class Manifest:
 
 
 def dtype_named(name: str) -> np.dtype[Any]:
-    if name != "bfloat16":
+    if name not in _STAND_INS:
         return np.dtype(name)
     try:
         import ml_dtypes
     except ImportError:
-        raise ResourceError("bf16 tensors need the package ml_dtypes; install it") from None
-    return np.dtype(ml_dtypes.bfloat16)
+        raise ResourceError(f"{name} tensors need the package ml_dtypes; install it") from None
+    return np.dtype(getattr(ml_dtypes, name))
+
+
+@cache
+def plain_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The type itself, unless it is from `ml_dtypes`, which has no `kind` and no file format."""
+    return np.dtype(_STAND_INS.get(dtype.name, dtype))
 
 
 def _to_json(value: Any) -> dict[str, Any]:

@@ -36,7 +36,9 @@ _ERRORS: dict[int, type[TerraceError]] = {
     6: UnsupportedError,
 }
 _DTYPE_NAMES = (
-    "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloat16 float32 float64"
+    "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloat16 float32 float64 "
+    "int4 uint4 int2 uint2 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz "
+    "float8_e8m0fnu float4_e2m1fn"
 )
 DTYPE_CODES = {name: code for code, name in enumerate(_DTYPE_NAMES.split(), start=1)}
 
@@ -89,7 +91,7 @@ def _after_the_data(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
 
 
 def _address_of(array: np.ndarray) -> int:
-    try:  # Three times as fast, but only for what is writable, not empty and not bf16.
+    try:  # Three times as fast, but only for what is writable, not empty and of NumPy's own types.
         return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
     except (TypeError, ValueError):
         return array.ctypes.data

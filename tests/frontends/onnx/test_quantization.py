@@ -165,8 +165,7 @@ def test_packed_blocks(name):
 @pytest.mark.parametrize(
     ("node", "error", "message"),
     [
-        ("QuantizeLinear<output_dtype = 17>(x, s)", terrace.UnsupportedError, "float8"),
-        ("QuantizeLinear<output_dtype = 22>(x, s)", terrace.UnsupportedError, "int4"),
+        ("QuantizeLinear<output_dtype = 27>(x, s)", terrace.UnsupportedError, "float6"),
         ("QuantizeLinear<output_dtype = 3>(x, s, z)", terrace.InvalidModelError, "zero point"),
         ("QuantizeLinear<axis = 2>(x, v)", terrace.InvalidModelError, "axis 2"),
         ("QuantizeLinear<axis = 0>(x, v)", terrace.InvalidModelError, "broadcast"),

@@ -57,7 +57,6 @@ def noise_in_a_loop(x):
     [
         (lambda x: torch.fft.rfft(x).abs(), "aten._fft_r2c"),
         (lambda x: (x * 1j).abs(), "aten.mul.Tensor: complex"),
-        (lambda x: x.to(torch.float8_e4m3fn).float(), "float8_e4m3fn"),
         (lambda x: x.view(torch.int16), "viewing float32 as int16"),
         (lambda x: F.interpolate(x[None, None].byte(), 3, mode="bicubic"), "nearest.*uint8"),
         (lambda x: torch.native_group_norm(x, None, None, 4, 4, 1, 2, 0.1), "result number 1"),

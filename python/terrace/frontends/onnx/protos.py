@@ -88,10 +88,19 @@ def array_of(tensor: Initializer, external: ExternalData | None = None) -> np.nd
         if external is None:
             raise IllFormed(f"the data of {name!r} is in another file; pass the model's path")
         entries = {text(entry.key): text(entry.value) for entry in tensor.external_data}
-        data = external.read(name, entries, math.prod(tensor.dims) * dtype.itemsize)
+        count, bits = math.prod(tensor.dims), dtypes.bits(dtype)
+        data = external.read(name, entries, (count * bits + 7) // 8)
+        data = _unpacked(data, bits)[:count] if bits < 8 else data
         return data.view(dtype).reshape(tuple(tensor.dims))
     except (ValueError, TypeError) as error:
         raise IllFormed(f"the tensor {name!r} is damaged: {error}") from None
+
+
+def _unpacked(data: np.ndarray, bits: int) -> np.ndarray:
+    """A byte for each field of so many bits. A byte's lowest field comes first."""
+    fields = data[:, None] >> np.arange(0, 8, bits, dtype=np.uint8)
+    fields &= 2**bits - 1
+    return fields.ravel()
 
 
 def _densify(sparse: onnx.SparseTensorProto, external: ExternalData | None) -> np.ndarray:

@@ -22,7 +22,7 @@ from terrace.frontends.pytorch.torch_dialect import (
     subgraph_of,
     value_inputs,
 )
-from terrace.frontends.pytorch.types import dtype_of
+from terrace.frontends.pytorch.types import converted, dtype_of
 from terrace.loading import arrays
 from terrace_dialects import bindings, dtypes, ops
 from terrace_dialects.errors import NotSupported
@@ -209,4 +209,4 @@ class Converter:
             if self._sizes.knows(expression_of(size)):
                 guards.require_size(size, dim, self._sizes)
         fixed = [size if isinstance(size, int) else dim for dim, size in sizes]
-        return ops.cast(ops.conform(ours, fixed, "a result"), dtype_of(theirs.dtype))
+        return converted(ops.conform(ours, fixed, "a result"), theirs.dtype)

@@ -1,11 +1,14 @@
 """PyTorch's element types, and its promotion of them."""
 
+import math
+from contextlib import suppress
 from typing import Any
 
 import torch
 
+from terrace.loading.arrays import torch_has
 from terrace.loading.manifest import dtype_named
-from terrace_dialects import dtypes
+from terrace_dialects import composites, dtypes, ops
 from terrace_dialects.dtypes import DType
 from terrace_dialects.errors import NotSupported
 from terrace_dialects.shapes import dims
@@ -14,10 +17,23 @@ from terrace_dialects.tensor import Tensor
 
 def dtype_of(dtype: torch.dtype) -> DType:
     name = str(dtype).removeprefix("torch.")
-    try:
-        return dtypes.supported(dtype_named(name))
-    except TypeError:
-        raise NotSupported(f"tensors of type {name} are not supported") from None
+    with suppress(TypeError):
+        if torch_has(ours := dtype_named(name)):
+            return dtypes.supported(ours)
+    raise NotSupported(f"tensors of type {name} are not supported")
+
+
+def converted(x: Tensor, theirs: torch.dtype) -> Tensor:
+    """As `x.to(theirs)`, which reaches an 8-bit float by way of f32."""
+    dtype = dtype_of(theirs)
+    if dtype == x.dtype or not dtypes.is_small(dtype):
+        return ops.cast(x, dtype)
+    x = ops.cast(x, dtypes.F32)
+    if dtype == dtypes.E8M0:
+        return composites.power_of_two(x, "nearest", saturate=False)
+    # Which types saturate depends on PyTorch's version.
+    saturates = math.isfinite(torch.tensor(math.inf, device="cpu").to(theirs).item())
+    return composites.saturating_cast(x, dtype) if saturates else ops.cast(x, dtype)
 
 
 def promoted(left: Any, right: Any) -> DType:

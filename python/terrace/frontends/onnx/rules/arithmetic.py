@@ -8,6 +8,7 @@ from terrace.frontends.onnx import protos
 from terrace.frontends.onnx.registry import Node, rule
 from terrace_dialects import composites, dtypes, ops
 from terrace_dialects.definition import expect
+from terrace_dialects.dtypes import DType
 from terrace_dialects.tensor import Tensor
 
 _UNARY = {
@@ -42,7 +43,7 @@ rule("GreaterOrEqual")(lambda node, a, b: a >= b)
 rule("Not", "BitwiseNot")(lambda node, x: ~x)
 rule("Reciprocal")(lambda node, x: 1 / x)
 rule("Sign")(lambda node, x: composites.sign(x))
-rule("IsNaN")(lambda node, x: composites.is_nan(x))
+rule("IsNaN")(lambda node, x: composites.is_nan(ops.widen(x)))
 rule("Where")(lambda node, condition, a, b: ops.select(condition, a, b))
 
 
@@ -67,6 +68,7 @@ def is_inf(node: Node, x: Tensor, *, detect_negative: int = 1, detect_positive: 
         v if wanted else np.nan
         for v, wanted in ((-np.inf, detect_negative), (np.inf, detect_positive))
     )
+    x = ops.widen(x)
     return ops.equal(x, low) | ops.equal(x, high)
 
 
@@ -108,17 +110,24 @@ def power(node: Node, base: Tensor, exponent: Tensor) -> Tensor:
     return ops.cast(composites.power(ops.cast(base, dtype), ops.cast(exponent, dtype)), base.dtype)
 
 
-# `saturate` and `round_mode` apply only to 8-bit floats, which `dtype_of` refuses.
+def _converted(x: Tensor, dtype: DType, saturate: int, round_mode: str) -> Tensor:
+    if dtype == dtypes.E8M0:
+        return composites.power_of_two(x, round_mode, bool(saturate))
+    if dtypes.is_small_float(dtype) and saturate:
+        return composites.saturating_cast(x, dtype)
+    return ops.cast(x, dtype)
+
+
 @rule("Cast")
 def cast(node: Node, x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    return ops.cast(x, protos.dtype_of(to))
+    return _converted(x, protos.dtype_of(to), saturate, round_mode)
 
 
 @rule("CastLike")
 def cast_like(
     node: Node, x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up"
 ) -> Tensor:
-    return ops.cast(x, like.dtype)
+    return _converted(x, like.dtype, saturate, round_mode)
 
 
 @rule("BitCast", since=26)

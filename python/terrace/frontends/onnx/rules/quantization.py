@@ -1,4 +1,4 @@
-"""Linear quantization, and the products of quantized tensors, which are exact in int32."""
+"""Linear quantization, and the products of quantized tensors, which for integers are exact."""
 
 from collections.abc import Sequence
 
@@ -7,10 +7,16 @@ from terrace.frontends.onnx.registry import Node, find_rule, rule
 from terrace_dialects import composites, dtypes, ops
 from terrace_dialects.composites import centred, spread
 from terrace_dialects.definition import expect
-from terrace_dialects.dtypes import F32, F64, U8
+from terrace_dialects.dtypes import E8M0, F32, F64, U8, DType
 from terrace_dialects.tensor import Tensor
 
 Ints = Sequence[int] | None
+
+
+def _to_small_float(steps: Tensor, zero_point: Tensor | None, dtype: DType, saturate: int) -> Tensor:
+    expect(dtype != E8M0, f"cannot quantize to {dtype}")
+    steps = steps if zero_point is None else steps + ops.cast(zero_point, steps.dtype)
+    return composites.saturating_cast(steps, dtype) if saturate else ops.cast(steps, dtype)
 
 
 @rule("QuantizeLinear", since=10)
@@ -26,15 +32,17 @@ def quantize_linear(
     precision: int = 0,
     saturate: int = 1,
 ) -> Tensor:
-    """`saturate` concerns only 8-bit floats, which are refused."""
     implied = U8 if zero_point is None else zero_point.dtype
     dtype = dtype_of(output_dtype) if output_dtype else implied
     if zero_point is not None:
         expect(dtype == implied, f"output_dtype is {dtype}, but the zero point is {implied}")
         zero_point = spread(zero_point, x, axis, block_size)
+    scale = ops.widen(scale) if scale.dtype == E8M0 else scale
     division = dtype_of(precision) if precision else scale.dtype
     division = division if dtypes.is_float(division) else F64
     x, scale = ops.cast(x, division), ops.cast(spread(scale, x, axis, block_size), division)
+    if dtypes.is_small_float(dtype):
+        return _to_small_float(x / scale, zero_point, dtype, saturate)
     zero_point = ops.constant(0, dtype) if zero_point is None else zero_point
     if division in (F32, F64):
         return ops.quantize(x, scale, zero_point)
@@ -53,7 +61,7 @@ def dequantize_linear(
     output_dtype: int = 0,
 ) -> Tensor:
     dtype = dtype_of(output_dtype) if output_dtype else scale.dtype
-    expect(dtypes.is_float(dtype), f"cannot dequantize to {dtype}")
+    expect(dtypes.is_float(dtype) and not dtypes.is_small(dtype), f"cannot dequantize to {dtype}")
     scale = spread(ops.widen(scale), x, axis, block_size)
     zero_point = None if zero_point is None else spread(zero_point, x, axis, block_size)
     return ops.cast(ops.dequantize(x, scale, zero_point), dtype)
@@ -96,7 +104,10 @@ def matmul_integer(
 
 def _requantized(total: Tensor, scale: Tensor, y_scale: Tensor, y_zero: Tensor) -> Tensor:
     y_scale, y_zero = ops.widen(ops.reshape(y_scale, ())), ops.reshape(y_zero, ())
-    return ops.quantize(ops.dequantize(total, scale), y_scale, y_zero)
+    real = total * scale if dtypes.is_float(total.dtype) else ops.dequantize(total, scale)
+    if dtypes.is_small_float(y_zero.dtype):
+        return _to_small_float(real / y_scale, y_zero, y_zero.dtype, saturate=True)
+    return ops.quantize(real, y_scale, y_zero)
 
 
 @rule("QLinearMatMul", since=10)
@@ -113,7 +124,12 @@ def qlinear_matmul(
 ) -> Tensor:
     a, b, added = _as_matrices(a, b)
     scale = ops.widen(_per_line(a_scale, a, -2)) * ops.widen(_per_line(b_scale, b, -1))
-    total = matmul_integer(node, a, b, a_zero, b_zero)
+    if dtypes.is_integer(a.dtype) and dtypes.is_integer(b.dtype):
+        total = matmul_integer(node, a, b, a_zero, b_zero)
+    else:
+        one = ops.constant(1, F32)
+        left = ops.dequantize(a, one, _per_line(a_zero, a, -2))
+        total = ops.matmul(left, ops.dequantize(b, one, _per_line(b_zero, b, -1)))
     return ops.squeeze(_requantized(total, scale, y_scale, y_zero), added)
 
 
