@@ -17,7 +17,8 @@ _INTRODUCTION = """\
 
 Terrace reads the default domain at opsets {oldest} to {newest}, and a model's own functions. It
 supports {supported} of that domain's {total} ops, on tensors of f16, bf16, f32, f64, 8- to 64-bit
-integers and bool. Other types and domains are refused, as is any attribute that a rule does not
+integers and bool. The [small types](onnx.md#small-types), of 2 to 8 bits, can be moved and
+converted. Other types and domains are refused, as is any attribute that a rule does not
 implement, in one `UnsupportedError` that names every such node.
 
 An op is imported either by a *rule* of Terrace's, or by expanding the *function* with which ONNX

@@ -1,7 +1,7 @@
 """Element types. Python code names them by NumPy dtype; MLIR types carry `ui8` for unsigned.
 
 The *small* types are the integers of under 8 bits and the floats of under 16. An element of one
-takes a whole byte, of which it uses the low bits. They are moved and converted, but not computed in.
+takes a whole byte, and uses its low bits. They are moved and converted, but not computed in.
 """
 
 from typing import Any
@@ -128,7 +128,7 @@ def highest(dtype: DType) -> float:
 
 
 def written_type(dtype: DType) -> DType:
-    """The bindings read back no dense bf16 or small values, so those are written as f32 or bytes."""
+    """The bindings read back no dense bf16 or small values, so those are written otherwise."""
     return F32 if dtype == BF16 else U8 if is_small(dtype) else dtype
 
 

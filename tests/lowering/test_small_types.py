@@ -3,12 +3,14 @@
 import ml_dtypes
 import numpy as np
 import pytest
+import safetensors.numpy
 
 from support.programs import compile_builders
 from support.small_types import EVERY_BYTE, assert_same_bits, boundaries, codes
 from terrace_dialects import dtypes, ops
 from terrace_dialects.dtypes import F16, F32, F64, I32, SMALL
-from terrace_dialects.errors import NotSupported
+from terrace_dialects.errors import IllFormed, NotSupported
+from terrace_dialects.weights import Weights
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -66,6 +68,14 @@ def test_constants_keep_their_bits_through_the_text():
     model = compile_builders(lambda x: list(map(ops.constant, arrays)), (F32, (1,)))
     for actual, expected in zip(model(np.zeros(1, F32)), arrays, strict=True):
         assert_same_bits(actual, expected)
+
+
+@pytest.mark.parametrize("listed", ["{", "[]", '{"w": "int3"}', '{"v": "int4"}'])
+def test_a_damaged_list_of_types(listed, tmp_path):
+    path = tmp_path / "weights.safetensors"
+    safetensors.numpy.save_file({"w": EVERY_BYTE}, path, {"terrace.small_types": listed})
+    with pytest.raises(IllFormed, match="damaged"):
+        Weights(path)["w"]
 
 
 @pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.float8_e5m2])

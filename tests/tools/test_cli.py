@@ -138,6 +138,23 @@ def test_scalars_integers_and_bfloat16(output_of):
         assert_matches(saved["file"], np.float32(-np.inf))
 
 
+def test_small_types(command, output_of):
+    graph = "(int4[2] i, float8e5m2[2] f) => (j, g) { j = Identity(i) g = Identity(f) }"
+    onnx.save(parse(graph, 21), "small.onnx")
+    feed = {"i": np.int8([-8, 7]), "f": np.float32([0.75, np.inf])}
+    np.savez("in.npz", **feed)
+    results = output_of("run small.onnx in.npz --json")["outputs"]
+    assert json.dumps([x["values"] for x in results]) == '[[-8, 7], [0.75, "Infinity"]]'
+    output_of("run small.onnx in.npz -o out.npz")
+    with np.load("out.npz") as saved:
+        assert_matches(saved["j"], feed["i"])
+        assert_matches(saved["g"], feed["f"])
+    np.savez("in.npz", **feed | {"i": np.int8([0, 8])})
+    status, _, errors = command("run small.onnx in.npz")
+    assert status
+    assert "values that int4 cannot hold" in errors
+
+
 @pytest.mark.parametrize(
     ("arguments", "rows"),
     [

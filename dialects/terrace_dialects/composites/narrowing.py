@@ -24,7 +24,9 @@ def power_of_two(x: Tensor, rounding: str, saturate: bool) -> Tensor:
     """The magnitude as an e8m0. Zero gives the least one, and infinity gives NaN."""
     expect(rounding in _CARRIES, f"cannot round {rounding!r}, only up, down or to the nearest")
     magnitude = ops.elementwise("abs", ops.cast(x, F64))
-    exponent = ops.elementwise("shr", ops.bitcast(magnitude, I64) + _CARRIES[rounding], _FRACTION_BITS)
+    exponent = ops.elementwise(
+        "shr", ops.bitcast(magnitude, I64) + _CARRIES[rounding], _FRACTION_BITS
+    )
     code = ops.minimum(ops.maximum(exponent - (1023 - 127), 0), _NAN - 1 if saturate else _NAN)
     code = ops.select(magnitude < dtypes.highest(F64), code, _NAN)
     return ops.bitcast(ops.cast(code, U8), E8M0)

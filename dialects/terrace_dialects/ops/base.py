@@ -23,7 +23,7 @@ class TensorOp(Op):
     """A pure op with one result, whose type follows from its fields."""
 
     takes_small_types = False
-    """Whether its operands may be of a small type, as they may if it only moves or converts them."""
+    """Whether its operands may be of a small type, because it only moves or converts them."""
 
     def infer(self) -> TensorType:
         """The result's type, or `IllFormed`. This is both the builder's rule and the verifier."""

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Protocol, Self, TypeVar
 
 import ml_dtypes
 import numpy as np
@@ -16,8 +16,28 @@ import numpy as np
 from terrace_dialects import dtypes
 from terrace_dialects.dtypes import F32, I32, I64, U8, DType
 
-if TYPE_CHECKING:
-    from terrace_passes.builders.scalar import Scalar
+
+class _Arithmetic(Protocol):
+    """What is used here of `Scalar`, whose module imports this one."""
+
+    @property
+    def dtype(self) -> DType: ...
+    def like(self, other: Self | float) -> Self: ...
+    def op(self, name: str, *others: Self | float) -> Self: ...
+    def cast(self, dtype: DType) -> Self: ...
+    def bitcast(self, dtype: DType) -> Self: ...
+    def select(self, if_true: Self, if_false: Self | float) -> Self: ...
+    def ne(self, other: Self | float) -> Self: ...
+    def __lt__(self, other: Self | float) -> Self: ...
+    def __le__(self, other: Self | float) -> Self: ...
+    def __add__(self, other: Self | float) -> Self: ...
+    def __sub__(self, other: Self | float) -> Self: ...
+    def __mul__(self, other: Self | float) -> Self: ...
+    def __and__(self, other: Self | float) -> Self: ...
+    def __or__(self, other: Self | float) -> Self: ...
+
+
+Number = TypeVar("Number", bound=_Arithmetic)
 
 
 @dataclass(frozen=True)
@@ -66,7 +86,7 @@ class _Format:
         """What a normal magnitude gains when its exponent takes the bias of `wide`."""
         return (np.finfo(wide).maxexp - 1 - self.bias) << self.fraction_bits
 
-    def decode(self, code: Scalar) -> Scalar:
+    def decode(self, code: Number) -> Number:
         magnitude = code & (self.sign - 1)
         normal = (magnitude + self.offset(F32)).op("arith.shli", self.shift(F32)).bitcast(F32)
         tiny = magnitude.cast(F32) * self.step if self.has_sign_and_zero else self.step
@@ -80,7 +100,7 @@ class _Format:
         sign = (code < self.sign).select(code.like(0), -(2**31))
         return (value.bitcast(I32) | sign).bitcast(F32)
 
-    def encode(self, x: Scalar) -> Scalar:
+    def encode(self, x: Number) -> Number:
         bits = x.bitcast(I32 if x.dtype == F32 else I64)
         magnitude = self._nearest((bits & dtypes.highest(bits.dtype)).bitcast(x.dtype), bits.dtype)
         code = (magnitude <= self.largest).select(magnitude, self.overflow)
@@ -92,7 +112,7 @@ class _Format:
         nan = (bits < 0).select(code.like(self.nans[1]), self.nans[0])
         return x.ne(x).select(nan, (bits < 0).select(negated, code))
 
-    def _nearest(self, size: Scalar, word: DType) -> Scalar:
+    def _nearest(self, size: Number, word: DType) -> Number:
         """The magnitude for a value with no sign, as if the exponent had no upper limit."""
         wide, bits = size.dtype, size.bitcast(word)
         shift, one = self.shift(wide), 1 << np.finfo(wide).nmant
@@ -113,7 +133,7 @@ def _mask(dtype: DType) -> int:
     return (1 << dtypes.bits(dtype)) - 1
 
 
-def decode(byte: Scalar, dtype: DType) -> Scalar:
+def decode(byte: Number, dtype: DType) -> Number:
     """The element of `dtype` that a ui8 holds, in its arithmetic type."""
     if dtype in _FORMATS:
         return _FORMATS[dtype].decode(byte.cast(I32))
@@ -121,11 +141,11 @@ def decode(byte: Scalar, dtype: DType) -> Scalar:
     return ((byte & _mask(dtype)).op("arith.xori", sign) - sign).cast(dtypes.arithmetic_type(dtype))
 
 
-def encode(x: Scalar, dtype: DType) -> Scalar:
+def encode(x: Number, dtype: DType) -> Number:
     """The ui8 that holds `x` as an element of `dtype`. It is rounded only once."""
     if dtype in _FORMATS:
         return _FORMATS[dtype].encode(x.cast(dtypes.exact_float(x.dtype))).cast(U8)
-    if x.is_float:
+    if dtypes.is_float(x.dtype):
         fits = (x.like(dtypes.lowest(dtype) - 1) < x) & (x < dtypes.highest(dtype) + 1)
         x = fits.select(x, 0)
     return x.cast(U8) & _mask(dtype)

@@ -47,7 +47,7 @@ def compare(
             is_close = np.isfinite(error) & (error <= allowed * (scale + _FLOOR))
             differs = ~(is_close | (a == b) | (np.isnan(a) & np.isnan(b)))
         else:
-            differs = ours != expected
+            differs = (ours != expected) & ~(np.isnan(a) & np.isnan(b))
         if not differs.any():
             return None
         shares = np.nan_to_num(error / scale, nan=np.inf, posinf=np.inf)

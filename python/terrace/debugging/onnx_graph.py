@@ -15,7 +15,7 @@ from terrace.debugging.graph import Selection, SourceGraph, SourceTensor, Values
 from terrace.frontends.onnx import protos
 from terrace.frontends.onnx.importer import OnnxTrace
 from terrace.frontends.onnx.node_order import needed_nodes
-from terrace_dialects import ops
+from terrace_dialects import dtypes, ops
 from terrace_dialects.tensor import Tensor
 
 
@@ -110,7 +110,8 @@ class OnnxGraph(SourceGraph):
         missing = [tensor for tensor in wanted if tensor not in given]
         model, feed = self._part(missing, given)
         results: Any = None
-        if importlib.util.find_spec("onnxruntime"):
+        has_small = any(dtypes.is_small(x.type.dtype) for x in missing)  # ORT gives them as bytes.
+        if importlib.util.find_spec("onnxruntime") and not has_small:
             with suppress(Exception):  # It lacks new opsets, and many types.
                 results = self._in_onnx_runtime(model, feed)
         self.framework = self.framework or ("ONNX Runtime" if results else "ONNX's evaluator")

@@ -58,7 +58,7 @@ def test_quantize_and_dequantize():
             f"q_{dtype} = QuantizeLinear(x, s, z_{dtype})",
             f"d_{dtype} = DequantizeLinear(q_{dtype}, s, z_{dtype})",
         ]
-    lines.append(f"unsaturated = QuantizeLinear<saturate = 0, output_dtype = {code_of(E4M3)}>(x, s)")
+    lines.append(f"raw = QuantizeLinear<saturate = 0, output_dtype = {code_of(E4M3)}>(x, s)")
     x = np.append(np.arange(-99, 99) / 8, [1e6, -1e6]).astype(F32).reshape(-1, 2)
     check(lines, {"x": x}, s=float32([0.5, 0.25]), **zeros)
 
@@ -122,7 +122,9 @@ def test_initializers(form, tmp_path):
             tensor.int32_data.extend(tensor.raw_data)
             tensor.ClearField("raw_data")
         model.graph.initializer.append(tensor)
-    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=form == "external", size_threshold=0)
+    onnx.save(
+        model, tmp_path / "m.onnx", save_as_external_data=form == "external", size_threshold=0
+    )
     results = terrace.compile(tmp_path / "m.onnx", cache=False).run({})
     for name, x in arrays.items():
         assert_same_bits(results[f"y_{name}"], x)
@@ -157,6 +159,11 @@ def test_ports_of_a_saved_model(tmp_path):
         assert_same_bits(result, feed[name.removeprefix("y_")])
     with pytest.raises(terrace.InputError, match="has dtype int8, but a tensor of int4"):
         model.run(feed | {"x_int4": np.zeros(16, np.int8)})
+
+
+def test_verify():
+    body = "q = Cast<to = 17>(x) n = Cast<to = 22>(x) y = Cast<to = 1>(q)"
+    assert terrace.verify(model_of("float[3] x", body, 21), {"x": float32([np.nan, 0.3, -2])}).ok
 
 
 def test_calls_with_lists_and_tensors():

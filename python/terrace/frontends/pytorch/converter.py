@@ -209,4 +209,4 @@ class Converter:
             if self._sizes.knows(expression_of(size)):
                 guards.require_size(size, dim, self._sizes)
         fixed = [size if isinstance(size, int) else dim for dim, size in sizes]
-        return converted(ops.conform(ours, fixed, "a result"), theirs.dtype)
+        return converted(ops.conform(ours, fixed, "a result"), dtype_of(theirs.dtype))

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from terrace.loading.arrays import torch_has
+from terrace.loading.arrays import torch_dtype, torch_has
 from terrace.loading.manifest import dtype_named
 from terrace_dialects import composites, dtypes, ops
 from terrace_dialects.dtypes import DType
@@ -23,16 +23,15 @@ def dtype_of(dtype: torch.dtype) -> DType:
     raise NotSupported(f"tensors of type {name} are not supported")
 
 
-def converted(x: Tensor, theirs: torch.dtype) -> Tensor:
-    """As `x.to(theirs)`, which reaches an 8-bit float by way of f32."""
-    dtype = dtype_of(theirs)
+def converted(x: Tensor, dtype: DType) -> Tensor:
+    """As `x.to(dtype)`, which reaches an 8-bit float by way of f32."""
     if dtype == x.dtype or not dtypes.is_small(dtype):
         return ops.cast(x, dtype)
     x = ops.cast(x, dtypes.F32)
     if dtype == dtypes.E8M0:
         return composites.power_of_two(x, "nearest", saturate=False)
     # Which types saturate depends on PyTorch's version.
-    saturates = math.isfinite(torch.tensor(math.inf, device="cpu").to(theirs).item())
+    saturates = math.isfinite(torch.tensor(math.inf, device="cpu").to(torch_dtype(dtype)).item())
     return composites.saturating_cast(x, dtype) if saturates else ops.cast(x, dtype)
 
 

@@ -13,7 +13,9 @@ from terrace_dialects.tensor import Tensor
 Ints = Sequence[int] | None
 
 
-def _to_small_float(steps: Tensor, zero_point: Tensor | None, dtype: DType, saturate: int) -> Tensor:
+def _to_small_float(
+    steps: Tensor, zero_point: Tensor | None, dtype: DType, saturate: int
+) -> Tensor:
     expect(dtype != E8M0, f"cannot quantize to {dtype}")
     steps = steps if zero_point is None else steps + ops.cast(zero_point, steps.dtype)
     return composites.saturating_cast(steps, dtype) if saturate else ops.cast(steps, dtype)

@@ -77,7 +77,7 @@ _register_comparison("ge", lambda a, b: a >= b)
 rule("bitwise_not", "logical_not")(lambda node, x: ~node.operand(x))
 rule("reciprocal")(lambda node, x: 1 / node.operand(x))
 rule("rsqrt")(lambda node, x: 1 / composites.sqrt(node.operand(x)))
-rule("isnan")(lambda node, x: composites.is_nan(x))
+rule("isnan")(lambda node, x: composites.is_nan(ops.widen(x)))
 rule("isinf")(lambda node, x: ops.equal(ops.elementwise("abs", ops.cast(x, dtypes.F64)), math.inf))
 rule("sign")(
     lambda node, x: x if x.dtype == BOOL else ops.cast(x > 0, x.dtype) - ops.cast(x < 0, x.dtype)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from terrace.frontends.pytorch.registry import Node, rule
-from terrace.frontends.pytorch.types import kind_for
+from terrace.frontends.pytorch.types import converted, kind_for
 from terrace_dialects import composites, dtypes, ops
 from terrace_dialects.composites.selection import tally
 from terrace_dialects.errors import NotSupported
@@ -102,7 +102,7 @@ def scatter(
 def scatter_value(
     node: Node, x: Tensor, dim: int, index: Tensor, value: Operand, reduce: str | None = None
 ) -> Tensor:
-    src = ops.broadcast(ops.cast(node.operand(value), x.dtype), index.shape)
+    src = ops.broadcast(converted(node.operand(value), x.dtype), index.shape)
     return scatter(node, x, dim, index, src, reduce)
 
 
@@ -146,7 +146,7 @@ def index_fill(node: Node, x: Tensor, dim: int, index: Tensor, value: Operand) -
     axis = target.axis(dim)
     index = ops.wrap_indices(index, target.shape[axis])
     filled = ops.broadcast(node.operand(value), ops.replaced(target.shape, axis, index.size))
-    return index_reduce(node, x, dim, index, ops.cast(filled, x.dtype))
+    return index_reduce(node, x, dim, index, converted(filled, x.dtype))
 
 
 def _segments(starts: Tensor, length: Dim) -> Tensor:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from terrace.frontends.pytorch.registry import Node, fixed, rule
+from terrace.frontends.pytorch.types import converted
 from terrace_dialects import dtypes, ops
 from terrace_dialects.errors import NotSupported
 from terrace_dialects.shapes import dims
@@ -56,7 +57,7 @@ def select(node: Node, x: Tensor, dim: int, index: Dim) -> Tensor:
 
 def _overwrite(x: Tensor, part: Tensor, axis: int, first: Dim, step: int) -> Tensor:
     """`x`, with `part` at every `step`th position of an axis from `first` on."""
-    size, count, part = x.shape[axis], part.shape[axis], ops.cast(part, x.dtype)
+    size, count, part = x.shape[axis], part.shape[axis], converted(part, x.dtype)
     if step == 1:
         before = ops.narrow(x, axis, 0, first)
         after = ops.narrow(x, axis, first + count, size - first - count)
@@ -102,7 +103,7 @@ def diagonal_scatter(
     node: Node, x: Tensor, src: Tensor, offset: int, dim1: int, dim2: int
 ) -> Tensor:
     order, coordinates = _diagonal(x, offset, dim1, dim2)
-    rows = ops.move_axis(ops.cast(src, x.dtype), -1, 0)
+    rows = ops.move_axis(converted(src, x.dtype), -1, 0)
     updated = ops.put_at(ops.transpose(x, order), coordinates, rows)
     return ops.transpose(updated, [order.index(axis) for axis in range(x.rank)])
 
@@ -154,5 +155,5 @@ def _register_border(name: str, mode: str) -> None:
 _register_border("reflection", "reflect")
 _register_border("replication", "edge")
 rule("constant_pad_nd")(
-    lambda node, x, pad, value: _pad(x, pad, ops.cast(node.operand(value), x.dtype), "constant")
+    lambda node, x, pad, value: _pad(x, pad, converted(node.operand(value), x.dtype), "constant")
 )

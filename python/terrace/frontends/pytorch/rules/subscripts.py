@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from torch_mlir import ir
 
 from terrace.frontends.pytorch.registry import Node, rule
-from terrace.frontends.pytorch.types import kind_for
+from terrace.frontends.pytorch.types import converted, kind_for
 from terrace_dialects import dtypes, ops
 from terrace_dialects.shapes import dims
 from terrace_dialects.shapes.dims import Dim, Shape
@@ -110,7 +110,7 @@ def index_put(
     """Where an index repeats, the last value stays. PyTorch leaves that open."""
     kind = kind_for("add", x.dtype) if accumulate else "replace"
     x = ops.widen(x) if accumulate else x
-    values = ops.cast(values, x.dtype)
+    values = converted(values, x.dtype)
     (axis, first), *others = [(axis, i) for axis, i in enumerate(indices) if i is not None]
     if _is_mask(first) and not others:
         values = ops.with_rank(values, x.rank - first.rank + 1)
