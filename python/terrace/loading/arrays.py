@@ -43,10 +43,10 @@ def torch_has(dtype: np.dtype[Any]) -> bool:
 
 
 @cache
-def torch_dtype(dtype: np.dtype[Any]) -> Any:
+def torch_dtype(torch: Any, dtype: np.dtype[Any]) -> Any:
     if not torch_has(dtype):
         raise InputError(f"PyTorch has no tensors of {dtype}; call this model with NumPy arrays")
-    return getattr(sys.modules["torch"], dtype.name)
+    return getattr(torch, dtype.name)
 
 
 def to_torch(array: Any) -> Any:
@@ -55,7 +55,7 @@ def to_torch(array: Any) -> Any:
         return torch.from_dlpack(array)
     if plain_dtype(array.dtype) == array.dtype:
         return torch.from_numpy(array)
-    dtype = torch_dtype(array.dtype)
+    dtype = torch_dtype(torch, array.dtype)
     return torch.from_numpy(array.view(_TORCH_BITS[array.dtype.name])).view(dtype)
 
 

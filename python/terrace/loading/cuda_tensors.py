@@ -164,7 +164,7 @@ class TorchCall(Call):
                 return super()._take(value, spec)
             value = self._upload(arrays.as_input(value, spec))
         self._check_device(value.get_device(), spec)
-        if value.dtype is not arrays.torch_dtype(spec.dtype):
+        if value.dtype is not arrays.torch_dtype(self._torch, spec.dtype):
             raise arrays.mistyped(f"has dtype {str(value.dtype).removeprefix('torch.')}", spec)
         if not value.is_contiguous() or value.is_neg():
             value = value.detach().resolve_neg().contiguous()
@@ -181,7 +181,7 @@ class TorchCall(Call):
 
     def _new_result(self, spec: TensorSpec, shape: Shape) -> tuple[Any, int]:
         torch = self._torch
-        dtype, place = arrays.torch_dtype(spec.dtype), _torch_device(torch, self._device)
+        dtype, place = arrays.torch_dtype(torch, spec.dtype), _torch_device(torch, self._device)
         try:
             result = torch.empty(shape, dtype=dtype, device=place)
         except torch.OutOfMemoryError as error:

@@ -31,7 +31,8 @@ def converted(x: Tensor, dtype: DType) -> Tensor:
     if dtype == dtypes.E8M0:
         return composites.power_of_two(x, "nearest", saturate=False)
     # Which types saturate depends on PyTorch's version.
-    saturates = math.isfinite(torch.tensor(math.inf, device="cpu").to(torch_dtype(dtype)).item())
+    infinity = torch.tensor(math.inf, device="cpu")
+    saturates = math.isfinite(infinity.to(torch_dtype(torch, dtype)).item())
     return composites.saturating_cast(x, dtype) if saturates else ops.cast(x, dtype)
 
 
