@@ -1,12 +1,13 @@
 """Write onnx-ops.md, the table of supported ONNX ops, from the importer's registry."""
 
 import itertools
+from collections.abc import Iterator
 from pathlib import Path
 
 import onnx
 
 from terrace.frontends.onnx import rules, schemas  # noqa: F401  # This registers the rules.
-from terrace.frontends.onnx.registry import OLDEST_OPSET, find_rule
+from terrace.frontends.onnx.registry import DOMAINS, OLDEST_OPSET, RULES, find_rule
 
 PAGE = Path(__file__).with_name("onnx-ops.md")
 
@@ -17,8 +18,9 @@ _INTRODUCTION = """\
 
 Terrace reads the default domain at opsets {oldest} to {newest}, and a model's own functions. It
 supports {supported} of that domain's {total} ops, on tensors of f16, bf16, f32, f64, 8- to 64-bit
-integers and bool. Other types and domains are refused, as is any attribute that a rule does not
-implement, in one `UnsupportedError` that names every such node.
+integers and bool. The ops of [other domains](#other-domains) are listed at the end. Other types and
+ops are refused, as is any attribute that a rule does not implement, in one `UnsupportedError` that
+names every such node.
 
 An op is imported either by a *rule* of Terrace's, or by expanding the *function* with which ONNX
 defines it. An operand that decides a rank or an axis must be known at compile time; if it comes
@@ -29,6 +31,16 @@ SplitToSequence departs from the specification in one case. With a constant scal
 honours `keepdims=0`, as ONNX Runtime does, because that is how PyTorch exports `unbind`.
 
 | Op | Opsets by rule | Opsets by function |
+| --- | --- | --- |
+"""
+
+_OTHER_DOMAINS = """
+## Other domains
+
+ONNX Runtime's quantizers and its optimizer write ops of the domain `com.microsoft`. Each op here has
+a rule, and any other needs a [decomposition](api.md#custom-operators).
+
+| Domain | Op | Opsets |
 | --- | --- | --- |
 """
 
@@ -49,6 +61,14 @@ def _spans(opsets: list[int]) -> str:
     return ", ".join(f"{span[0]} to {span[-1]}" if span[1:] else str(span[0]) for span in spans)
 
 
+def _other_rows() -> Iterator[str]:
+    for name in sorted(RULES, key=str.lower):
+        domain, _, op_type = name.rpartition("::")
+        if domain:
+            opsets = [opset for opset in range(1, DOMAINS[domain] + 1) if find_rule(name, opset)]
+            yield f"| {domain} | {op_type} | {_spans(opsets)} |\n"
+
+
 def render() -> str:
     newest = onnx.defs.onnx_opset_version()
     opsets = range(OLDEST_OPSET, newest + 1)
@@ -66,7 +86,8 @@ def render() -> str:
     introduction = _INTRODUCTION.format(
         oldest=OLDEST_OPSET, newest=newest, supported=len(rows), total=len(names)
     )
-    return "".join([introduction, *rows, "\n## Not supported\n\n", *missing])
+    standard = [introduction, *rows, "\n## Not supported\n\n", *missing]
+    return "".join([*standard, _OTHER_DOMAINS, *_other_rows()])
 
 
 if __name__ == "__main__":

@@ -35,7 +35,7 @@ def test_one_error_lists_every_unsupported_node():
     assert refusal(model).splitlines()[1:] == [
         "  an input: tensors of strings are not supported",
         "    at 'words'",
-        "  com.microsoft.FastGelu: ops of the domain 'com.microsoft' are not supported",
+        "  com.microsoft.FastGelu: this op is not implemented",
         "    at 'first'",
         "    at 'in_then'",
         "  NoSuchOp: opset 21 has no such op",

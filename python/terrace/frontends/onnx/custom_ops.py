@@ -8,6 +8,7 @@ import onnx.parser
 
 from terrace.errors import InputError
 from terrace.frontends.onnx import protos
+from terrace.frontends.onnx.registry import qualified
 
 
 class Decompositions:
@@ -22,8 +23,7 @@ class Decompositions:
         }
 
     def find(self, node: onnx.NodeProto) -> onnx.FunctionProto | None:
-        domain, op = protos.text(protos.domain_of(node)), protos.text(node.op_type)
-        key = f"{domain}::{op}" if domain else op
+        key = qualified(protos.domain_of(node), protos.text(node.op_type))
         if key not in self._given:
             return None
         found = self._given[key]

@@ -3,6 +3,9 @@
 A rule mirrors its op. After the node, its positional parameters are the op's inputs, and its
 keyword-only ones are attributes, with the specification's defaults. An attribute that a rule does
 not name is refused, never ignored.
+
+ONNX has no schemas for the ops of other domains, so there the annotations give the attributes'
+types, and say which inputs may be omitted before others that may not.
 """
 
 import inspect
@@ -26,6 +29,18 @@ from terrace_dialects.tensor import Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 OLDEST_OPSET = 7
+MICROSOFT = "com.microsoft"
+DOMAINS = {MICROSOFT: 1}
+"""The domains besides the default one that have rules, and the newest opset of each."""
+
+_ATTRIBUTE_TYPES: dict[Any, str] = {
+    int: "INT",
+    float: "FLOAT",
+    str: "STRING",
+    Sequence[int]: "INTS",
+    Sequence[float]: "FLOATS",
+    Sequence[str]: "STRINGS",
+}
 
 
 @dataclass(frozen=True)
@@ -33,6 +48,7 @@ class Node:
     """What a rule may need to know besides its inputs and attributes."""
 
     opset: int
+    """Of the op's own domain."""
     output_count: int
     import_graph: Callable[[onnx.GraphProto, Sequence[Value]], list[Value]]
     """Build a subgraph on the given inputs, at the insertion point."""
@@ -48,6 +64,15 @@ class Rule:
     @cached_property
     def _signature(self) -> inspect.Signature:
         return inspect.signature(self.function)
+
+    @cached_property
+    def attribute_types(self) -> dict[str, str]:
+        return {
+            name: spelled
+            for name, parameter in self._signature.parameters.items()
+            for kind, spelled in _ATTRIBUTE_TYPES.items()
+            if parameter.annotation in (kind, kind | None)
+        }
 
     def check_attributes(self, names: Sequence[str]) -> None:
         parameters = self._signature.parameters
@@ -69,26 +94,34 @@ class Rule:
             raise IllFormed(f"its inputs or attributes do not fit the op: {error}") from None
         for name, value in bound.arguments.items():
             is_omitted = value is None or (isinstance(value, tuple) and None in value)
-            if is_omitted and self._signature.parameters[name].default is not None:
+            parameter = self._signature.parameters[name]
+            is_optional = parameter.default is None or parameter.annotation == Tensor | None
+            if is_omitted and not is_optional:
                 raise IllFormed(f"the input {name!r} is required")
         results = self.function(node, *inputs, **attributes)
         return [results] if isinstance(results, Value) else list(results)
 
 
 RULES: dict[str, list[Rule]] = {}
+"""By the ops' qualified names."""
+
+
+def qualified(domain: str, op_type: str) -> str:
+    return f"{domain}::{op_type}" if domain else op_type
 
 
 def rule(
-    *op_types: str, since: int = 1, takes_containers: bool = False
+    *op_types: str, domain: str = "", since: int = 1, takes_containers: bool = False
 ) -> Callable[[Function], Function]:
     """Register the meaning of ops from opset `since`, until that of the next rule for them.
 
     Only a rule that `takes_containers` is given sequences and optionals.
     """
+    assert not domain or domain in DOMAINS
 
     def register(function: Function) -> Function:
         for op_type in op_types:
-            versions = RULES.setdefault(op_type, [])
+            versions = RULES.setdefault(qualified(domain, op_type), [])
             assert all(other.since != since for other in versions), f"{op_type} has two rules"
             versions.append(Rule(function, since, takes_containers))
         return function
@@ -96,8 +129,8 @@ def rule(
     return register
 
 
-def find_rule(op_type: str, opset: int) -> Rule | None:
-    versions = [found for found in RULES.get(op_type, []) if found.since <= opset]
+def find_rule(name: str, opset: int) -> Rule | None:
+    versions = [found for found in RULES.get(name, []) if found.since <= opset]
     return max(versions, key=lambda found: found.since, default=None)
 
 

@@ -23,10 +23,14 @@ def find_schema(op_type: str, opset: int) -> OpSchema | None:
         return None
 
 
-def check_attribute_types(schema: OpSchema, attributes: Attributes) -> None:
-    declared, kinds = schema.attributes, onnx.AttributeProto.AttributeType
+def attribute_types(schema: OpSchema) -> dict[str, str]:
+    return {name: attribute.type.name for name, attribute in schema.attributes.items()}  # type: ignore[attr-defined]
+
+
+def check_attribute_types(declared: Mapping[str, str], attributes: Attributes) -> None:
+    kinds = onnx.AttributeProto.AttributeType
     for name in attributes.keys() & declared.keys():
-        found, wanted = kinds.Name(attributes[name].type), declared[name].type.name  # type: ignore[attr-defined]
+        found, wanted = kinds.Name(attributes[name].type), declared[name]
         expect(found == wanted, f"the attribute {name!r} must be of type {wanted}, not {found}")
 
 

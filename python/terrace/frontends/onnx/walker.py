@@ -18,7 +18,7 @@ from terrace.frontends.onnx.custom_ops import Decompositions
 from terrace.frontends.onnx.external_data import ExternalData
 from terrace.frontends.onnx.node_order import needed_nodes
 from terrace.frontends.onnx.origins import NotConstant
-from terrace.frontends.onnx.registry import OLDEST_OPSET, Node, Rule, find_rule
+from terrace.frontends.onnx.registry import DOMAINS, OLDEST_OPSET, Node, Rule, find_rule, qualified
 from terrace_dialects import locations, ops
 from terrace_dialects.definition import expect
 from terrace_dialects.errors import IllFormed, NotSupported
@@ -88,6 +88,7 @@ class Walker:
         decompositions: Decompositions,
     ) -> None:
         self._functions = {(protos.domain_of(f), f.name, f.overload): f for f in model.functions}
+        self._opsets = {protos.domain_of(entry): entry.version for entry in model.opset_import}
         self._arguments, self._external = arguments, external
         self._decompositions = decompositions
         self._budget = Budget(model.graph, self._functions)
@@ -166,7 +167,7 @@ class Walker:
         if function is not None:
             return self._call_local(key, function, node, frame, inputs, attributes)
         try:
-            results = self._import_standard(node, frame, schema, inputs, attributes)
+            results = self._import_op(node, frame, schema, inputs, attributes)
         except SubgraphRefused:
             results = None
         except NotSupported:
@@ -176,7 +177,7 @@ class Walker:
             self._check_subgraphs(attributes)
         return results
 
-    def _import_standard(
+    def _import_op(
         self,
         node: onnx.NodeProto,
         frame: Frame,
@@ -184,15 +185,19 @@ class Walker:
         inputs: list[Any],
         attributes: dict[str, _Attribute],
     ) -> list[Any] | None:
-        opset = _opset_for(node, frame, schema)
-        rule = find_rule(node.op_type, opset)
+        domain = protos.domain_of(node)
+        opset = self._opset_of(domain) if domain else _opset_for(node, frame, schema)
+        rule = find_rule(qualified(domain, protos.text(node.op_type)), opset)
         given = {name: attribute.proto for name, attribute in attributes.items()}
         if schema is not None:
-            schemas.check_attribute_types(schema, given)
+            schemas.check_attribute_types(schemas.attribute_types(schema), given)
+        elif rule is not None:
+            schemas.check_attribute_types(rule.attribute_types, given)
         if rule is not None:
             rule.check_attributes(list(attributes))
         elif schema is None or not schemas.has_definition(schema):
-            known = "this op is not implemented" if schema else f"opset {opset} has no such op"
+            may_exist = schema is not None or bool(domain)
+            known = "this op is not implemented" if may_exist else f"opset {opset} has no such op"
             raise NotSupported(_OUT_OF_SCOPE.get(node.op_type, known))
         if any(value is Unknown for value in inputs):
             return None
@@ -206,6 +211,15 @@ class Walker:
         defaults = {n: _Attribute(proto, inner) for n, proto in schemas.defaults(schema).items()}
         inner = replace(inner, attributes=defaults | attributes, caller=frame.place_of(node))
         return self._call(function, node, inner, inputs)
+
+    def _opset_of(self, domain: str) -> int:
+        """Tools often add ONNX Runtime's ops without importing their domain, which it allows."""
+        if domain not in DOMAINS:
+            raise NotSupported(f"ops of the domain {domain!r} are not supported")
+        newest = DOMAINS[domain]
+        if (opset := self._opsets.get(domain, newest)) > newest:
+            raise NotSupported(f"its domain has opset {opset}; Terrace reads up to {newest}")
+        return opset
 
     def _apply(
         self,
@@ -300,8 +314,6 @@ class Walker:
 
 def _opset_for(node: onnx.NodeProto, frame: Frame, schema: OpSchema | None) -> int:
     """An op of a very old opset is read as the oldest that we know, if it is the same there."""
-    if domain := protos.domain_of(node):
-        raise NotSupported(f"ops of the domain {domain!r} are not supported")
     if frame.opset is None:
         raise IllFormed("the model does not say which opset it uses; it may be truncated")
     if frame.opset >= OLDEST_OPSET:

@@ -13,6 +13,7 @@ from terrace.frontends.onnx.rules import (  # noqa: F401
     ordering,
     packed_blocks,
     quantization,
+    quantized_layers,
     random,
     recurrent,
     reductions,

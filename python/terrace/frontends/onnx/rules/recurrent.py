@@ -3,8 +3,10 @@
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
-from terrace.frontends.onnx.registry import Node, rule
+from terrace.frontends.onnx.registry import MICROSOFT, Node, rule
+from terrace.frontends.onnx.rules.quantized_layers import dynamic_quantize_matmul
 from terrace_dialects import composites, dtypes, ops
 from terrace_dialects.definition import expect
 from terrace_dialects.errors import NotSupported
@@ -32,6 +34,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float | None, ...]]] 
 }
 """Each function, and the defaults of the alpha and beta that it takes."""
 
+_LSTM_ACTIVATIONS = ("Sigmoid", "Tanh", "Tanh")
 _GOES_BACKWARD = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 
 
@@ -51,11 +54,57 @@ def _activations(names: Sequence[str], alphas: Floats, betas: Floats) -> list[Ac
 
 
 @dataclass(frozen=True)
+class _Matrix:
+    """One direction's weights, with a column for each gate's each element."""
+
+    values: Tensor
+    product: Callable[[Tensor, Tensor], Tensor] = ops.matmul
+
+    def apply(self, rows: Tensor) -> Tensor:
+        return self.product(rows, self.values)
+
+
+@dataclass(frozen=True)
+class _Weights:
+    """W or R, as `[direction, gate, term]`."""
+
+    values: Tensor
+
+    def matrices(self, shape: tuple[int, Dim, Dim], like: Tensor, what: str) -> list[_Matrix]:
+        values = _given(self.values, shape, like, what)
+        return [_Matrix(ops.transpose(_row(values, i), [1, 0])) for i in range(shape[0])]
+
+
+@dataclass(frozen=True)
+class _QuantizedWeights(_Weights):
+    """Each product quantizes its rows anew. The parameters are by direction, or by column too."""
+
+    scale: Tensor
+    zero: Tensor
+    node: Node
+
+    def matrices(self, shape: tuple[int, Dim, Dim], like: Tensor, what: str) -> list[_Matrix]:
+        values = ops.conform(self.values, shape, what)
+        scale, zero = (
+            ops.conform(x, shape[: 2 if x.rank > 1 else 1], f"a parameter of {what}")
+            for x in (self.scale, self.zero)
+        )
+        product = partial(dynamic_quantize_matmul, self.node)
+        return [
+            _Matrix(
+                ops.transpose(_row(values, i), [1, 0]),
+                partial(product, b_scale=_row(scale, i), b_zero=_row(zero, i)),
+            )
+            for i in range(shape[0])
+        ]
+
+
+@dataclass(frozen=True)
 class _Direction:
     """What a cell needs of one direction. Gates lie side by side along the last axis."""
 
     index: int
-    recurrence: Tensor
+    recurrence: _Matrix
     input_bias: Tensor
     recurrence_bias: Tensor
     activations: Sequence[Activation]
@@ -63,7 +112,7 @@ class _Direction:
 
     @property
     def hidden(self) -> Dim:
-        return self.recurrence.shape[0]
+        return self.recurrence.values.shape[0]
 
     def gates(self, x: Tensor, first: int, count: int = 1) -> Tensor:
         return ops.narrow(x, x.rank - 1, first * self.hidden, count * self.hidden)
@@ -135,19 +184,19 @@ class _Layer:
     def count(self) -> int:
         return len(_GOES_BACKWARD[self.direction])
 
-    def _directions(self, x: Tensor, recurrence: Tensor, bias: Tensor | None) -> list[_Direction]:
+    def _directions(self, x: Tensor, recurrence: _Weights, bias: Tensor | None) -> list[_Direction]:
         each = len(self.default_activations)
         names = self.activations or [*self.default_activations] * self.count
         expect(len(names) == each * self.count, f"it needs {each} activations for each direction")
         functions = _activations(names, self.alphas, self.betas)
-        hidden = self.hidden_size or recurrence.shape[recurrence.axis(2)]
+        hidden = self.hidden_size or recurrence.values.shape[recurrence.values.axis(2)]
         width = self.gate_count * hidden
-        recurrence = _given(recurrence, (self.count, width, hidden), x, "R")
+        matrices = recurrence.matrices((self.count, width, hidden), x, "R")
         bias = _given(bias, (self.count, 2 * width), x, "B")
         return [
             _Direction(
                 i,
-                ops.transpose(_row(recurrence, i), [1, 0]),
+                matrices[i],
                 ops.narrow(_row(bias, i), 0, 0, width),
                 ops.narrow(_row(bias, i), 0, width, width),
                 functions[i * each : (i + 1) * each],
@@ -160,8 +209,8 @@ class _Layer:
         self,
         make_cell: Callable[[_Direction], Cell],
         x: Tensor,
-        weights: Tensor,
-        recurrence: Tensor,
+        weights: _Weights,
+        recurrence: _Weights,
         bias: Tensor | None,
         lengths: Tensor | None,
         *initial: Tensor | None,
@@ -170,8 +219,8 @@ class _Layer:
         x = ops.move_axis(x, self.layout, 0)
         steps, batch, features = x.shape
         directions = self._directions(x, recurrence, bias)
-        hidden, width = directions[0].recurrence.shape
-        weights = _given(weights, (self.count, width, features), x, "W")
+        hidden, width = directions[0].recurrence.values.shape
+        matrices = weights.matrices((self.count, width, features), x, "W")
         shape = (batch, self.count, hidden) if self.layout else (self.count, batch, hidden)
         state = [
             ops.move_axis(_given(part, shape, x, "the initial state"), self.layout, 0)
@@ -183,7 +232,7 @@ class _Layer:
         rows = ops.reshape(ops.widen(x), (steps * batch, features))
         swept = []
         for direction, backward in zip(directions, _GOES_BACKWARD[self.direction], strict=True):
-            product = ops.matmul(rows, ops.transpose(_row(weights, direction.index), [1, 0]))
+            product = matrices[direction.index].apply(rows)
             projected = ops.reshape(product + direction.input_bias, (steps, batch, width))
             start = [_row(part, direction.index) for part in state]
             swept.append(_sweep(make_cell(direction), projected, start, lengths, backward))
@@ -215,7 +264,7 @@ def rnn(
 ) -> list[Tensor]:
     def make_cell(d: _Direction) -> Cell:
         return lambda projected, state: [
-            d.activate(0, ops.matmul(state[0], d.recurrence) + d.recurrence_bias + projected)
+            d.activate(0, d.recurrence.apply(state[0]) + d.recurrence_bias + projected)
         ]
 
     if activations and len(activations) == 2 and direction != "bidirectional":
@@ -224,7 +273,9 @@ def rnn(
         ]  # The attribute's own default has two, whatever the direction.
     shared = activations, activation_alpha, activation_beta, clip, direction, hidden_size, layout
     layer = _Layer(1, ["Tanh"], *shared)
-    return layer.run(make_cell, x, weights, recurrence, bias, lengths, initial_h)
+    return layer.run(
+        make_cell, x, _Weights(weights), _Weights(recurrence), bias, lengths, initial_h
+    )
 
 
 @rule("GRU")
@@ -247,8 +298,9 @@ def gru(
     linear_before_reset: int = 0,
 ) -> list[Tensor]:
     def make_cell(d: _Direction) -> Cell:
-        gate_weights, gate_bias = d.gates(d.recurrence, 0, 2), d.gates(d.recurrence_bias, 0, 2)
-        new_weights, new_bias = d.gates(d.recurrence, 2), d.gates(d.recurrence_bias, 2)
+        matrix = d.recurrence.values
+        gate_weights, gate_bias = d.gates(matrix, 0, 2), d.gates(d.recurrence_bias, 0, 2)
+        new_weights, new_bias = d.gates(matrix, 2), d.gates(d.recurrence_bias, 2)
 
         def cell(projected: Tensor, state: list[Tensor]) -> list[Tensor]:
             (h,) = state
@@ -264,7 +316,34 @@ def gru(
 
     shared = activations, activation_alpha, activation_beta, clip, direction, hidden_size, layout
     layer = _Layer(3, ["Sigmoid", "Tanh"], *shared)
-    return layer.run(make_cell, x, weights, recurrence, bias, lengths, initial_h)
+    return layer.run(
+        make_cell, x, _Weights(weights), _Weights(recurrence), bias, lengths, initial_h
+    )
+
+
+def _lstm_cell(
+    layer: _Layer, x: Tensor, peepholes: Tensor | None, input_forget: int, d: _Direction
+) -> Cell:
+    """The gates are input, output, forget and cell. `clip` bounds them, but not the cell state."""
+    peeps = []
+    if peepholes is not None:
+        row = _row(_given(peepholes, (layer.count, 3 * d.hidden), x, "P"), d.index)
+        peeps = [d.gates(row, i) for i in range(3)]
+
+    def cell(projected: Tensor, state: list[Tensor]) -> list[Tensor]:
+        h, c = state
+        sums = d.recurrence.apply(h) + d.recurrence_bias + projected
+
+        def gate(i: int, seen: Tensor) -> Tensor:
+            own = d.gates(sums, i)
+            return d.activate(0, own + peeps[i] * seen if peeps else own)
+
+        admitted = gate(0, c)
+        kept = 1 - admitted if input_forget else gate(2, c)
+        c = kept * c + admitted * d.activate(1, d.gates(sums, 3))
+        return [gate(1, c) * d.activations[2](c), c]
+
+    return cell
 
 
 @rule("LSTM")
@@ -288,29 +367,43 @@ def lstm(
     input_forget: int = 0,
     layout: int = 0,
 ) -> list[Tensor]:
-    """The gates are input, output, forget and cell. `clip` bounds them, but not the cell state."""
-
-    def make_cell(d: _Direction) -> Cell:
-        peeps = []
-        if peepholes is not None:
-            row = _row(_given(peepholes, (layer.count, 3 * d.hidden), x, "P"), d.index)
-            peeps = [d.gates(row, i) for i in range(3)]
-
-        def cell(projected: Tensor, state: list[Tensor]) -> list[Tensor]:
-            h, c = state
-            sums = ops.matmul(h, d.recurrence) + d.recurrence_bias + projected
-
-            def gate(i: int, seen: Tensor) -> Tensor:
-                own = d.gates(sums, i)
-                return d.activate(0, own + peeps[i] * seen if peeps else own)
-
-            admitted = gate(0, c)
-            kept = 1 - admitted if input_forget else gate(2, c)
-            c = kept * c + admitted * d.activate(1, d.gates(sums, 3))
-            return [gate(1, c) * d.activations[2](c), c]
-
-        return cell
-
     shared = activations, activation_alpha, activation_beta, clip, direction, hidden_size, layout
-    layer = _Layer(4, ["Sigmoid", "Tanh", "Tanh"], *shared)
-    return layer.run(make_cell, x, weights, recurrence, bias, lengths, initial_h, initial_c)
+    layer = _Layer(4, _LSTM_ACTIVATIONS, *shared)
+    make_cell = partial(_lstm_cell, layer, x, peepholes, input_forget)
+    matrices = _Weights(weights), _Weights(recurrence)
+    return layer.run(make_cell, x, *matrices, bias, lengths, initial_h, initial_c)
+
+
+@rule("DynamicQuantizeLSTM", domain=MICROSOFT)
+def dynamic_quantize_lstm(
+    node: Node,
+    x: Tensor,
+    weights: Tensor,
+    recurrence: Tensor,
+    bias: Tensor | None,
+    lengths: Tensor | None,
+    initial_h: Tensor | None,
+    initial_c: Tensor | None,
+    peepholes: Tensor | None,
+    weights_scale: Tensor,
+    weights_zero: Tensor,
+    recurrence_scale: Tensor,
+    recurrence_zero: Tensor,
+    *,
+    activation_alpha: Floats = (),
+    activation_beta: Floats = (),
+    activations: Sequence[str] | None = None,
+    clip: float | None = None,
+    direction: str = "forward",
+    hidden_size: int | None = None,
+    input_forget: int = 0,
+) -> list[Tensor]:
+    """Its matrices are the transposes of an LSTM's."""
+    shared = activations, activation_alpha, activation_beta, clip, direction, hidden_size
+    layer = _Layer(4, _LSTM_ACTIVATIONS, *shared, layout=0)
+    make_cell = partial(_lstm_cell, layer, x, peepholes, input_forget)
+    matrices = (
+        _QuantizedWeights(ops.move_axis(weights, 1, 2), weights_scale, weights_zero, node),
+        _QuantizedWeights(ops.move_axis(recurrence, 1, 2), recurrence_scale, recurrence_zero, node),
+    )
+    return layer.run(make_cell, x, *matrices, bias, lengths, initial_h, initial_c)

@@ -49,7 +49,7 @@ def _padded_by(window: Window, totals: Sequence[Dim], auto_pad: str) -> Window:
     return replace(window, low=low, high=high)
 
 
-def _sliding(
+def sliding_window(
     x: Tensor, sizes: Sequence[Dim], strides: Ints, dilations: Ints, pads: Ints, auto_pad: str
 ) -> Window:
     window = _window(x, sizes, strides, dilations, pads, auto_pad)
@@ -83,7 +83,7 @@ def conv(
     strides: Ints = None,
 ) -> Tensor:
     _kernel_of(weights, kernel_shape)
-    window = _sliding(x, weights.shape[2:], strides, dilations, pads, auto_pad)
+    window = sliding_window(x, weights.shape[2:], strides, dilations, pads, auto_pad)
     return composites.convolution(x, weights, bias, window, group)
 
 
@@ -164,8 +164,8 @@ def max_pool(
     strides: Ints = None,
 ) -> list[Tensor]:
     expect(storage_order in (0, 1), f"storage_order is {storage_order}")
-    window = _sliding(x, kernel_shape, strides, dilations, pads, auto_pad)
-    pooled = composites.max_pool(x, window, _rounds_up(ceil_mode, auto_pad))
+    window = sliding_window(x, kernel_shape, strides, dilations, pads, auto_pad)
+    pooled = composites.max_pool(x, window, uses_ceiling(ceil_mode, auto_pad))
     if node.output_count < 2:
         return [pooled]
     within, spatial = windows.max_pool_indices(x, pooled, window), x.shape[2:]
@@ -235,8 +235,8 @@ def average_pool(
     PyTorch, whose exports need its answer, never counts it, but has no dilated average. ONNX's one
     test case on the matter is dilated, and counts it. Each is followed where it applies.
     """
-    window = _sliding(x, kernel_shape, strides, dilations, pads, auto_pad)
-    rounds_up = _rounds_up(ceil_mode, auto_pad)
+    window = sliding_window(x, kernel_shape, strides, dilations, pads, auto_pad)
+    rounds_up = uses_ceiling(ceil_mode, auto_pad)
     if rounds_up and count_include_pad and any(step > 1 for step in window.dilations):
         window, rounds_up = window.rounded_up(x.shape[2:]), False
     return composites.average_pool(x, window, rounds_up, bool(count_include_pad))
@@ -266,8 +266,8 @@ def lp_pool(
     pads: Ints = None,
     strides: Ints = None,
 ) -> Tensor:
-    window = _sliding(x, kernel_shape, strides, dilations, pads, auto_pad)
-    if _rounds_up(ceil_mode, auto_pad):
+    window = sliding_window(x, kernel_shape, strides, dilations, pads, auto_pad)
+    if uses_ceiling(ceil_mode, auto_pad):
         window = window.rounded_up(x.shape[2:])
     return _norm(x, p, lambda powers: composites.pool("add", powers, window, 0))
 
@@ -277,7 +277,7 @@ def global_lp_pool(node: Node, x: Tensor, *, p: int = 2) -> Tensor:
     return _norm(x, p, lambda powers: ops.reduce("add", powers, range(2, x.rank)))
 
 
-def _rounds_up(ceil_mode: int, auto_pad: str) -> bool:
+def uses_ceiling(ceil_mode: int, auto_pad: str) -> bool:
     """With automatic padding, the specification's two formulas for the size agree."""
     return bool(ceil_mode) and auto_pad in ("", "NOTSET")
 
