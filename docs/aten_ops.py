@@ -78,9 +78,20 @@ Any op that PyTorch decomposes into those on this page works too.
 | --- | --- |
 """
 
+_QUANTIZED = """
+## `quantized_decomposed`
 
-def _short(name: str) -> str:
-    return name.removeprefix("aten.").removesuffix(".default")
+[Quantized models](pytorch.md#quantized-models) have these ops. `choose_qparams_per_token` and
+`fake_quant_per_channel` work too, and are rewritten before any rule sees them.
+
+| Op | Overloads |
+| --- | --- |
+"""
+
+
+def _ruled_in(namespace: str) -> set[str]:
+    parts = (name.removesuffix(".default").partition(".") for name in RULES)
+    return {name for own, _, name in parts if own == namespace}
 
 
 def core_ops() -> list[str]:
@@ -119,13 +130,14 @@ def _other_rows(names: Iterable[str]) -> Iterable[str]:
 def render() -> str:
     core = {name: support(name) for name in core_ops()}
     supported = sum(way != "refused" for way, _ in core.values())
-    others = {_short(name) for name in RULES if name.startswith("aten.")} - core.keys()
     return "".join(
         [
             _INTRODUCTION.format(supported=supported, total=len(core)),
             *(f"| `{name}` | {way} | {note} |\n" for name, (way, note) in core.items()),
             _OTHERS,
-            *_other_rows(others),
+            *_other_rows(_ruled_in("aten") - core.keys()),
+            _QUANTIZED,
+            *_other_rows(_ruled_in("quantized_decomposed")),
         ]
     )
 

@@ -37,8 +37,8 @@ honours `keepdims=0`, as ONNX Runtime does, because that is how PyTorch exports 
 _OTHER_DOMAINS = """
 ## Other domains
 
-ONNX Runtime's quantizers and its optimizer write ops of the domain `com.microsoft`. Each op here has
-a rule, and any other needs a [decomposition](api.md#custom-operators).
+ONNX Runtime's quantizers and its optimizer write ops of the domain `com.microsoft`. Each op here
+has a rule, and any other needs a [decomposition](api.md#custom-operators).
 
 | Domain | Op | Opsets |
 | --- | --- | --- |

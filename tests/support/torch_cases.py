@@ -54,10 +54,10 @@ class Case:
 
 
 def families():
-    """The names of the ATen rules in each module of the `rules` package."""
+    """The names of the rules for PyTorch's own ops in each module of the `rules` package."""
     found = {}
     for name, function in registry.RULES.items():
-        if name.startswith("aten."):
+        if name.startswith(("aten.", "quantized_decomposed.")):
             found.setdefault(function.__module__.rpartition(".")[2], set()).add(name)
     return found
 

@@ -15,7 +15,7 @@ from support.arrays import assert_matches, random
 from support.onnx_models import parse
 from support.onnx_nodes import float32, int64, model_of
 
-SIGNS = ["uint8", "int8"]
+slow = pytest.mark.slow
 
 
 def levels(shape, dtype, seed=0):
@@ -64,7 +64,7 @@ def assert_matches_onnxruntime(model, *feeds):
         results = compiled.run(feed)
         for name, expected in run_in_onnxruntime(model, feed).items():
             actual = results[name]
-            if expected.dtype.name in SIGNS:
+            if expected.dtype.itemsize == 1:
                 assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype), name
                 steps = np.abs(actual.astype(int) - expected)
                 assert steps.max() <= 1, name
@@ -74,7 +74,7 @@ def assert_matches_onnxruntime(model, *feeds):
     return compiled
 
 
-@pytest.mark.parametrize("dtype", SIGNS)
+@pytest.mark.parametrize("dtype", ["uint8", pytest.param("int8", marks=slow)])
 def test_ops_between_a_dequantize_and_a_quantize(dtype):
     model = nodes(
         f"{dtype}[n, 4, 6, 7] a, {dtype}[6, 1] b, bool[7] c",
@@ -100,7 +100,7 @@ def test_ops_between_a_dequantize_and_a_quantize(dtype):
     )
 
 
-@pytest.mark.parametrize("dtype", SIGNS)
+@pytest.mark.parametrize("dtype", ["int8", pytest.param("uint8", marks=slow)])
 def test_windows(dtype):
     pool = "ms.QLinearAveragePool<kernel_shape = [3, 2], {}>(x, sa, za, sb, zy)".format
     conv = "ms.QLinearConv<{}>(x, sa, za, w, sw, zw, sy, zy, bias)".format
@@ -140,19 +140,25 @@ def test_reduce_mean_follows_its_definition_since_onnxruntime_has_no_kernel_for_
         assert_matches(results[name], np.clip(np.rint(mean) + given["zb"], 0, 255).astype("uint8"))
 
 
-@pytest.mark.parametrize(("left", "right"), [SIGNS, ("uint8", "uint8"), ("int8", "int8")])
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        ("uint8", "int8"),
+        pytest.param("uint8", "uint8", marks=slow),
+        pytest.param("int8", "int8", marks=slow),
+    ],
+)
 def test_products(left, right):
-    dynamic = """dynamic = ms.DynamicQuantizeMatMul(x, w, sw, zw, bias)
-        plain_dynamic = ms.DynamicQuantizeMatMul(x, w, sb)"""
     model = nodes(
         f"{left}[n, 24] a, {left}[2, n, 24] batch, float[2, n, 24] x",
-        f"""gemm = ms.QGemm<alpha = 0.7>(a, sa, za, w, sw, zw, c, sy, zy)
+        """gemm = ms.QGemm<alpha = 0.7>(a, sa, za, w, sw, zw, c, sy, zy)
         floats = ms.QGemm<transB = 1>(a, sa, za, turned, sb, one_zero, c)
         _a = Transpose(a)
         transposed = ms.QGemm<transA = 1>(_a, sa, za, w, sw, zw, "", sy, zy)
         product = ms.MatMulIntegerToFloat(batch, w, sa, sw, za, zw, bias)
         plain_product = ms.MatMulIntegerToFloat(batch, w, sa, sb)
-        {dynamic}""",
+        dynamic = ms.DynamicQuantizeMatMul(x, w, sw, zw, bias)
+        plain_dynamic = ms.DynamicQuantizeMatMul(x, w, sb)""",
         w=weights((24, 10), right),
         turned=weights((10, 24), right),
         sw=scales(10),
@@ -184,6 +190,7 @@ def test_quantize_and_dequantize_in_sixteen_bits():
     assert_matches_onnxruntime(model, {"x": random((3, 5))})
 
 
+@slow
 def test_attention_with_each_kind_of_mask():
     attend = "ms.QAttention<num_heads = 2{}>(x, w, bias, sa, sw, {}, za, zw{})".format
     model = nodes(
@@ -240,6 +247,7 @@ def test_embeddings_with_and_without_segments_and_a_mask():
         compiled.run(feed | {"ids": -ids})
 
 
+@slow
 def test_lstm_quantizes_its_input_once_and_its_state_at_each_step():
     model = nodes(
         "float[t, 2, 5] x, float[2, 2, 3] h, float[2, 2, 3] c",
@@ -336,12 +344,12 @@ def assert_follows_onnxruntime(source, path, feed, op_types):
 
 
 def static_forms():
-    quick = [("QOperator", "QUInt8", "QInt8", True), ("QDQ", "QInt8", "QInt8", False)]
+    quick = ("QOperator", "QUInt8", "QInt8", True)
     for form in ("QOperator", "QDQ"):
         for types in [("QUInt8", "QUInt8"), ("QUInt8", "QInt8"), ("QInt8", "QInt8")]:
             for row in [(form, *types, False), (form, *types, True)]:
-                yield pytest.param(*row, marks=() if row in quick else pytest.mark.slow)
-    yield pytest.param("QDQ", "QUInt16", "QInt16", True, marks=pytest.mark.slow)
+                yield pytest.param(*row, marks=() if row == quick else slow)
+    yield pytest.param("QDQ", "QUInt16", "QInt16", True, marks=slow)
 
 
 @pytest.mark.parametrize(("form", "activation", "weight", "per_channel"), list(static_forms()))
@@ -393,8 +401,8 @@ def encoder():
     ("weight", "per_channel"),
     [
         ("QInt8", True),
-        pytest.param("QInt8", False, marks=pytest.mark.slow),
-        pytest.param("QUInt8", False, marks=pytest.mark.slow),
+        pytest.param("QInt8", False, marks=slow),
+        pytest.param("QUInt8", False, marks=slow),
     ],
 )
 def test_what_quantize_dynamic_writes(weight, per_channel, tmp_path):

@@ -11,7 +11,7 @@ from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
 from terrace.errors import InputError, InvalidModelError, UnsupportedError
-from terrace.frontends.pytorch import calling, cuda_ops, devices
+from terrace.frontends.pytorch import calling, cuda_ops, devices, quantized
 from terrace.frontends.pytorch.aliasing import observes_view_or_copy
 from terrace.frontends.pytorch.custom_ops import Decomposing, decomposition_table
 from terrace.frontends.pytorch.registry import RULES
@@ -34,14 +34,15 @@ def read_program(path: Path) -> ExportedProgram:
         raise InvalidModelError(f"PyTorch cannot load the program in {path}: {reason}") from error
 
 
-def _check_mode(module: torch.nn.Module) -> None:
+def _check_layers(module: torch.nn.Module) -> None:
     layers = torch.nn.modules
     for name, layer in module.named_modules():
+        described = f"{name or 'the module'!r} ({type(layer).__name__})"
+        quantized.check_layer(layer, described)
         drops = isinstance(layer, layers.dropout._DropoutNd) and layer.p > 0
         if layer.training and (drops or getattr(layer, "track_running_stats", False)):
             raise UnsupportedError(
-                f"{name or 'the module'!r} ({type(layer).__name__}) is in training mode; "
-                "call .eval() on the model before compiling it"
+                f"{described} is in training mode; call .eval() on the model before compiling it"
             )
 
 
@@ -59,7 +60,7 @@ def _resized(
 def export(module: torch.nn.Module, request: Request) -> ExportedProgram:
     if request.example_inputs is None and not request.example_kwargs:
         raise InputError("a module must be traced, so it needs example_inputs, such as (x,)")
-    _check_mode(module)
+    _check_layers(module)
     args, kwargs = request.example_inputs or (), request.example_kwargs
     try:
         inspect.signature(module.forward).bind(*args, **kwargs)
@@ -102,8 +103,8 @@ def decompose(program: ExportedProgram, request: Request) -> ExportedProgram:
     defaults: Mapping[Any, Any] = torch.export.default_decompositions().materialize()
     table = {op: function for op, function in defaults.items() if str(op) not in RULES}
     table[torch.ops.aten.unbind.int] = _unbind
-    table |= cuda_ops.DECOMPOSITIONS
-    with tracing(observes_view_or_copy(program.graph)):
+    table |= cuda_ops.DECOMPOSITIONS | quantized.decompositions(program.graph)
+    with tracing(observes_view_or_copy(program.graph)), quantized.substituting(program):
         pure = program.run_decompositions(table | decomposition_table(request.decompositions))
     restore_places(program.graph, pure.graph)
     return pure

@@ -14,6 +14,8 @@ from unittest import mock
 import torch
 from torch._library.fake_impl import FakeImplCtx
 
+from terrace.frontends.pytorch.quantized import fixed_settings
+
 _LIBRARY = torch.library.Library("terrace", "FRAGMENT")
 _LIBRARY.define(
     "batched_nms(Tensor boxes, Tensor scores, Tensor idxs, float iou_threshold) -> Tensor"
@@ -158,4 +160,5 @@ def standing_in(module: torch.nn.Module | None = None) -> Iterator[None]:
             patches.enter_context(patch)
         if module is not None:
             patches.enter_context(_symbolic_len(module))
+            patches.enter_context(fixed_settings(module))
         yield

@@ -12,7 +12,9 @@ from torch_mlir.extras import fx_importer
 from terrace.frontends.pytorch import control_flow
 from terrace.frontends.pytorch.registry import RULES
 from terrace.frontends.pytorch.tracing import PLACE, TORCH_FOLDER
+from terrace.frontends.pytorch.types import dtype_of
 from terrace_dialects import bindings, locations
+from terrace_dialects.dtypes import DType
 from terrace_dialects.errors import NotSupported
 
 EXTERNAL = "terrace.external"
@@ -22,6 +24,14 @@ _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 
 # Flash attention gives its random state in this type, which torch-mlir's table lacks.
 fx_importer.TORCH_DTYPE_TO_MLIR_TYPE_ASM.setdefault(torch.uint64, "ui64")
+# Activations may be quantized to this one. The number is PyTorch's own for it.
+fx_importer.TORCH_DTYPE_TO_MLIR_TYPE_ASM.setdefault(torch.uint16, "ui16")
+fx_importer.TORCH_DTYPE_TO_INT.setdefault(torch.uint16, 27)
+
+
+def dtype_numbered(number: int) -> DType:
+    """The torch dialect spells an argument that is a type as a number."""
+    return dtype_of(next(t for t, own in fx_importer.TORCH_DTYPE_TO_INT.items() if own == number))
 
 
 def _frames_of(node: torch.fx.Node) -> list[tuple[str, str]]:

@@ -19,6 +19,7 @@ from torch.utils import _pytree as pytree
 
 from terrace.errors import TerraceError, UnsupportedError
 from terrace.frontends.pytorch.aliasing import VIEW_OR_COPY
+from terrace.frontends.pytorch.quantized import INSTEAD_OF_EAGER
 from terrace.frontends.pytorch.registry import RULES
 from terrace.frontends.pytorch.stand_ins import standing_in
 
@@ -165,6 +166,8 @@ def explain(error: Exception) -> str:
             "branch, and torch.while_loop for a loop, or state the outcome with torch._check. "
             f"PyTorch says: {reason.splitlines()[0]}"
         )
+    if re.search(r"quantized nyi|kernel for quantized\.", reason):
+        return INSTEAD_OF_EAGER
     if "UnsupportedOperator" in type(error).__name__ or re.search("fake impl|data pointer", reason):
         return f"{reason}\nGive the op a decomposition, in terrace.Options(decompositions=...)."
     return (

@@ -10,6 +10,7 @@ from terrace.frontends.pytorch.rules import (  # noqa: F401
     movement,
     normalization,
     ordering,
+    quantization,
     random,
     reductions,
     resampling,
