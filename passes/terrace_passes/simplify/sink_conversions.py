@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from torch_mlir import ir
 
-from terrace_dialects import bindings, ops
+from terrace_dialects import bindings, dtypes, ops
 from terrace_dialects.shapes import dims
 from terrace_dialects.shapes.dims import Shape
 from terrace_dialects.tensor import Tensor
@@ -152,7 +152,9 @@ def moved_while_narrow(op: ops.TensorOp) -> Tensor | None:
 
 
 def keeps_order(op: ops.QuantizeOp | ops.DequantizeOp) -> bool:
-    return not op.scale.rank and not op.zero_point.rank and (ops.known_number(op.scale) or 0) > 0
+    is_uniform = not op.scale.rank and not op.zero_point.rank
+    can_pool = not dtypes.is_small(op.zero_point.dtype)
+    return is_uniform and can_pool and (ops.known_number(op.scale) or 0) > 0
 
 
 def pooled_image(op: ops.PoolOp) -> tuple[Tensor, Move] | None:
