@@ -18,15 +18,10 @@ _INTRODUCTION = """\
 
 Terrace reads the default domain at opsets {oldest} to {newest}, and a model's own functions. It
 supports {supported} of that domain's {total} ops, on tensors of f16, bf16, f32, f64, 8- to 64-bit
-<<<<<<< HEAD
 integers and bool. The [small types](onnx.md#small-types), of 2 to 8 bits, can be moved and
-converted. Other types and domains are refused, as is any attribute that a rule does not
-implement, in one `UnsupportedError` that names every such node.
-=======
-integers and bool. The ops of [other domains](#other-domains) are listed at the end. Other types and
-ops are refused, as is any attribute that a rule does not implement, in one `UnsupportedError` that
-names every such node.
->>>>>>> importers
+converted. The ops of [other domains](#other-domains) are listed at the end. Other types and ops are
+refused, as is any attribute that a rule does not implement, in one `UnsupportedError` that names
+every such node.
 
 An op is imported either by a *rule* of Terrace's, or by expanding the *function* with which ONNX
 defines it. An operand that decides a rank or an axis must be known at compile time; if it comes

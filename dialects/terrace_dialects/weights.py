@@ -2,6 +2,7 @@
 
 import copy
 import json
+from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -33,6 +34,9 @@ def _write(arrays: dict[str, np.ndarray], path: Path) -> None:
     stored = arrays | {key: arrays[key].view(dtypes.U8) for key in small}
     metadata = {_SMALL_TYPES: json.dumps(small)} if small else None
     safetensors.numpy.save_file(stored, str(path), metadata)
+
+
+_SAMPLE = 64
 
 
 class Weights:
@@ -84,6 +88,22 @@ class Weights:
         self._arrays[key] = array
         self.changed = True
         return key
+
+    def first_equals(self, keys: Iterable[str]) -> dict[str, str]:
+        """For each key that is here, the first of `keys` with the same bits in the same order."""
+        found, alike = {}, defaultdict[tuple[int, bytes], list[str]](list)
+        for key in filter(self._arrays.__contains__, dict.fromkeys(keys)):
+            # Comparing a sample first spares reading every weight once more.
+            bits = self._bits(key)
+            sample = bits.flat[np.linspace(0, bits.size - 1, min(bits.size, _SAMPLE), dtype=int)]
+            earlier = alike[bits.size, sample.tobytes()]
+            equal = (x for x in earlier[:_SAMPLE] if (self._bits(x).ravel() == bits.ravel()).all())
+            found[key] = next(equal, key)
+            earlier += [key] * (found[key] == key)
+        return found
+
+    def _bits(self, key: str) -> np.ndarray:
+        return self._arrays[key].view(f"u{self._arrays[key].itemsize}")
 
     def keep_only(self, keys: Iterable[str]) -> None:
         if self._loaded is not None:

@@ -85,7 +85,7 @@ func.func @unbound_symbol(%x: tensor<1xf32>) -> tensor<?xf32, ["m"]> {
 // -----
 
 // CHECK-LABEL: func @a_contraction_keeps_its_description(
-// CHECK: "terrace.contract"{{.*}}{group = 4 : i64, left_type = f16, loops = ["m", "m", "m", "n", "k", "k", "k"], panel = 0 : i64, right_type = f16} : (f16, f16, f32) -> f32
+// CHECK: "terrace.contract"{{.*}}{bound = 0 : i64, group = 4 : i64, left_type = f16, loops = ["m", "m", "m", "n", "k", "k", "k"], panel = 0 : i64, right_type = f16, terms = 1 : i64} : (f16, f16, f32) -> f32
 func.func @a_contraction_keeps_its_description(%x: tensor<1x8x8x8xf16>, %w: tensor<3x3x4x8xf16>) -> tensor<1x8x8x8xf16> {
   %fill = "terrace.constant"() {value = dense<0.0> : tensor<f16>} : () -> tensor<f16>
   %p = "terrace.pad"(%x, %fill) {low = [0, 1, 1, 0], high = [0, 1, 1, 0], mode = "constant"}

@@ -29,6 +29,7 @@ from terrace_passes.simplify.hoist_quantize import hoist_quantize
 from terrace_passes.simplify.merge_requirements import merge_requirements
 from terrace_passes.simplify.merge_reshapes import merge_reshapes
 from terrace_passes.simplify.note_symbol_origins import note_symbol_origins
+from terrace_passes.simplify.pack_small_weights import pack_small_weights
 from terrace_passes.simplify.propagate_layouts import propagate_layouts
 from terrace_passes.simplify.share_concats import share_concats
 from terrace_passes.simplify.share_weights import share_weights
@@ -81,6 +82,7 @@ def phases(backend: Backend) -> list[Phase]:
                 *backend.prepare_contractions,
                 fold_constants,
                 share_weights,
+                pack_small_weights,
                 note_symbol_origins,
             ],
             leaves={"func", "terrace", "scf", "tensor.extract"},

@@ -13,6 +13,7 @@ from support import c_programs, small_models
 from support.arrays import assert_matches, random
 from support.c_programs import needs, needs_arm, qemu
 from support.onnx_models import parse
+from support.processors import runs_here
 from terrace.codegen import linking, targets
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="written for an x86 host")
@@ -38,10 +39,6 @@ FEED = {
     "x": np.arange(-9, 10, dtype=np.float32) / 2,
     "h": random((19,), "float16"),
 }
-
-
-def runs_here(target):
-    return all(map(llvm.get_host_cpu_features().get, targets.features_of(targets.describe(target))))
 
 
 def assert_right(outputs, source=MODEL, feed=FEED):

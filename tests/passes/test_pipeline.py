@@ -2,11 +2,10 @@ from pathlib import Path
 
 import pytest
 
+from terrace.codegen.targets import describe
 from terrace_passes.cpu import multipliers
-from terrace_passes.cpu.target import CpuTarget
 from terrace_passes.flags import FLAGS, PASSES
 from terrace_passes.gpu import tiles
-from terrace_passes.gpu.target import GpuTarget
 
 LIT_TESTS = Path(__file__).parents[2] / "lit_tests"
 RELEASED_FLAGS = """
@@ -29,8 +28,8 @@ def test_every_released_flag_is_still_one():
 
 
 @pytest.mark.parametrize(
-    ("target", "emitters"),
-    [(CpuTarget(), multipliers.MULTIPLIERS), (GpuTarget(gpus="sm_90"), tiles.MULTIPLIERS)],
+    ("names", "emitters"),
+    [(["cpu:znver5", "cpu:neoverse-v1"], multipliers.MULTIPLIERS), (["cuda"], tiles.MULTIPLIERS)],
 )
-def test_every_instruction_has_an_emitter(target, emitters):
-    assert {row.name for row in target.instructions} == set(emitters)
+def test_every_instruction_has_an_emitter(names, emitters):
+    assert {row.name for name in names for row in describe(name).instructions} == set(emitters)

@@ -108,6 +108,7 @@ from terrace_dialects.ops.runtime import (
     UnpreparedOp,
     WeightsOp,
 )
+from terrace_dialects.ops.storage import GatherColumnsOp, UnpackOp, packed_bytes
 from terrace_dialects.ops.sums import AttendOp, ContractOp, TransformOp
 from terrace_dialects.ops.tiles import PIECE
 from terrace_dialects.ops.winograd import WinogradInputOp, WinogradOutputOp

@@ -5,6 +5,7 @@ from torch_mlir import ir
 
 from terrace_dialects import bindings, ops
 from terrace_dialects.attributes import MODULE, Attribute
+from terrace_dialects.workspace import Workspace
 from terrace_passes.analysis import host
 from terrace_passes.bufferize.plan_arena import ALIGNMENT
 from terrace_passes.builders import shaped
@@ -29,14 +30,20 @@ def weight_layout(module: ir.Module) -> list[Placement]:
 
 @module_pass
 def place_weights(module: ir.Module) -> None:
-    """Give each weight an aligned place in one read-only block, in the order of first use."""
+    """Give each weight an aligned place in one read-only block, in the order of first use.
+
+    Weights with the same bits share one, as do those of a layer that is applied several times.
+    """
     used = {
         function: [op for op in bindings.walk(function) if isinstance(op, ops.WeightOp)]
         for function in host.hosts(module)
     }
     layout: dict[str, Placement] = {}
     end = 0
-    for op in (op for weights in used.values() for op in weights):
+    everything = [op for weights in used.values() for op in weights]
+    firsts = Workspace.current().weights.first_equals(op.key for op in everything)
+    for op in everything:
+        bindings.set_attribute(op, "key", firsts.get(op.key, op.key))
         if op.key not in layout:
             size = math.prod(op.result.type.shape) * shaped.element_bytes(op.result.type)
             layout[op.key] = Placement(op.key, end + -end % ALIGNMENT, size)

@@ -43,7 +43,7 @@ def _admits(root: Nest, producer: Nest) -> bool | None:
     """A contraction reads each operand many times, and wants its panels and its rows in memory."""
     contraction = Contraction.of(root)
     if contraction is None:
-        return None
+        return LABEL.get(producer.op) == "unpack" or None
     if is_depthwise(root):
         return False
     if any(producer.op.result in _decoders(x.source) for x in contraction.right.reads.values()):
