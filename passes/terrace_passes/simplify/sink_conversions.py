@@ -36,7 +36,8 @@ def _converted(op: Conversion, move: Move, move_parameter: Move | None = None) -
         inner = _conversion_of(op.source)
         source = _converted(inner, move, move_parameter) if inner else folded(move(op.source))
         return ops.cast(source, op.dtype)
-    parameters = (folded((move_parameter or move)(x)) if x.rank else x for x in op.inputs[1:])
+    moved = ((move_parameter or move)(x) if x.rank else x for x in op.inputs[1:])
+    parameters = (x if is_spread(x) else folded(x) for x in moved)
     return op.applied_to(folded(move(op.source)), *parameters)
 
 
@@ -85,7 +86,13 @@ def _reshape(op: ops.ReshapeOp, conversion: Conversion) -> Tensor | None:
 def _slice(op: ops.SliceOp, conversion: Conversion) -> Tensor:
     def move_parameter(x: Tensor) -> Tensor:
         for axis, part in enumerate(zip(op.starts, op.shape, op.steps, strict=True)):
-            x = x if x.shape[axis] == 1 else ops.narrow(x, axis, *part)
+            blocks = x.producer
+            if not is_spread(x) or not isinstance(blocks, ops.GatherOp):
+                x = x if x.shape[axis] == 1 else folded(ops.narrow(x, axis, *part))
+            elif axis == blocks.axis:
+                x = blocks.rebuild(indices=folded(ops.narrow(blocks.indices, 0, *part)))
+            else:
+                x = blocks.rebuild(source=folded(ops.narrow(blocks.source, axis, *part)))
         return x
 
     return _converted(conversion, lambda x: op.rebuild(source=x), move_parameter)
