@@ -140,6 +140,13 @@ def save_weights(module: ir.Module, path: Path) -> None:
     _WEIGHT_FILE.set(module, str(path.resolve()))
 
 
+def save(module: ir.Module, path: Path) -> None:
+    """As text, with a weight file beside it. The two can be moved together."""
+    Workspace.current().weights.save(weights := path.with_name(f"{path.name}.safetensors"))
+    _WEIGHT_FILE.set(module, weights.name)
+    path.write_text(to_text(module), "utf-8")
+
+
 def forget_stale_weight_file(module: ir.Module) -> None:
     """Once passes have made new weights, the file's names may stand for other values."""
     if Workspace.current().weights.changed:

@@ -7,7 +7,7 @@ are not part of it.
 import importlib
 from types import ModuleType
 
-from terrace.api import compile, dump, lower, verify
+from terrace.api import compile, dump, lower, quantize, verify
 from terrace.errors import (
     CompileError,
     InputError,
@@ -20,6 +20,7 @@ from terrace.loading.manifest import TensorSpec
 from terrace.loading.model import Model, load
 from terrace.loading.profile import KernelTime, Profile
 from terrace.options import Dim, Options
+from terrace.quantized import QuantizationReport, QuantizedLayer, QuantizedModel
 from terrace.report import Mismatch, Report
 from terrace.version import __version__ as __version__
 
@@ -33,6 +34,9 @@ __all__ = [
     "Model",
     "Options",
     "Profile",
+    "QuantizationReport",
+    "QuantizedLayer",
+    "QuantizedModel",
     "Report",
     "ResourceError",
     "TensorSpec",
@@ -42,6 +46,7 @@ __all__ = [
     "dump",
     "load",
     "lower",
+    "quantize",
     "verify",
 ]
 

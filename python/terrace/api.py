@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from importlib.util import find_spec
 from numbers import Real
 from typing import TYPE_CHECKING, Any
@@ -12,6 +12,7 @@ import numpy as np
 from terrace.errors import InputError, ResourceError
 from terrace.loading.model import Model, checked_threads
 from terrace.options import Dim, Options
+from terrace.quantized import QuantizedModel
 from terrace.report import Report
 
 if TYPE_CHECKING:
@@ -70,8 +71,8 @@ def compile(
     """Compile a model into a native library, and load it.
 
     Args:
-        source: An `nn.Module`, an `ExportedProgram`, TorchScript, an `onnx.ModelProto`, or the
-            path of an ONNX, `.pt2`, TorchScript or `.mlir` file.
+        source: An `nn.Module`, an `ExportedProgram`, TorchScript, an `onnx.ModelProto`, a
+            `QuantizedModel`, or the path of an ONNX, `.pt2`, TorchScript or `.mlir` file.
         example_inputs: Positional arguments to trace a module with.
         example_kwargs: Keyword arguments to trace a module with.
         shapes: Input name to dimensions. An `int` fixes a size; a `str` or a `Dim` names a symbol.
@@ -131,6 +132,44 @@ def lower(
     return compiler.lower(request, _settings(request, target, options), until, weights)
 
 
+def quantize(
+    source: Any,
+    calibration: Iterable[Any],
+    *,
+    keep_float: str | Iterable[str] = (),
+    shapes: Shapes | None = None,
+    constants: Mapping[str, Any] | None = None,
+    outputs: Sequence[str] | None = None,
+    threads: int | None = None,
+    options: Options | None = None,
+) -> QuantizedModel:
+    """Make an int8 model of a float one. The result is a source for `compile` and the rest.
+
+    Args:
+        calibration: Batches of real inputs, each a tuple of arguments, a dict by name, or a lone
+            tensor. It is read once. A module is traced with the first batch, and its sizes that
+            vary among the batches become symbols, unless `shapes` gives that input's.
+        keep_float: Names, or patterns such as `"layer4.*"`, of the layers to leave as they are.
+        options: Only `decompositions` applies. The others are for compiling the result.
+
+    The other arguments are those of `compile`.
+    """
+    _require_the_compiler()
+    from terrace.driver.compiler import Settings
+    from terrace.frontends.request import Request
+    from terrace.quantization import quantizer
+    from terrace.quantization.batches import Batches
+
+    options = _options(options)
+    if options != Options(decompositions=options.decompositions):
+        raise InputError("quantize takes no option but decompositions; give the others to compile")
+    settings, batches = Settings(threads=checked_threads(threads)), Batches(calibration, source)
+    if shapes is None or isinstance(shapes, Mapping):
+        shapes = {**batches.varying_shapes(), **(shapes or {})}
+    request = Request(source, *batches.example, shapes, constants, outputs, options.decompositions)
+    return quantizer.quantize(request, batches, keep_float, settings)
+
+
 def _subject(
     source: Any,
     inputs: Any,
@@ -142,7 +181,8 @@ def _subject(
     options: Options | None,
 ) -> "Subject":
     _require_the_compiler()
-    from terrace.debugging.subject import Subject, as_arguments
+    from terrace.debugging.subject import Subject
+    from terrace.driver.arguments import as_arguments
     from terrace.frontends.request import Request
 
     options = _options(options)

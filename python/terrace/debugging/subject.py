@@ -1,29 +1,24 @@
 """A source model that is imported once, and then built with any of its tensors as the outputs."""
 
 import fnmatch
-import tempfile
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
 from difflib import get_close_matches
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-from torch_mlir import ir
-from torch_mlir.dialects import func
 
 from terrace.codegen.package import spec_of
 from terrace.debugging.graph import SourceGraph, SourceTensor, Values
-from terrace.driver import compiler
+from terrace.driver import compiler, probes
+from terrace.driver.arguments import as_feed
 from terrace.driver.compiler import Settings
 from terrace.driver.sample_inputs import typical_feed
 from terrace.errors import InputError
 from terrace.frontends.request import Imported, Request
-from terrace.loading import arrays, key_values, structure
 from terrace.loading.model import Model
-from terrace_dialects import bindings, program
-from terrace_dialects.program import Port, Signature
+from terrace_dialects.program import Signature
 from terrace_dialects.workspace import Workspace
 
 
@@ -49,7 +44,7 @@ class Subject:
         self.settings, self._workspace = settings, Workspace()
         with compiler.compiling(self._workspace):
             imported = compiler.import_model(request, settings)
-            self._module, self._weights = imported.module, self._workspace.weights
+            self._module = imported.module
             signature = Signature.of(self._module)
             assert signature
             if (graph := _read_graph(imported, request, signature)) is None:
@@ -68,16 +63,9 @@ class Subject:
         return compiler.compiling(self._workspace)
 
     def take_inputs(self, inputs: Any) -> None:
-        names = [spec.name for spec in self.inputs]
-        nesting = self._signature.structure or structure.flat_structure(names, 1)
         if self._examples:
-            values = [self._examples[name] for name in names]
-        elif isinstance(inputs, Mapping) and inputs.keys() == set(names):
-            values = [inputs[name] for name in names]
-        else:
-            given = structure.name_arguments(nesting, *as_arguments(inputs))
-            values = key_values.flatten_arguments(nesting, given, self.inputs)
-        self._feed = dict(zip(names, map(arrays.as_input, values, self.inputs), strict=True))
+            inputs = {spec.name: self._examples[spec.name] for spec in self.inputs}
+        self._feed = as_feed(inputs, self._signature)
         self._has_inputs = True
 
     @property
@@ -120,24 +108,9 @@ class Subject:
 
     def build(self, wanted: Sequence[SourceTensor]) -> Model:
         """The model's own outputs give the very build that `terrace.compile` makes."""
-        with self._active(), tempfile.TemporaryDirectory(prefix="terrace-") as scratch:
-            self._workspace.weights = self._weights.copy()
-            self._return(wanted)
-            module, folder = ir.Module.parse(program.to_text(self._module)), Path(scratch) / "model"
-            if list(wanted) != self.outputs:
-                _drop_later_ops(program.entry_function(module))
-            compiler.write_model(module, folder, self.settings)
-            return Model(folder, self.settings.threads, device=self.settings.device)
-
-    def _return(self, wanted: Sequence[SourceTensor]) -> None:
-        function = program.entry_function(self._module)
-        bindings.terminator(function.entry_block).erase()
-        with ir.InsertionPoint(function.entry_block):
-            func.ReturnOp([tensor.value.value for tensor in wanted])
-        program.set_function_type(function)
-        ports = [Port(tensor.name, tensor.value.type) for tensor in wanted]
-        flat = structure.flat_structure([spec.name for spec in self.inputs], len(ports))
-        Signature(self._signature.inputs, ports, flat).attach(self._module)
+        outputs = {tensor.name: tensor.value for tensor in wanted}
+        with self._active():
+            return probes.build(self._module, outputs, self.settings, list(wanted) == self.outputs)
 
     def _run(self, model: Model) -> dict[str, np.ndarray]:
         try:
@@ -157,39 +130,3 @@ class Subject:
                 results = self._run(model)
             values |= {tensor: results[tensor.name] for tensor in computed}
         return {tensor: values[tensor] for tensor in wanted}
-
-
-def _drop_later_ops(function: func.FuncOp) -> None:
-    """Or a check that fails further on would keep the earlier tensors from being seen."""
-    for op in reversed(list(function.entry_block.operations)[:-1]):
-        if not bindings.is_unused(op):
-            break
-        op.erase()
-
-
-def _listed(tree: Any) -> Any:
-    if not isinstance(tree, _Branch):
-        return tree
-    items = {key: _listed(item) for key, item in tree.items()}
-    is_list = items.keys() == set(map(str, range(len(items))))
-    return [items[str(i)] for i in range(len(items))] if is_list else items
-
-
-class _Branch(dict[str, Any]):
-    pass
-
-
-def as_arguments(inputs: Any, by_path: bool = False) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """With `by_path`, a feed's `images.0` is the first item of the argument `images`."""
-    if not isinstance(inputs, Mapping):
-        return tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,), {}
-    root = _Branch()
-    for name, value in inputs.items():
-        *path, last = str(name).split(".") if by_path else [name]
-        branch = root
-        for key in path:
-            if not isinstance(branch.setdefault(key, _Branch()), _Branch):
-                return (), dict(inputs)
-            branch = branch[key]
-        branch[last] = value
-    return (), {key: _listed(item) for key, item in root.items()}

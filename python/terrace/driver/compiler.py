@@ -76,7 +76,7 @@ def compiling(workspace: Workspace | None = None) -> Iterator[None]:
         raise ResourceError("there is not enough memory to compile the model") from None
 
 
-def _attach(settings: Settings, module: ir.Module) -> None:
+def attach(settings: Settings, module: ir.Module) -> None:
     (name,) = targets.best_first(settings.target)
     attributes.verify(module)
     if not TARGET.is_on(module):
@@ -97,7 +97,7 @@ def import_model(request: Request, settings: Settings) -> Imported:
     if len(targets.best_first(settings.target)) > 1:
         raise InputError("only compiling takes several targets; give one")
     imported = import_source(request)
-    _attach(settings, imported.module)
+    attach(settings, imported.module)
     return imported
 
 
@@ -220,7 +220,7 @@ def _write_target(
     use_cache: bool,
     tune: float,
 ) -> None:
-    _attach(settings, module)
+    attach(settings, module)
     digest = cache.digest_of(module) if use_cache and settings.dump_dir is None else None
     observer = _dumper(module, settings)
     if tune:

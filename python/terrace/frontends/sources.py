@@ -15,6 +15,7 @@ from terrace.errors import InputError, InvalidModelError, ResourceError
 from terrace.frontends import file_kinds
 from terrace.frontends.request import Imported, Request
 from terrace.loading.model import as_path
+from terrace.quantized import QuantizedModel
 from terrace_dialects import program
 from terrace_dialects.errors import IllFormed
 
@@ -23,6 +24,9 @@ def import_source(request: Request) -> Imported:
     source = request.source
     if isinstance(source, str | os.PathLike):
         return _import_file(request, as_path(source, "the source"))
+    if isinstance(source, QuantizedModel):
+        _refuse_changes(request, "a quantized model")
+        return Imported(source._parse(), source._rebuild_result)
     onnx, torch = sys.modules.get("onnx"), sys.modules.get("torch")
     if onnx and isinstance(source, onnx.ModelProto):
         from terrace.frontends.onnx.importer import import_onnx
@@ -101,11 +105,15 @@ def _is_torchscript(path: Path) -> bool:
     return "constants.pkl" in names
 
 
-def _import_ir(request: Request, path: Path) -> Imported:
+def _refuse_changes(request: Request, source: str) -> None:
     if request.shapes or request.constants or request.outputs:
         raise InputError(
-            "shapes, constants and outputs do not apply to IR, which has them built in"
+            f"shapes, constants and outputs do not apply to {source}, which has them built in"
         )
+
+
+def _import_ir(request: Request, path: Path) -> Imported:
+    _refuse_changes(request, "IR")
     try:
         module = program.parse(path.read_text("utf-8-sig"), path.parent)
     except (ir.MLIRError, UnicodeError) as error:
