@@ -10,12 +10,14 @@ import re
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import onnxruntime
 from huggingface_hub import hf_hub_download
 from onnxruntime import quantization as peer
@@ -51,7 +53,10 @@ def _crops(names: str, count: int) -> list[Feed]:
     files = [folder / name for name in names.split() for folder in folders]
     photos = [Image.open(str(file)).convert("RGB") for file in files if file.is_file()]
     steps = [transforms.RandomResizedCrop(224), transforms.RandomHorizontalFlip()]
-    steps += [transforms.ToTensor(), transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))]
+    steps += [
+        transforms.ToTensor(),
+        transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+    ]
     torch.manual_seed(0)
     crops = [transforms.Compose(steps)(photos[i % len(photos)]) for i in range(count)]
     return [{"x": batch.numpy()} for batch in torch.stack(crops).split(_BATCH)]
@@ -75,9 +80,16 @@ def _sentences(text: str, count: int) -> list[Feed]:
     tokenizer = AutoTokenizer.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
     found = re.findall(r"(?<=[.:] )[A-Z][\w ,'()-]{30,250}\.(?= )", " ".join(text.split()))
     chosen = list(map(str, np.random.default_rng(0).permutation(sorted(set(found)))[:count]))
-    batches = (chosen[start : start + _BATCH] for start in range(0, len(chosen) - _BATCH + 1, _BATCH))
+    batches = (
+        chosen[start : start + _BATCH] for start in range(0, len(chosen) - _BATCH + 1, _BATCH)
+    )
     # ONNX Runtime's histograms need batches of one shape.
-    options = {"padding": "max_length", "max_length": 40, "truncation": True, "return_tensors": "np"}
+    options = {
+        "padding": "max_length",
+        "max_length": 40,
+        "truncation": True,
+        "return_tensors": "np",
+    }
     return [dict(tokenizer(batch, **options)) for batch in batches]
 
 
@@ -115,12 +127,18 @@ def _session(path: Path, threads: int) -> Run:
 
 def _peers(case: Case, folder: Path, threads: int) -> Iterator[tuple[str, Run]]:
     prepared, path = folder / "prepared.onnx", folder / "int8.onnx"
-    quant_pre_process(case.path, prepared, skip_symbolic_shape=True)
+    model = onnx.load(case.path)
+    if model.opset_import[0].version < 13:  # The first with scales for each channel.
+        model = onnx.version_converter.convert_version(model, 13)
+    quant_pre_process(model, prepared, skip_symbolic_shape=True)
     settings: dict[str, Any] = {"per_channel": True, "weight_type": peer.QuantType.QInt8}
     # Its defaults would also round a transformer's norms, masks and residual stream.
     only_products = {
         "op_types_to_quantize": ["MatMul"],
-        "extra_options": {"OpTypesToExcludeOutputQuantization": ["MatMul"], "MatMulConstBOnly": True},
+        "extra_options": {
+            "OpTypesToExcludeOutputQuantization": ["MatMul"],
+            "MatMulConstBOnly": True,
+        },
     }
     for method in ("MinMax", "Percentile", "Entropy"):
         peer.quantize_static(
@@ -158,7 +176,8 @@ def errors(case: Case, folder: Path, threads: int) -> dict[str, list[float]]:
 
     exact = outputs(_session(case.path, threads))
     found = {"Terrace": distances(_ours(case, threads))}
-    return found | {name: distances(run) for name, run in _peers(case, folder, threads)}
+    with redirect_stdout(sys.stderr):  # Its calibration prints as it goes.
+        return found | {name: distances(run) for name, run in _peers(case, folder, threads)}
 
 
 def main() -> None:

@@ -53,6 +53,8 @@ class Report:
     notes: list[str] = field(default_factory=list)
     reproducer: str | None = None
     """The path of the smallest failing model, if that was asked for and found."""
+    distances: dict[str, float] = field(default_factory=dict)
+    """For a quantized model, each output's error as a share of the output, in root mean squares."""
 
     @property
     def ok(self) -> bool:
@@ -69,6 +71,8 @@ class Report:
         count = f"{self.compared} tensor{'s' * (self.compared != 1)}"
         lines = self.mismatch._lines() if self.mismatch else [("ok", "no mismatch")]
         lines.append(("against", f"{self.reference}, on {count}"))
+        for name, share in self.distances.items():
+            lines.append(("output", f"{name!r} is {100 * share:.3g}% from the reference"))
         lines += [("note", note) for note in self.notes]
         return "\n".join(f"{key:9}{printable(text)}" for key, text in lines)
 
@@ -85,4 +89,6 @@ class Report:
 def _plain(value: Any) -> Any:
     if isinstance(value, float) and not math.isfinite(value):
         return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
     return list(value) if isinstance(value, tuple) else value

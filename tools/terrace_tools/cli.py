@@ -10,7 +10,7 @@ import typer
 
 import terrace
 from terrace.loading.text import printable_lines
-from terrace_tools import debugging, feeds, inspection, kernels
+from terrace_tools import debugging, feeds, inspection, kernels, quantizing
 from terrace_tools.common import (
     AnyModel,
     Emulate,
@@ -127,11 +127,12 @@ def run(
     shape: Shapes = None,
     target: Target = "cpu",
     threads: Threads = None,
+    precision: Precision = None,
     emulate: Emulate = False,
     as_json: Json = False,
 ) -> None:
     """Run a model on arrays from files."""
-    model = open_model(path, feeds.parse_shapes(shape or ()), target, threads, emulate)
+    model = open_model(path, feeds.parse_shapes(shape or ()), target, threads, precision, emulate)
     results = model.run(feeds.read_feed([*(files or ()), *(inputs or ())], model.inputs))
     show_arrays("outputs", results, output, as_json)
 
@@ -143,11 +144,12 @@ def bench(
     shape: Shapes = None,
     target: Target = "cpu",
     threads: Threads = None,
+    precision: Precision = None,
     runs: Annotated[int, typer.Option(min=1, help="How many calls to time.")] = 50,
     as_json: Json = False,
 ) -> None:
     """Time a model. Without --input it gets random values, and a size that is not given is 1."""
-    model, feed = open_with_feed(path, inputs or [], shape or [], target, threads)
+    model, feed = open_with_feed(path, inputs or [], shape or [], target, threads, precision)
     model.run(feed)
     times = []
     for _ in range(runs):
@@ -168,6 +170,7 @@ def bench(
 
 
 for command in (
+    quantizing.quantize,
     inspection.inspect,
     kernels.kernels,
     debugging.profile,

@@ -80,32 +80,51 @@ def signature_lines(
     return [*(f"input   {spec}" for spec in inputs), *(f"output  {spec}" for spec in outputs)]
 
 
-def is_compiled(path: Path, shapes: dict[str, Any], target: str, emulate: bool = False) -> bool:
+def is_compiled(
+    path: Path,
+    shapes: dict[str, Any],
+    target: str,
+    emulate: bool = False,
+    precision: str | None = None,
+) -> bool:
     """Refuses the flags that would have no effect on a compiled model."""
     if not os.path.isdir(path):
         return False
-    if shapes or target != "cpu" or emulate:
-        flag = "--shape" if shapes else "--emulate" if emulate else "--target"
-        raise terrace.InputError(f"{path} is already compiled, so {flag} does not apply to it")
+    flags = {"shape": shapes, "emulate": emulate, "target": target != "cpu", "precision": precision}
+    if flag := next(filter(flags.get, flags), None):
+        raise terrace.InputError(f"{path} is already compiled, so --{flag} does not apply to it")
     return True
 
 
 def open_model(
-    path: Path, shapes: dict[str, Any], target: str, threads: int | None, emulate: bool = False
+    path: Path,
+    shapes: dict[str, Any],
+    target: str,
+    threads: int | None,
+    precision: str | None,
+    emulate: bool = False,
 ) -> terrace.Model:
-    if is_compiled(path, shapes, target, emulate):
+    if is_compiled(path, shapes, target, emulate, precision):
         return terrace.load(path, threads=threads)
+    options = terrace.Options(precision=precision)
     with progress("Compiling"):
-        return terrace.compile(path, shapes=shapes, target=target, threads=threads, emulate=emulate)
+        return terrace.compile(
+            path, shapes=shapes, target=target, threads=threads, emulate=emulate, options=options
+        )
 
 
 def open_with_feed(
-    path: Path, inputs: list[str], shape: list[str], target: str, threads: int | None
+    path: Path,
+    inputs: list[str],
+    shape: list[str],
+    target: str,
+    threads: int | None,
+    precision: str | None,
 ) -> tuple[terrace.Model, dict[str, np.ndarray]]:
     """Without `inputs`, the feed is random."""
     shapes = feeds.parse_shapes(shape)
     sizes_the_feed_only = os.path.isdir(path) and not inputs
-    model = open_model(path, {} if sizes_the_feed_only else shapes, target, threads)
+    model = open_model(path, {} if sizes_the_feed_only else shapes, target, threads, precision)
     feed = (
         feeds.read_feed(inputs, model.inputs) if inputs else feeds.random_feed(model.inputs, shapes)
     )

@@ -43,6 +43,7 @@ def profile(
     shape: Shapes = None,
     target: Target = "cpu",
     threads: Threads = None,
+    precision: Precision = None,
     runs: Annotated[int, typer.Option(min=1, help="How many calls to time.")] = 20,
     top: Annotated[int | None, typer.Option(min=1, help="Show only the slowest kernels.")] = None,
     trace: Annotated[
@@ -52,7 +53,7 @@ def profile(
 ) -> None:
     """Time each kernel of a model, and show the source ops in it."""
     flags = [*(files or ()), *(inputs or ())]
-    model, feed = open_with_feed(path, flags, shape or [], target, threads)
+    model, feed = open_with_feed(path, flags, shape or [], target, threads, precision)
     found = model.profile(feed, runs=runs)
     if trace:
         found.save_trace(trace)
@@ -99,10 +100,12 @@ def dump(
     threads: Threads = None,
     emulate: Emulate = False,
     winograd: Winograd = True,
+    precision: Precision = None,
     as_json: Json = False,
 ) -> None:
     """Show or save any tensors of a model, as Terrace computes them."""
-    flags, options = [*(files or ()), *(inputs or ())], terrace.Options(winograd=winograd)
+    flags = [*(files or ()), *(inputs or ())]
+    options = terrace.Options(winograd=winograd, precision=precision)
     with progress("Compiling"):
         subject = _subject(source, flags, shape, target, threads, emulate, options)
         tensors = subject.dump(names or None)

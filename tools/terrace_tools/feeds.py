@@ -62,7 +62,7 @@ def _load_proto(path: Path, names: Collection[str]) -> np.ndarray | dict[str, np
     return {tensor.name: array} if tensor.name in names else array
 
 
-def _load(path: Path, names: Collection[str] = ()) -> np.ndarray | dict[str, np.ndarray]:
+def load(path: Path, names: Collection[str] = ()) -> np.ndarray | dict[str, np.ndarray]:
     try:
         if path.suffix.lower() == ".pb":
             return _load_proto(path, names)
@@ -78,22 +78,24 @@ def _load(path: Path, names: Collection[str] = ()) -> np.ndarray | dict[str, np.
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
-    if isinstance(loaded := _load(path), np.ndarray):
+    if isinstance(loaded := load(path), np.ndarray):
         raise InputError(f"{path} does not name its array; give an .npz file")
     return loaded
+
+
+def split_name(flag: str, specs: Sequence[TensorSpec]) -> tuple[str | None, Path]:
+    name = next((spec.name for spec in specs if flag.startswith(f"{spec.name}=")), None)
+    if name is None and "=" in flag and not os.path.exists(flag):
+        name = flag.partition("=")[0]
+    return name, Path(flag if name is None else flag[len(name) + 1 :])
 
 
 def read_feed(flags: Sequence[str], specs: Sequence[TensorSpec]) -> dict[str, np.ndarray]:
     """Each flag is `name=file`, or a file. One that names no input is for the next."""
     feed: dict[str, np.ndarray] = {}
     for flag in flags:
-        name = next((spec.name for spec in specs if flag.startswith(f"{spec.name}=")), None)
-        if name is None and "=" in flag and not os.path.exists(flag):
-            name = flag.partition("=")[0]
-        if name is None:
-            loaded = _load(Path(flag), [spec.name for spec in specs])
-        else:
-            loaded = _load(Path(flag[len(name) + 1 :]))
+        name, path = split_name(flag, specs)
+        loaded = load(path, [spec.name for spec in specs if name is None])
         if isinstance(loaded, np.ndarray):
             name = name or next((spec.name for spec in specs if spec.name not in feed), None)
             if name is None:

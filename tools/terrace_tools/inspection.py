@@ -13,6 +13,7 @@ from terrace_tools import feeds
 from terrace_tools.common import (
     AnyModel,
     Json,
+    Precision,
     Shapes,
     Target,
     is_compiled,
@@ -81,18 +82,23 @@ def _for(source: str, words: str) -> str:
 
 
 def inspect(
-    path: AnyModel, shape: Shapes = None, target: Target = "cpu", as_json: Json = False
+    path: AnyModel,
+    shape: Shapes = None,
+    target: Target = "cpu",
+    precision: Precision = None,
+    as_json: Json = False,
 ) -> None:
     """Show a model's tensors, ops, kernels and sizes, and why any size is not fixed."""
     shapes = feeds.parse_shapes(shape or ())
-    if is_compiled(path, shapes, target):
+    if is_compiled(path, shapes, target, precision=precision):
         facts = _facts_of_saved(path)
     else:
         from terrace.driver import compiler
         from terrace.frontends.request import Request
 
+        settings = compiler.Settings(target, terrace.Options(precision=precision))
         with progress("Importing"):
-            facts = compiler.summarize(Request(path, shapes=shapes), compiler.Settings(target))
+            facts = compiler.summarize(Request(path, shapes=shapes), settings)
     try:
         lines = list(map(printable, _lines(facts)))
     except (AttributeError, KeyError, TypeError) as error:

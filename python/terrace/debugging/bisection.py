@@ -1,11 +1,12 @@
 """Finding a fault that shows only when ops are fused, by ending the model earlier and earlier.
 
 A build that gives just the tensors which are alive at some point fuses everything before that point
-as the whole model does. It is compared with the build that gives every tensor.
+as the whole model does. It is compared with the build that gives every tensor. A quantized model's
+builds give its levels too, which are stored in any case, and each has a reference of its own.
 """
 
 import bisect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,17 +25,27 @@ class Finding:
     alive: list[SourceTensor]
     """The outputs of the build that shows it."""
     outcome: np.ndarray | InputError
+    expected: np.ndarray | None = None
 
 
 class Bisection:
-    def __init__(self, subject: Subject, unfused: Values, differs: Differs) -> None:
-        self._subject, self._unfused, self._differs = subject, unfused, differs
+    def __init__(
+        self,
+        subject: Subject,
+        reference: Callable[[Values], Values],
+        differs: Differs,
+        pins: Collection[SourceTensor],
+    ) -> None:
+        """`reference` gives what a build's tensors should be."""
+        self._subject, self._reference = subject, reference
+        self._differs, self._pins = differs, pins
 
     def _alive(self, count: int, unstable: set[SourceTensor]) -> list[SourceTensor]:
         """After that many tensors. What depends on a near tie counts as coming later."""
         tensors = self._subject.tensors
         users = [*tensors[count:], *unstable]
         needed = {*self._subject.outputs, *(operand for user in users for operand in user.operands)}
+        needed.update(self._pins)
         return [
             tensor
             for tensor in tensors[:count]
@@ -47,8 +58,9 @@ class Bisection:
             values = self._subject.compute(alive)
         except InputError as error:
             return Finding(alive[-1], alive, error)
-        wrong = (x for x in alive if self._differs(x, values[x], self._unfused[x]))
-        return next((Finding(tensor, alive, values[tensor]) for tensor in wrong), None)
+        right = self._reference(values)
+        wrong = (x for x in alive if self._differs(x, values[x], right[x]))
+        return next((Finding(x, alive, values[x], right[x]) for x in wrong), None)
 
     def first_fault(self, unstable: set[SourceTensor]) -> Finding | None:
         findings: dict[int, Finding | None] = {}

@@ -1,5 +1,6 @@
 """Whether two tensors agree, and by how much they do not."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,19 @@ def has_nan(array: np.ndarray) -> bool:
 
 def default_tolerance(dtype: str) -> float:
     return _DEFAULTS.get(dtype, 0)
+
+
+def distance(ours: np.ndarray, expected: np.ndarray) -> float:
+    """The root mean square of the difference, as a share of that of the expected values."""
+    if ours.shape != expected.shape:
+        return math.inf
+    a, b = ours.astype(np.float64), expected.astype(np.float64)
+    differs = (a != b) & ~(np.isnan(a) & np.isnan(b))
+    if not differs.any():
+        return 0.0
+    with np.errstate(all="ignore"):
+        share = np.linalg.norm(a[differs] - b[differs]) / np.linalg.norm(b[np.abs(b) < _SENTINEL])
+    return math.inf if np.isnan(share) else float(share)
 
 
 def compare(

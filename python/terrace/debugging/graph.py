@@ -83,6 +83,8 @@ class SourceGraph:
 
     framework: str
     tensors: list[SourceTensor]
+    unjudged: Sequence[SourceTensor] = ()
+    """Those that the framework cannot compute, and must be given."""
 
     def compute(self, wanted: Sequence[SourceTensor], given: Values) -> Values:
         """By the framework, from the nearest tensors that are given."""

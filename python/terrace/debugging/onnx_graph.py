@@ -11,11 +11,12 @@ import onnx
 from onnx import external_data_helper, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
+from terrace.debugging.exact_products import with_unsigned_factors
 from terrace.debugging.graph import Selection, SourceGraph, SourceTensor, Values, reached_from
 from terrace.frontends.onnx import protos
 from terrace.frontends.onnx.importer import OnnxTrace
 from terrace.frontends.onnx.node_order import needed_nodes
-from terrace_dialects import ops
+from terrace_dialects import dtypes, ops
 from terrace_dialects.tensor import Tensor
 
 
@@ -41,6 +42,8 @@ class OnnxGraph(SourceGraph):
             if name not in self._tensors:
                 self._add(name, "initializer", protos.text(name))
         self.tensors = list(self._tensors.values())
+        tensors = {name: x for name, x in trace.values.items() if isinstance(x, Tensor)}
+        self._signed = {name for name, x in tensors.items() if x.dtype == dtypes.I8}
         self._spellings = {tensor: name for name, tensor in self._tensors.items()}
 
     def _sources(self, name: str) -> list[str]:
@@ -103,7 +106,8 @@ class OnnxGraph(SourceGraph):
             key = "session.model_external_initializers_file_folder_path"
             options.add_session_config_entry(key, str(self._trace.folder))
         providers = ["CPUExecutionProvider"]
-        session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers)
+        exact = with_unsigned_factors(model, self._signed)
+        session = onnxruntime.InferenceSession(exact.SerializeToString(), options, providers)
         return session.run(None, feed)
 
     def compute(self, wanted: Sequence[SourceTensor], given: Values) -> Values:

@@ -17,7 +17,8 @@ from terrace.loading.arrays import write_npz
 
 _COMMAND = "reproduce.txt"
 """It also tells a reproducer from a folder of the user's whose files have the same names."""
-_FILES = {"model.onnx", "model.pt2", "inputs.npz", "expected.npz", _COMMAND}
+_FILES = {"inputs.npz", "expected.npz", _COMMAND}
+_FILES |= {f"model.{kind}" for kind in ("onnx", "pt2", "mlir", "mlir.safetensors")}
 _MOST_TO_PRUNE = 24
 """Trying to leave out each op costs a compile."""
 

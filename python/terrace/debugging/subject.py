@@ -11,6 +11,7 @@ import numpy as np
 
 from terrace.codegen.package import spec_of
 from terrace.debugging.graph import SourceGraph, SourceTensor, Values
+from terrace.debugging.ir_graph import IrGraph
 from terrace.driver import compiler, probes
 from terrace.driver.arguments import as_feed
 from terrace.driver.compiler import Settings
@@ -18,13 +19,20 @@ from terrace.driver.sample_inputs import typical_feed
 from terrace.errors import InputError
 from terrace.frontends.request import Imported, Request
 from terrace.loading.model import Model
+from terrace_dialects import bindings, ops
 from terrace_dialects.program import Signature
 from terrace_dialects.workspace import Workspace
+from terrace_passes.framework import finished_phase
 
 
-def _read_graph(imported: Imported, request: Request, signature: Signature) -> SourceGraph | None:
+def _read_graph(imported: Imported, request: Request, signature: Signature) -> SourceGraph:
     if imported.trace is None:
-        return None
+        if (phase := finished_phase(imported.module)) != "import":
+            raise InputError(
+                f"IR that has been through {phase!r} does not have the source's tensors; "
+                "give the model itself"
+            )
+        return IrGraph(imported.module, signature)
     if hasattr(imported.trace, "program"):
         from terrace.debugging.pytorch_graph import PyTorchGraph
 
@@ -47,8 +55,9 @@ class Subject:
             self._module = imported.module
             signature = Signature.of(self._module)
             assert signature
-            if (graph := _read_graph(imported, request, signature)) is None:
-                raise InputError("IR does not have the source's tensors; give the model itself")
+            graph = _read_graph(imported, request, signature)
+            kinds = set(map(type, bindings.walk(self._module.operation)))
+            self.is_quantized = not kinds.isdisjoint([ops.QuantizeOp, ops.DequantizeOp])
             self._signature, self.graph = signature, graph
             self.inputs = list(map(spec_of, signature.inputs))
             self._sample = partial(typical_feed, self._module, request, integers_below=2)
@@ -59,7 +68,7 @@ class Subject:
         self.by_name = {name: tensor for tensor in self.tensors for name in tensor.names}
         self.outputs = list(dict.fromkeys(self.by_name[port.name] for port in signature.outputs))
 
-    def _active(self) -> AbstractContextManager[None]:
+    def active(self) -> AbstractContextManager[None]:
         return compiler.compiling(self._workspace)
 
     def take_inputs(self, inputs: Any) -> None:
@@ -71,7 +80,7 @@ class Subject:
     @property
     def feed(self) -> dict[str, np.ndarray]:
         if not self._feed:
-            with self._active():
+            with self.active():
                 self._feed = self._sample()
         return self._feed
 
@@ -109,7 +118,7 @@ class Subject:
     def build(self, wanted: Sequence[SourceTensor]) -> Model:
         """The model's own outputs give the very build that `terrace.compile` makes."""
         outputs = {tensor.name: tensor.value for tensor in wanted}
-        with self._active():
+        with self.active():
             return probes.build(self._module, outputs, self.settings, list(wanted) == self.outputs)
 
     def _run(self, model: Model) -> dict[str, np.ndarray]:

@@ -2,7 +2,7 @@
 
 import bisect
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from numbers import Real
@@ -13,8 +13,9 @@ import numpy as np
 
 from terrace.debugging import comparison, reproducer
 from terrace.debugging.bisection import Bisection, Finding
-from terrace.debugging.comparison import Difference, has_nan
+from terrace.debugging.comparison import Difference, distance, has_nan
 from terrace.debugging.graph import SourceTensor, Values
+from terrace.debugging.rounding import Rounding
 from terrace.debugging.subject import Subject
 from terrace.errors import InputError, UnsupportedError
 from terrace.loading import arrays
@@ -52,8 +53,11 @@ def _supplied(subject: Subject, reference: Any) -> list[_Expected]:
 
 
 def _from_the_framework(subject: Subject) -> list[_Expected]:
+    unjudged = subject.graph.unjudged
+    ours = subject.compute(subject.tensors) if unjudged else {}
+    given = subject.given | {tensor: ours[tensor] for tensor in unjudged}
     try:
-        values = subject.graph.compute(subject.tensors, subject.given)
+        values = subject.graph.compute([x for x in subject.tensors if x not in unjudged], given)
         outputs = subject.graph.untraced_outputs(subject.given)
     except Exception as error:
         subject.compute(subject.outputs)  # If the inputs are at fault, this says so more plainly.
@@ -92,7 +96,18 @@ class _Verification:
         self.ours, self._error = self._as_many_as_run()
         self.ties: list[SourceTensor] = []
         """Right for their operands, but changed altogether by how those were rounded."""
+        self.rounded: list[_Expected] = []
+        """Levels of which some are a step from the reference's, where the value lay near a tie."""
+        self.is_rounded_when_fused = False
         self._drifted: list[_Expected] = []
+        self._rounding = Rounding(subject, self._differs, self._allowed)
+        self.real: Values = {}
+        """The outputs of the build that `compile` makes, once that has run."""
+
+    def _allowed(self, tensor: SourceTensor) -> float:
+        """Of the floats that it is rounded from."""
+        own = max(self._inherited[tensor], comparison.default_tolerance("float32"))
+        return own if self.tolerance is None else self.tolerance
 
     def _differs(
         self, tensor: SourceTensor, ours: np.ndarray, theirs: np.ndarray
@@ -118,8 +133,8 @@ class _Verification:
         count = bisect.bisect_left(range(len(tensors)), True, key=stops)
         return outcomes[count - 1], outcomes[count]
 
-    def _unstable(self) -> set[SourceTensor]:
-        found = set(self.ties)
+    def _downstream(self, starts: Iterable[SourceTensor]) -> set[SourceTensor]:
+        found = set(starts)
         for tensor in self._subject.tensors:
             if not found.isdisjoint(tensor.operands):
                 found.add(tensor)
@@ -135,6 +150,8 @@ class _Verification:
         ours = values[tensor]
         if (tensor.is_arbitrary and ours.shape == theirs.shape) or not self.compare(ours, theirs):
             return None
+        if self._rounding.explains(tensor, ours, theirs, values):
+            return None
         selection = graph.selection_of(tensor)
         if selection is None or selection.operand >= len(operands):
             return theirs
@@ -142,34 +159,47 @@ class _Verification:
         return None if selection.allows(ranked, ours, theirs) else theirs
 
     def _first_wrong_op(self) -> _Fault | None:
-        unstable: set[SourceTensor] = set()
+        unstable, rerounded = set[SourceTensor](), set[SourceTensor]()
         for expected in self.expected:
             tensor = expected.tensor
             if tensor not in self.ours:
                 return _Fault(expected, f"Terrace stops with an error: {self._error}")
-            if not unstable.isdisjoint(tensor.operands):
-                unstable.add(tensor)
             ours = self.ours[tensor]
             if not self.compare(ours, expected.array):
                 continue
             has_drifted = self._differs(tensor, ours, expected.array)
             if not self._has_framework:
-                if not has_drifted:
+                if not has_drifted or tensor in rerounded:
                     continue
-                return _Fault(expected, "it is the first of the given tensors to differ", ours)
-            if (theirs := self._objection(tensor, self.ours)) is not None:
+                if not self._rounding.explains(tensor, ours, expected.array, self.ours):
+                    return _Fault(expected, "it is the first of the given tensors to differ", ours)
+            elif (theirs := self._objection(tensor, self.ours)) is not None:
                 reason = "the op gives another result than the reference, on the same operands"
                 return _Fault(_Expected(expected.name, tensor, theirs), reason, ours)
             if tensor in unstable:
                 continue
             selection = self._subject.graph.selection_of(tensor)
             is_free = tensor.is_arbitrary or (selection and not selection.is_ordered)
-            if tensor.is_stepped or is_free or ours.shape != expected.array.shape:
+            if tensor in rerounded and not is_free:
+                continue
+            if tensor in self._rounding.levels:
+                self.rounded.append(expected)
+                rerounded |= self._downstream([tensor])
+            elif tensor.is_stepped or is_free or ours.shape != expected.array.shape:
                 self.ties.append(tensor)
-                unstable.add(tensor)
+                unstable |= self._downstream([tensor])
             elif has_drifted:
                 self._drifted.append(expected)
         return None
+
+    def _reference_for(self, build: Values) -> Values:
+        if self._rounding.pins:
+            try:
+                return self._rounding.reference_for(build, self.ours)
+            except Exception:  # Values may have been given because the framework cannot run it.
+                if self._has_framework:
+                    raise
+        return self.ours
 
     def _is_a_tie(self, finding: Finding) -> bool:
         """Whether it still differs, and rightly so, once its operands can be seen."""
@@ -177,11 +207,12 @@ class _Verification:
         if (
             not self._has_framework
             or not tensor.is_stepped
+            or tensor in self._rounding.levels
             or isinstance(finding.outcome, InputError)
         ):
             return False
         values = self._subject.compute(list(dict.fromkeys([*tensor.operands, *finding.alive])))
-        differs = self.compare(values[tensor], self.ours[tensor])
+        differs = self.compare(values[tensor], self._reference_for(values)[tensor])
         return bool(differs) and self._objection(tensor, values) is None
 
     def _partners(self, finding: Finding) -> str:
@@ -192,12 +223,17 @@ class _Verification:
         return ", ".join(repr(name) for name in names if name != own)
 
     def _first_wrong_fusion(self) -> _Fault | None:
-        bisection = Bisection(self._subject, self.ours, self._differs)
-        while (finding := bisection.first_fault(self._unstable())) and self._is_a_tie(finding):
+        bisection = Bisection(
+            self._subject, self._reference_for, self._differs, self._rounding.pins
+        )
+        while (finding := bisection.first_fault(self._downstream(self.ties))) and self._is_a_tie(
+            finding
+        ):
             self.ties += [x for x in self._subject.tensors if x.op == finding.tensor.op]
         if finding is None:
             return None
-        expected = _Expected(finding.tensor.name, finding.tensor, self.ours[finding.tensor])
+        right = self.ours[finding.tensor] if finding.expected is None else finding.expected
+        expected = _Expected(finding.tensor.name, finding.tensor, right)
         if isinstance(finding.outcome, InputError):
             return _Fault(expected, f"only when optimized, Terrace stops: {finding.outcome}")
         partners = self._partners(finding)
@@ -205,24 +241,58 @@ class _Verification:
         reason = f"the op is right alone, but wrong when it is optimized {how}"
         return _Fault(expected, reason, finding.outcome)
 
+    def _wrong_unless_shown(self) -> _Fault | None:
+        """The real build shows no levels, so its ties are unknown, and only their reach is."""
+        outputs, rounding = self._subject.outputs, self._rounding
+
+        def showing(count: int) -> Values:
+            return self._subject.compute(list(dict.fromkeys([*rounding.pins[:count], *outputs])))
+
+        def changed(build: Values) -> list[SourceTensor]:
+            return [x for x in judged if self._differs(x, build[x], pinned[x])]
+
+        def strays(build: Values) -> list[SourceTensor]:
+            return [x for x in changed(build) if distance(build[x], pinned[x]) > reach[x]]
+
+        pinned, unstable = showing(len(rounding.pins)), self._downstream(self.ties)
+        judged = [x for x in outputs if x not in unstable]
+        if not changed(self.real):
+            return None
+        reach = rounding.reach(pinned)
+        if not (wrong := strays(self.real)):
+            return None
+        counts = range(1, len(rounding.pins))
+        pin = rounding.pins[bisect.bisect_left(counts, True, key=lambda n: not strays(showing(n)))]
+        reason = (
+            f"it is off by more than rounding can explain, but only when {pin.name!r} ({pin.op}) "
+            "is optimized together with its neighbours"
+        )
+        output = wrong[0]
+        return _Fault(_Expected(output.name, output, pinned[output]), reason, self.real[output])
+
     def first_fault(self) -> _Fault | None:
         if fault := self._first_wrong_op():
             return fault
         outputs = self._subject.outputs
         try:
-            real = self._subject.compute(outputs)
+            self.real = real = self._subject.compute(outputs)
         except InputError as error:
             last = _Expected(outputs[-1].name, outputs[-1], self.ours[outputs[-1]])
             return self._first_wrong_fusion() or _Fault(last, f"Terrace stops: {error}")
         judged = [expected for expected in self.expected if expected.tensor in real]
         wrong = [x for x in judged if self._differs(x.tensor, real[x.tensor], x.array)]
         if not wrong and {expected.tensor for expected in judged} == set(outputs):
-            self.ties = []
+            self.ties, self.rounded = [], []
             return None
         is_changed = any(self._differs(x, real[x], self.ours[x]) for x in outputs)
         if is_changed and (fault := self._first_wrong_fusion()):
             return fault
-        unstable = self._unstable()
+        rounded = [expected.tensor for expected in self.rounded]
+        if is_changed and self._rounding.pins and self._has_framework:
+            if fault := self._wrong_unless_shown():
+                return fault
+            self.is_rounded_when_fused, rounded = True, self._rounding.pins
+        unstable = self._downstream([*self.ties, *rounded])
         if not (wrong := [expected for expected in wrong if expected.tensor not in unstable]):
             return None
         first = (self._drifted or wrong)[0]
@@ -244,6 +314,31 @@ def _note_nan(report: Report, run: _Verification, fault: _Fault | None) -> None:
         verdict = "" if not theirs else ", as in the reference" if theirs[0] else ", wrongly"
         report.first_nan = first.name
         report.notes.append(f"NaN first appears in {first.name!r}, from {first.op}{verdict}")
+
+
+def _note_rounding(report: Report, run: _Verification, has_framework: bool) -> None:
+    rest = (
+        "what follows agrees once the reference rounds as Terrace does"
+        if has_framework
+        else "the given values that depend on it cannot be compared"
+    )
+    if run.rounded:
+        first = run.rounded[0]
+        count = (run.compare(run.ours[first.tensor], first.array) or {}).get("count")
+        report.notes.append(
+            f"the outputs differ by rounding: {count} of {first.array.size} levels of "
+            f"{first.name!r} ({first.tensor.op}) went the other way at a near tie; {rest}"
+        )
+    elif run.is_rounded_when_fused:
+        report.notes.append(
+            f"the outputs differ by rounding: once fused, a near tie goes the other way; {rest}"
+        )
+
+
+def _distances(subject: Subject, run: _Verification) -> dict[str, float]:
+    ours = run.ours | run.real
+    outputs = [x for x in run.expected if x.tensor in subject.outputs and x.tensor in ours]
+    return {x.name: distance(ours[x.tensor], x.array) for x in outputs}
 
 
 def _write_reproducer(
@@ -270,6 +365,13 @@ def verify(subject: Subject, reference: Any, tolerance: Any, folder: Any) -> Rep
     against = subject.graph.framework if reference is None else "the given values"
     report = Report(against, len(run.expected))
     _note_nan(report, run, fault)
+    if subject.is_quantized:
+        report.distances = _distances(subject, run)
+    if reference is None and (unjudged := subject.graph.unjudged):
+        kinds = ", ".join(dict.fromkeys(tensor.op for tensor in unjudged))
+        report.notes.append(f"the reference has no rule for {kinds}, and takes Terrace's results")
+    if not fault:
+        _note_rounding(report, run, reference is None)
     if fault:
         difference = None if fault.ours is None else run.compare(fault.ours, fault.expected.array)
         report.mismatch = _describe(fault, difference)

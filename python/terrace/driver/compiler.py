@@ -26,6 +26,7 @@ from terrace.errors import (
 from terrace.frontends.assembly import Refused
 from terrace.frontends.request import Imported, Request
 from terrace.frontends.sources import import_source
+from terrace.loading.manifest import TensorSpec
 from terrace.loading.model import Model, as_path
 from terrace.options import Options
 from terrace.tuning.store import Store
@@ -176,6 +177,13 @@ def lower(
             program.save_weights(module, as_path(weights, "weights"))
         program.forget_stale_weight_file(module)
         return program.to_text(module)
+
+
+def inputs_of(request: Request) -> list[TensorSpec]:
+    with compiling():
+        signature = program.Signature.of(import_source(request).module)
+        assert signature
+        return list(map(package.spec_of, signature.inputs))
 
 
 def summarize(request: Request, settings: Settings) -> dict[str, Any]:

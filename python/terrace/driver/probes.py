@@ -1,7 +1,8 @@
 """Building a module with any of its tensors as the outputs, and leaving it as it was."""
 
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from torch_mlir import ir
@@ -53,18 +54,25 @@ def _drop_later_ops(function: func.FuncOp) -> None:
         op.erase()
 
 
+@contextmanager
+def borrowed_weights() -> Iterator[None]:
+    """For work on another module, which may add weights and drop them."""
+    workspace = Workspace.current()
+    weights, workspace.weights = workspace.weights, workspace.weights.copy()
+    try:
+        yield
+    finally:
+        workspace.weights = weights
+
+
 def build(
     module: ir.Module, outputs: Mapping[str, Tensor], settings: Settings, is_whole: bool = True
 ) -> Model:
     """Unless it `is_whole`, the model ends with the last of `outputs`."""
-    workspace, copy = Workspace.current(), _copy_returning(module, outputs)
+    copy = _copy_returning(module, outputs)
     if not is_whole:
         _drop_later_ops(program.entry_function(copy))
-    weights, workspace.weights = workspace.weights, workspace.weights.copy()
-    try:
-        with tempfile.TemporaryDirectory(prefix="terrace-") as scratch:
-            compiler.attach(settings, copy)
-            compiler.write_model(copy, folder := Path(scratch) / "model", settings)
-            return Model(folder, settings.threads, device=settings.device)
-    finally:
-        workspace.weights = weights
+    with borrowed_weights(), tempfile.TemporaryDirectory(prefix="terrace-") as scratch:
+        compiler.attach(settings, copy)
+        compiler.write_model(copy, folder := Path(scratch) / "model", settings)
+        return Model(folder, settings.threads, device=settings.device)

@@ -12,6 +12,7 @@ from terrace.quantization.feature_maps import feature_maps, stored_maps
 from terrace.quantization.layers import Layer
 from terrace_dialects import bindings, ops, program
 from terrace_dialects.tensor import Tensor
+from terrace_passes.analysis.stored_weights import is_known
 
 
 @dataclass(eq=False)
@@ -49,7 +50,7 @@ def moved_by(op: ir.OpView | None) -> list[Tensor]:
     if isinstance(op, ops.PadOp):
         return [op.source] if _pads_with_a_level(op) else []
     if isinstance(op, ops.GatherOp):
-        return [] if ops.is_constant(op.source) else [op.source]
+        return [] if is_known(op.source) else [op.source]
     moves = isinstance(op, ops.ReshapeOp | ops.TransposeOp | ops.SliceOp | ops.BroadcastOp)
     return [Tensor(op.operands[0])] if op and (moves or _is_max_pool(op)) else []
 

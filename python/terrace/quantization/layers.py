@@ -11,6 +11,7 @@ from torch_mlir import ir
 from terrace.errors import InputError, UnsupportedError
 from terrace_dialects import bindings, dtypes, locations, ops, program
 from terrace_dialects.tensor import Tensor
+from terrace_passes.analysis.stored_weights import decoded, is_known
 
 # A smaller or narrower table saves nothing, and tends to hold positions or anchors.
 _LEAST_TABLE, _LEAST_ROW = 2**14, 16
@@ -33,7 +34,7 @@ class Layer:
 
     @property
     def array(self) -> np.ndarray:
-        return np.asarray(ops.known_value(self.weights))
+        return np.asarray(decoded(self.weights))
 
     def is_named(self, pattern: str) -> bool:
         """A module's path also names what is inside it."""
@@ -54,7 +55,7 @@ def _as_layer(op: ir.OpView) -> Layer | None:
     # An outer product gains nothing, and is how positions become the angles of rotary embeddings.
     if isinstance(op, ops.MatmulOp) and op.left.shape[-1] != 1:
         return Layer(op, "matmul", op.left, op.right)
-    if isinstance(op, ops.GatherOp) and op.axis == 0 and ops.is_constant(table := op.source):
+    if isinstance(op, ops.GatherOp) and op.axis == 0 and is_known(table := op.source):
         is_table = table.rank == 2 and table.size >= _LEAST_TABLE and table.shape[1] >= _LEAST_ROW
         return Layer(op, "embedding", op.indices, table) if is_table else None
     return None
@@ -88,7 +89,7 @@ def find_layers(module: ir.Module, keep_float: Any) -> list[Layer]:
     layers = [
         layer
         for layer in map(_as_layer, bindings.walk(module.operation))
-        if layer and ops.is_constant(layer.weights) and dtypes.is_float(layer.weights.dtype)
+        if layer and is_known(layer.weights) and dtypes.is_float(layer.weights.dtype)
         if layer.array.size
     ]
     for layer in layers:

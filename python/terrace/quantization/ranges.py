@@ -11,9 +11,13 @@ STEPS = 255
 WEIGHT_LIMIT = 127
 _LEAST_SCALE = 2.0**-60
 """The product of two scales is then still a normal f32."""
-_SHARES = np.geomspace(1, 1 / 64, 193)
+_GAINS = (1, 1.2, 1.4)
+"""Other inputs may excite a layer more, so a range must suit the histogram stretched by each."""
+_PILE = 16
+"""So many values at an extreme show it to be a limit, such as ReLU6's, that nothing can pass."""
+_SHARES = np.geomspace(1, 1 / 64, 145)
 """Of an extreme, at which a range may end."""
-_CLIPPING_COST = 1
+_CLIPPING_COST = 8
 """Against rounding. Its errors have one sign and come in clusters, so they do not cancel."""
 
 
@@ -38,21 +42,31 @@ class Range:
     """The sum of squares, over the histogram that it was chosen for."""
 
 
-def _range(histogram: Histogram, low: float, high: float) -> Range:
-    scale = max((high - low) / STEPS, _LEAST_SCALE)
-    zero_point, values = round(-low / scale), histogram.centres
-    beyond = values - values.clip(-zero_point * scale, (STEPS - zero_point) * scale)
-    errors = rounding_error(scale, 1) + _CLIPPING_COST * beyond**2
-    return Range(scale, zero_point, float(errors @ histogram.counts))
+def _foreseen(histogram: Histogram) -> tuple[np.ndarray, np.ndarray]:
+    """The values to expect, and how many of each."""
+    counts = histogram.counts
+    low = histogram.low * (1 if counts[0] >= _PILE else max(_GAINS))
+    high = histogram.high * (1 if counts[-1] >= _PILE else max(_GAINS))
+    values = np.outer(_GAINS, histogram.centres[counts > 0]).clip(low, high)
+    return values.reshape(-1), np.tile(counts[counts > 0] / len(_GAINS), len(_GAINS))
 
 
 def best_range(histogram: Histogram) -> Range:
     """Each end is moved in turn, with the other held."""
-    low, high = histogram.low, histogram.high
-    if low == high:  # Nothing but zeros was seen, so any range is a guess.
+    values, counts = _foreseen(histogram)
+    if not values.size:  # Nothing but zeros was seen, so any range is a guess.
         return Range(1 / STEPS, 0, 0)
+
+    def between(low: float, high: float) -> Range:
+        scale = max((high - low) / STEPS, _LEAST_SCALE)
+        zero_point = round(-low / scale)
+        beyond = values - values.clip(-zero_point * scale, (STEPS - zero_point) * scale)
+        errors = rounding_error(scale, 1) + _CLIPPING_COST * beyond**2
+        return Range(scale, zero_point, float(errors @ counts))
+
+    low, high = float(values.min(initial=0)), float(values.max(initial=0))
     lows, highs = (np.unique(end * _SHARES).tolist() for end in (low, high))
     for _ in range(2):
-        high = min(highs, key=lambda end: _range(histogram, low, end).error)
-        low = min(lows, key=lambda end: _range(histogram, end, high).error)
-    return _range(histogram, low, high)
+        high = min(highs, key=lambda end: between(low, end).error)
+        low = min(lows, key=lambda end: between(end, high).error)
+    return between(low, high)
