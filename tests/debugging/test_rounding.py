@@ -89,7 +89,9 @@ def test_a_fault_that_showing_the_levels_hides():
     def compute(self, wanted, original=Subject.compute):
         values = original(self, wanted)
         is_hidden = self.by_name["r"] not in wanted
-        return {x: value * 1.2 if is_hidden and x.name == "y" else value for x, value in values.items()}
+        return {
+            x: value * 1.2 if is_hidden and x.name == "y" else value for x, value in values.items()
+        }
 
     with last_bits(), mock.patch.object(Subject, "compute", compute):
         found = terrace.verify(SOURCE, FEED).mismatch
@@ -131,12 +133,12 @@ def test_a_fault_in_our_own_model(ours, tmp_path):
 
 def test_ops_that_numpy_cannot_judge():
     source = parse(
-        "(float[n,9] x) => (y) { m = MatMul(x, w)  c = CumSum(m, one)  y = MatMul(c, w) }",
+        "(float[n,9] x) => (y) { m = MatMul(x, w)  c, i = TopK(m, nine)  y = MatMul(c, w) }",
         w=random((9, 9)),
-        one=1,
+        nine=[9],
     )
     report = terrace.verify(terrace.quantize(source, [random((8, 9))]))
-    assert report.ok and "no rule for scan" in report.notes[0]
+    assert report.ok and "no rule for argsort" in report.notes[0]
 
 
 def written_by_onnx_runtime(form, folder):

@@ -18,7 +18,9 @@ BATCHES = [random((n, 24), seed=n) for n in (7, 1, 4)]
 def test_every_form_gives_the_same_model():
     def refilling():
         buffer = np.empty((7, 24), np.float32)
-        for batch, form in zip(BATCHES, (torch.from_numpy, lambda x: {"x": x}, lambda x: [x]), strict=True):
+        for batch, form in zip(
+            BATCHES, (torch.from_numpy, lambda x: {"x": x}, lambda x: [x]), strict=True
+        ):
             buffer[: len(batch)] = batch
             yield form(buffer[: len(batch)])
 

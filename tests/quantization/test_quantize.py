@@ -53,7 +53,8 @@ def test_a_network_stays_close_for_any_batch(network):
 
 def test_feature_maps_are_stored_once_and_in_8_bits(network):
     found = structure(network)
-    assert found["rounded"] == "stem act block.act block.shortcut block.out skip flat".split()
+    stored = "act block.act block.shortcut block.out skip flat".split()
+    assert found["rounded"] == ["stem:input", *(f"{name}:levels" for name in stored)]
     assert {"block.add", "skip", "mean"} <= found["readers"]
     assert {"pool", "join"} <= found["movers"]
 
@@ -115,7 +116,7 @@ def test_a_transformer():
     assert methods["query"][1] == methods["value"][1] == "smoothed"
     assert methods["out"][0] == "per row"
     assert structure(quantized)["readers"] == set(methods)
-    assert quantized._weights["table"].dtype == np.int8
+    assert max(quantized._weights.values(), key=np.size).dtype == np.int8
     (ids,) = tokens((5, 17), seed=1)
     assert error(terrace.compile(quantized)(ids), exact(source, ids)) < 0.02
     assert terrace.verify(quantized, (ids,)).ok

@@ -47,6 +47,11 @@ def _pool(op: ops.PoolOp, x: np.ndarray) -> np.ndarray:
     return combine.reduce([part for _, part in _windows(op, wide, op.window)])
 
 
+def _scan(op: ops.ScanOp, x: np.ndarray) -> np.ndarray:
+    combine: Any = ops.KINDS[op.kind].on_arrays
+    return combine.accumulate(x, 1)
+
+
 def _sizes(op: ops.SizesOp) -> np.ndarray:
     values = np.array(op.values, dtypes.I64)
     return (values / op.divisors if op.divisors else values).reshape(op.tensor.type.static_shape)
@@ -56,9 +61,10 @@ _RULES: dict[type, Callable[..., np.ndarray]] = {
     ops.MatmulOp: lambda _, left, right: _product(left, right),
     ops.ConvOp: _conv,
     ops.PoolOp: _pool,
+    ops.ScanOp: _scan,
     ops.SizesOp: _sizes,
 }
-"""For the ops that never fold, and so have no `evaluate` of their own."""
+"""For the ops that are not folded, and so have no `evaluate` that serves."""
 
 
 def operands_of(tensor: Tensor) -> list[Tensor]:

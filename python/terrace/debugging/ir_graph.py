@@ -28,14 +28,18 @@ def _kind(op: ir.OpView) -> str:
     return op.kind if is_named else bindings.op_name(op).rpartition(".")[2]
 
 
+def _source_name(op: ir.OpView) -> str:
+    """The last tensor that a source op gives is named so. The others add their own op's kind."""
+    return next(iter(locations.source_names(op.location)), _kind(op))
+
+
 def _is_shown(tensor: Tensor, op: ir.OpView) -> bool:
     """Levels are, and what leaves a source op, and what NumPy must take from Terrace."""
     if isinstance(op, ops.QuantizeOp) or not can_evaluate(tensor):
         return True
     if isinstance(op, ops.DequantizeOp | ops.SizesOp) or ops.is_constant(tensor):
         return False
-    users = bindings.users(tensor.value)
-    return any(x.location != op.location or isinstance(x, ops.QuantizeOp) for x in users)
+    return any(user.location != op.location for user in bindings.users(tensor.value))
 
 
 class IrGraph(SourceGraph):
@@ -60,8 +64,12 @@ class IrGraph(SourceGraph):
             if isinstance(op := tensor.producer, ops.AttentionOp):
                 with before(op):
                     self._spelled[tensor] = composites.spell_out(op).result
-            if op and (tensor in ports or _is_shown(tensor, op)):
-                self._add(tensor, ports.get(tensor) or [self._name_for(op)])
+        shown = [x for x in self._order if x in ports or _is_shown(x, x.producer)]
+        lasts = {_source_name(tensor.producer): tensor for tensor in shown}
+        for tensor in shown:
+            name = _source_name(tensor.producer)
+            name = name if lasts[name] == tensor else f"{name}:{_kind(tensor.producer)}"
+            self._add(tensor, ports.get(tensor) or [self._unique(name)])
         self.tensors = list(self._tensors.values())
         self.unjudged = [
             own
@@ -69,9 +77,7 @@ class IrGraph(SourceGraph):
             if not own.is_input and not can_evaluate(self._spelled.get(tensor, tensor))
         ]
 
-    def _name_for(self, op: ir.OpView) -> str:
-        name = next(iter(locations.source_names(op.location)), _kind(op))
-        name += ":levels" * isinstance(op, ops.QuantizeOp)
+    def _unique(self, name: str) -> str:
         self._names[name] += 1
         return name if self._names[name] == 1 else f"{name}:{self._names[name] - 1}"
 

@@ -1,7 +1,6 @@
 """A quantized twin for each layer. They stand beside the float ones, and later replace them."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from torch_mlir import ir
@@ -10,22 +9,24 @@ from terrace.quantization.activations import Activation, moved_by
 from terrace.quantization.encodings import Encoding
 from terrace.quantization.layers import Layer
 from terrace.quantization.ranges import STEPS, weight_levels
-from terrace_dialects import bindings, ops
+from terrace_dialects import bindings, locations, ops
 from terrace_dialects.dtypes import F32, U8
 from terrace_dialects.tensor import Tensor
 from terrace_passes.builders.rewriting import before, has_one_use
 
 
-@contextmanager
-def _after(tensor: Tensor) -> Iterator[None]:
-    """Under the name of the op that gives it, or for an input, of one that reads it."""
-    if op := tensor.producer:
-        with ir.InsertionPoint.after(op), op.location:
-            yield
-    else:
-        reader = bindings.users(tensor.value)[-1]
-        with ir.InsertionPoint.at_block_begin(tensor.value.owner), reader.location:
-            yield
+def _after(tensor: Tensor) -> ir.InsertionPoint:
+    op = tensor.producer
+    return (
+        ir.InsertionPoint.after(op) if op else ir.InsertionPoint.at_block_begin(tensor.value.owner)
+    )
+
+
+def _levels_location(tensor: Tensor) -> ir.Location:
+    """Named after the op that gives it, or for an input, after one that reads it."""
+    op = tensor.producer or bindings.users(tensor.value)[-1]
+    name = next(iter(locations.source_names(op.location)), "")
+    return locations.source_location(f"{name}:{'levels' if tensor.producer else 'input'}")
 
 
 def _row_ranges(x: Tensor) -> tuple[Tensor, Tensor]:
@@ -51,12 +52,13 @@ def _rounded(activation: Activation, encoding: Encoding) -> dict[Tensor, Tensor]
     """Each of its tensors, as it is read back from its levels."""
     levels, rounded = dict[Tensor, Tensor](), dict[Tensor, Tensor]()
     for tensor in activation.tensors:
-        with _after(tensor):
-            op, x = tensor.producer, _smoothed(tensor, encoding.factors)
+        op = tensor.producer
+        is_moved = bool(moved_by(op)) and not activation.is_private
+        with _after(tensor), op.location if op and is_moved else _levels_location(tensor):
+            x = _smoothed(tensor, encoding.factors)
             scale, zero_point = _parameters(x, encoding)
-            if isinstance(op, ops.TensorOp) and moved_by(op) and not activation.is_private:
-                moved = zip(op.FIELDS, map(levels.__getitem__, moved_by(op)), strict=False)
-                changes = dict(moved)
+            if isinstance(op, ops.TensorOp) and is_moved:
+                changes = dict(zip(op.FIELDS, map(levels.get, moved_by(op)), strict=False))
                 if isinstance(op, ops.PadOp):
                     changes["fill"] = ops.quantize(op.fill, scale, zero_point)
                 levels[tensor] = op.rebuild(**changes)
