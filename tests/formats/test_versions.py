@@ -43,3 +43,11 @@ def test_its_pickle_opens(sample):
     arguments = pickle.dumps((files, None, 0), protocol=0).removesuffix(pickle.STOP)
     stored = b"cterrace.loading.model\n_unpickle\n" + arguments + pickle.REDUCE + pickle.STOP
     assert_right(pickle.loads(stored)(X))
+
+
+@pytest.mark.parametrize("name", ["network", "transformer"])
+def test_a_saved_quantized_model_compiles(name):
+    """Another order of summing may move a few levels by a step."""
+    folder = Path(__file__).with_name("quantized-1")
+    with np.load(folder / f"{name}.npz") as stored:
+        assert_matches(terrace.compile(folder / f"{name}.mlir")(stored["x"]), stored["y"], 2e-3)

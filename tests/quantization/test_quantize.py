@@ -112,7 +112,7 @@ def test_a_transformer():
     quantized = terrace.quantize(source, tokens((4, 40), (2, 64), (3, 9)))
     methods = {layer.name: (layer.method, layer.note) for layer in quantized.report.layers}
     assert list(methods) == ["embed", "query", "value", "out"]
-    assert methods["embed"] == ("weights", "")
+    assert methods["embed"][0] == "weights"
     assert methods["query"][1] == methods["value"][1] == "smoothed"
     assert methods["out"][0] == "per row"
     assert structure(quantized)["readers"] == set(methods)
@@ -129,6 +129,25 @@ def test_layers_that_are_kept_read_floats():
     methods = [layer.method for layer in quantized.report.layers]
     assert methods == ["static"] + ["float"] * 5
     assert structure(quantized)["readers"] == {"stem"}
+
+
+def language_model(table, last):
+    graph = f"(int64[n] ids) => (y) {{ e = Gather(table, ids)  t = Transpose(table)  y = {last} }}"
+    return terrace.quantize(parse(graph, table=table), [np.arange(512)])
+
+
+OUTLIERS = random((512, 32)) * np.float32([20] + [1] * 31)
+
+
+def test_a_large_column_does_not_coarsen_an_embedding():
+    found = terrace.compile(language_model(OUTLIERS, "Identity(e)"))(np.arange(512))
+    assert error(found[:, 1:], OUTLIERS[:, 1:]) < 0.01
+
+
+@pytest.mark.slow
+def test_a_tied_weight_is_stored_once(tmp_path):
+    terrace.compile(language_model(OUTLIERS, "MatMul(e, t)")).save(tmp_path)
+    assert (tmp_path / "weights.bin").stat().st_size < 2 * OUTLIERS.size
 
 
 def test_a_name_that_matches_nothing():

@@ -5,15 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from terrace.quantization.activations import Activation
+from terrace.quantization.layers import Layer
 from terrace.quantization.ranges import WEIGHT_LIMIT, Range, best_range, rounding_error
 from terrace.quantization.statistics import Extremes, Histogram
-from terrace_passes.builders.rewriting import has_one_use
 
 _STRENGTHS = (0.25, 0.5, 0.75, 1.0)
 """The powers of a channel's excess that may move into the weights."""
 _WORTH_SMOOTHING = 1.25
 _WORTH_ROWS = 2.0
 """How many times less squared error each must give, since both cost time when the model runs."""
+_OUTLIER = 2
+"""Times the median column's extreme."""
 
 
 @dataclass(frozen=True)
@@ -47,13 +49,24 @@ def _ends(extremes: Extremes, factors: np.ndarray | None) -> tuple[float, float]
     return float((extremes.low / divisors).min()), float((extremes.high / divisors).max())
 
 
-def _smoothing(activation: Activation, extremes: Extremes) -> np.ndarray | None:
+def _excess(sizes: np.ndarray) -> np.ndarray:
     """Large channels shrink, and none grows: one that was quiet in calibration may not stay so."""
-    sizes = np.maximum(-extremes.low, extremes.high)
-    # Weights that several layers share would need a copy for each.
-    if not sizes.any() or not all(has_one_use(layer.weights) for layer in activation.layers):
+    return np.maximum(sizes / np.median(sizes[sizes > 0]), 1).astype(np.float32)
+
+
+def table_smoothing(table: Layer) -> np.ndarray | None:
+    """By which an embedding's columns are divided, lest a few of them set every row's scale."""
+    sizes = np.abs(table.array).max(0)
+    if table.is_tied or not sizes.any():
         return None
-    excess = np.maximum(sizes / np.median(sizes[sizes > 0]), 1).astype(np.float32)
+    return excess if (excess := _excess(sizes)).max() > _OUTLIER else None
+
+
+def _smoothing(activation: Activation, extremes: Extremes) -> np.ndarray | None:
+    sizes = np.maximum(-extremes.low, extremes.high)
+    if not sizes.any() or any(layer.is_tied for layer in activation.layers):
+        return None
+    excess = _excess(sizes)
 
     def error(strength: float) -> float:
         low, high = _ends(extremes, factors := excess**strength)

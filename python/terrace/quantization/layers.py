@@ -1,5 +1,6 @@
 """The layers that have weights to quantize, and which of them stay in float."""
 
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -26,6 +27,8 @@ class Layer:
     weights: Tensor
     obstacle: str = ""
     """Why it stays in float, if it does."""
+    is_tied: bool = False
+    """Whether another layer has the same weights. They are rounded alike, and stored once."""
 
     @property
     def names(self) -> list[str]:
@@ -69,6 +72,19 @@ def _obstacle(layer: Layer, main: ir.Block) -> str:
     return "" if np.isfinite(layer.array).all() else "its weights are not finite"
 
 
+def _mark_ties(layers: Collection[Layer]) -> None:
+    """An output layer's weights are by now a transposed copy of its embedding's."""
+    users, products = Counter(x.weights for x in layers), defaultdict(list)
+    for layer in layers:
+        layer.is_tied = users[layer.weights] > 1
+        if layer.kind == "matmul":
+            products[layer.weights.shape[-1]].append(layer)
+    for table in (layer for layer in layers if layer.kind == "embedding"):
+        for product in products[table.weights.shape[0]]:
+            if np.array_equal(product.array.squeeze(), table.array.T):
+                table.is_tied = product.is_tied = True
+
+
 def _patterns(keep_float: Any) -> list[str]:
     is_several = isinstance(keep_float, Iterable) and not isinstance(keep_float, str)
     patterns = list(keep_float) if is_several else [] if keep_float is None else [keep_float]
@@ -101,4 +117,5 @@ def find_layers(module: ir.Module, keep_float: Any) -> list[Layer]:
         )
     for pattern in _patterns(keep_float):
         _keep(layers, pattern)
+    _mark_ties(layers)
     return layers

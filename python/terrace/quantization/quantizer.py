@@ -28,15 +28,16 @@ def _progress() -> Progress:
     )
 
 
-def _entry(layer: Layer, encoding: Encoding | None, deviation: Deviation | None) -> QuantizedLayer:
-    name, kind = layer.names[0], layer.kind
-    if deviation is None:
-        return QuantizedLayer(name, kind, "float", note=layer.obstacle)
-    if encoding is None:
-        return QuantizedLayer(name, kind, "weights", deviation.share)
-    method = "per row" if encoding.range is None else "static"
-    note = "" if encoding.factors is None else "smoothed"
-    return QuantizedLayer(name, kind, method, deviation.share, note)
+def _entry(
+    layer: Layer, encoding: Encoding | None, deviation: Deviation, twins: Twins
+) -> QuantizedLayer:
+    method = "weights" if encoding is None else "static" if encoding.range else "per row"
+    note = "" if twins.factors[layer] is None else "smoothed"
+    return QuantizedLayer(layer.names[0], layer.kind, method, deviation.share, note)
+
+
+def _float_entry(layer: Layer) -> QuantizedLayer:
+    return QuantizedLayer(layer.names[0], layer.kind, "float", note=layer.obstacle)
 
 
 def quantize(
@@ -62,7 +63,10 @@ def quantize(
         twins.take_over({x: own.take_offsets() for x, own in deviations.items() if bias_of(x)})
 
         by_layer = {x: encoding for each, encoding in encodings.items() for x in each.layers}
-        entries = [_entry(x, by_layer.get(x), deviations.get(x)) for x in layers]
+        entries = [
+            _float_entry(x) if x.obstacle else _entry(x, by_layer.get(x), deviations[x], twins)
+            for x in layers
+        ]
         report = QuantizationReport(entries, calibration.output_errors(), len(feeds))
         preparation.tidy(module)
         weights = dict(Workspace.current().weights.items())

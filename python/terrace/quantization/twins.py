@@ -6,7 +6,7 @@ import numpy as np
 from torch_mlir import ir
 
 from terrace.quantization.activations import Activation, moved_by
-from terrace.quantization.encodings import Encoding
+from terrace.quantization.encodings import Encoding, table_smoothing
 from terrace.quantization.layers import Layer
 from terrace.quantization.ranges import STEPS, weight_levels
 from terrace_dialects import bindings, locations, ops
@@ -42,10 +42,8 @@ def _parameters(x: Tensor, encoding: Encoding) -> tuple[Tensor, Tensor]:
     return ops.constant(fixed.scale, F32), ops.constant(fixed.zero_point, U8)
 
 
-def _smoothed(x: Tensor, factors: np.ndarray | None) -> Tensor:
-    if factors is None:
-        return x
-    return x * ops.constant((1 / factors).reshape((1,) * (x.rank - 1) + (-1,)), F32, "smoothing")
+def _scaled(x: Tensor, by_channel: np.ndarray) -> Tensor:
+    return x * ops.constant(by_channel.reshape((1,) * (x.rank - 1) + (-1,)), F32, "smoothing")
 
 
 def _rounded(activation: Activation, encoding: Encoding) -> dict[Tensor, Tensor]:
@@ -55,7 +53,7 @@ def _rounded(activation: Activation, encoding: Encoding) -> dict[Tensor, Tensor]
         op = tensor.producer
         is_moved = bool(moved_by(op)) and not activation.is_private
         with _after(tensor), op.location if op and is_moved else _levels_location(tensor):
-            x = _smoothed(tensor, encoding.factors)
+            x = tensor if encoding.factors is None else _scaled(tensor, 1 / encoding.factors)
             scale, zero_point = _parameters(x, encoding)
             if isinstance(op, ops.TensorOp) and is_moved:
                 changes = dict(zip(op.FIELDS, map(levels.get, moved_by(op)), strict=False))
@@ -69,13 +67,14 @@ def _rounded(activation: Activation, encoding: Encoding) -> dict[Tensor, Tensor]
 
 
 def _rounded_weights(layer: Layer, factors: np.ndarray | None) -> Tensor:
-    array = layer.array if factors is None else layer.array * factors[:, None]
-    levels, scales = weight_levels(array, 0 if layer.kind == "embedding" else -1)
+    array, is_table = layer.array, layer.kind == "embedding"
+    if factors is not None:
+        array = array / factors if is_table else array * factors[:, None]
+    levels, scales = weight_levels(array, 0 if is_table else -1)
     name = ops.weight_name(layer.weights)
-    with before(layer.op):
-        return ops.dequantize(
-            ops.constant(levels, name=name), ops.constant(scales, name=f"{name}.scale")
-        )
+    return ops.dequantize(
+        ops.constant(levels, name=name), ops.constant(scales, name=f"{name}.scale")
+    )
 
 
 def bias_of(layer: Layer) -> tuple[ir.OpView, Tensor] | None:
@@ -95,15 +94,20 @@ class Twins:
         self._rounded = dict[Tensor, Tensor]()
         for activation, encoding in encodings.items():
             self._rounded |= _rounded(activation, encoding)
-        factors = {x: own.factors for each, own in encodings.items() for x in each.layers}
-        weights = dict[tuple[Tensor, bool], Tensor]()
-        self.results = dict[Layer, Tensor]()
-        for layer in layers:
-            if (key := (layer.weights, layer.kind == "embedding")) not in weights:
-                weights[key] = _rounded_weights(layer, factors.get(layer))
-            with before(layer.op):
-                source = self._rounded.get(layer.source, layer.source)
-                self.results[layer] = layer.applied_to(source, weights[key])
+        self.factors = {x: own.factors for each, own in encodings.items() for x in each.layers}
+        self.factors |= {x: table_smoothing(x) for x in layers if x.kind == "embedding"}
+        self._weights = dict[tuple[Tensor, str], Tensor]()
+        self.results = {layer: self._twin(layer) for layer in layers}
+
+    def _twin(self, layer: Layer) -> Tensor:
+        factors, source = self.factors[layer], self._rounded.get(layer.source, layer.source)
+        with before(layer.op):
+            if (key := (layer.weights, layer.kind)) not in self._weights:
+                self._weights[key] = _rounded_weights(layer, factors)
+            result = layer.applied_to(source, self._weights[key])
+            if layer.kind == "embedding" and factors is not None:
+                return _scaled(result, factors)
+            return result
 
     def take_over(self, offsets: Mapping[Layer, np.ndarray]) -> None:
         """`offsets` are taken from the layers' biases. The float ops are left without users."""
