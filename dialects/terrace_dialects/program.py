@@ -145,6 +145,7 @@ def save(module: ir.Module, path: Path) -> None:
     Workspace.current().weights.save(weights := path.with_name(f"{path.name}.safetensors"))
     _WEIGHT_FILE.set(module, weights.name)
     path.write_text(to_text(module), "utf-8")
+    weights.chmod(path.stat().st_mode)  # safetensors leaves it for its owner alone.
 
 
 def forget_stale_weight_file(module: ir.Module) -> None:

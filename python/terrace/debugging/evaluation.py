@@ -93,7 +93,7 @@ def can_evaluate(tensor: Tensor) -> bool:
         return False
     shown = {dim for operand in operands_of(tensor) for dim in operand.shape}
     used = map(dims.symbols_in, itertools.chain(tensor.shape, *_dims_of(op).values()))
-    return shown.issuperset(filter(dims.is_data_symbol, itertools.chain(*used)))
+    return all(x in shown for x in itertools.chain(*used) if dims.is_data_symbol(x))
 
 
 def sizes_in(arrays: Mapping[Tensor, np.ndarray]) -> dict[dims.Expr, dims.Dim]:

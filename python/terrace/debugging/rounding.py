@@ -111,7 +111,7 @@ class Rounding:
         def shaken(sign: int) -> Values:
             def settle(tensor: SourceTensor, values: Values) -> np.ndarray:
                 nudged = self._nudged(tensor, values, sign) if tensor in self.levels else None
-                return values.get(tensor, build.get(tensor)) if nudged is None else nudged
+                return (values if tensor in values else build)[tensor] if nudged is None else nudged
 
             return self._reference(self._subject.outputs, settle)
 

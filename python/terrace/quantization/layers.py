@@ -1,5 +1,6 @@
 """The layers that have weights to quantize, and which of them stay in float."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -59,7 +60,8 @@ def _as_layer(op: ir.OpView) -> Layer | None:
     if isinstance(op, ops.MatmulOp) and op.left.shape[-1] != 1:
         return Layer(op, "matmul", op.left, op.right)
     if isinstance(op, ops.GatherOp) and op.axis == 0 and is_known(table := op.source):
-        is_table = table.rank == 2 and table.size >= _LEAST_TABLE and table.shape[1] >= _LEAST_ROW
+        shape = table.type.static_shape
+        is_table = len(shape) == 2 and math.prod(shape) >= _LEAST_TABLE and shape[1] >= _LEAST_ROW
         return Layer(op, "embedding", op.indices, table) if is_table else None
     return None
 
