@@ -178,6 +178,16 @@ class Pair(nn.Module):
         return {"scores": self.head(self.body(x).mean(-1)) + shift}
 
 
+@pytest.mark.slow
+def test_a_module_is_not_traced_with_a_lone_sample():
+    class Branching(nn.Linear):
+        def forward(self, x):
+            return super().forward(x if x.shape[0] == 1 else x * 1)
+
+    quantized = terrace.quantize(Branching(9, 9), [torch.randn(1, 9), torch.randn(5, 9)])
+    assert terrace.compile(quantized)(torch.randn(3, 9)).shape == (3, 9)
+
+
 def test_a_module_from_a_data_loader():
     torch.manual_seed(0)
     module, x, shift = Pair().eval(), torch.randn(17, 4, 10), torch.randn(17, 8)

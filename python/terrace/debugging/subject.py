@@ -66,7 +66,8 @@ class Subject:
         self.tensors, self._feed = graph.tensors, dict[str, np.ndarray]()
         self._has_inputs = False
         self.by_name = {name: tensor for tensor in self.tensors for name in tensor.names}
-        self.outputs = list(dict.fromkeys(self.by_name[port.name] for port in signature.outputs))
+        self.ports = {port.name: self.by_name[port.name] for port in signature.outputs}
+        self.outputs = list(dict.fromkeys(self.ports.values()))
 
     def active(self) -> AbstractContextManager[None]:
         return compiler.compiling(self._workspace)

@@ -336,9 +336,9 @@ def _note_rounding(report: Report, run: _Verification, has_framework: bool) -> N
 
 
 def _distances(subject: Subject, run: _Verification) -> dict[str, float]:
-    ours = run.ours | run.real
-    outputs = [x for x in run.expected if x.tensor in subject.outputs and x.tensor in ours]
-    return {x.name: distance(ours[x.tensor], x.array) for x in outputs}
+    ours, theirs = run.ours | run.real, {x.tensor: x.array for x in run.expected}
+    both = {name: x for name, x in subject.ports.items() if x in ours and x in theirs}
+    return {name: distance(ours[x], theirs[x]) for name, x in both.items()}
 
 
 def _write_reproducer(
