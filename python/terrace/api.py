@@ -147,7 +147,7 @@ def quantize(
 
     Args:
         calibration: Batches of real inputs, each a tuple of arguments, a dict by name, or a lone
-            tensor. It is read once. A module is traced with one of them, and its sizes that
+            tensor. It is read once. A module is traced with the first batch, and its sizes that
             vary among the batches become symbols, unless `shapes` gives that input's.
         keep_float: Names, or patterns such as `"layer4.*"`, of the layers to leave as they are.
         options: Only `decompositions` applies. The others are for compiling the result.

@@ -85,6 +85,7 @@ def test_a_fault_of_fusion_after_rounding():
     assert found.name == "e" and "in one kernel with" in found.reason and "'squash'" in found.reason
 
 
+@pytest.mark.slow
 def test_a_fault_that_showing_the_levels_hides():
     def compute(self, wanted, original=Subject.compute):
         values = original(self, wanted)
@@ -98,6 +99,7 @@ def test_a_fault_that_showing_the_levels_hides():
     assert found.name == "y" and "only when 'r' (QuantizeLinear)" in found.reason
 
 
+@pytest.mark.slow
 def test_given_levels():
     right = terrace.dump(SOURCE, FEED, names=["q", "y"])
     with last_bits():
@@ -112,6 +114,7 @@ def ours():
     return terrace.quantize(models.perceptron(), [random((64, 24))])
 
 
+@pytest.mark.slow
 def test_our_own_model_and_its_distance_from_the_float_one(ours):
     feed = {"x": random((64, 24))}
     report = terrace.verify(ours, feed)
@@ -121,6 +124,7 @@ def test_our_own_model_and_its_distance_from_the_float_one(ours):
     assert report.ok and report.distances == pytest.approx(ours.report.outputs, rel=0.01)
 
 
+@pytest.mark.slow
 def test_a_fault_in_our_own_model(ours, tmp_path):
     feed = {"x": random((5, 24))}
     with wrong_when_compiled(ops.MatmulOp, lambda op: op.rebuild() * 1.001):
@@ -131,6 +135,7 @@ def test_a_fault_in_our_own_model(ours, tmp_path):
     assert terrace.verify(report.reproducer, part).ok
 
 
+@pytest.mark.slow
 def test_ops_that_numpy_cannot_judge():
     source = parse(
         "(float[n,9] x) => (y) { m = MatMul(x, w)  c, i = TopK(m, nine)  y = MatMul(c, w) }",

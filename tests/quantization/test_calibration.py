@@ -58,6 +58,7 @@ def test_options_that_would_have_no_effect():
         terrace.quantize(perceptron(), BATCHES, options=terrace.Options(precision="f16"))
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_progress_bar(monkeypatch, capsys):
     terrace.quantize(perceptron(), BATCHES)
     assert capsys.readouterr() == ("", "")

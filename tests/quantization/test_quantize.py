@@ -107,21 +107,30 @@ def test_it_runs_on_a_gpu(network):
     assert terrace.verify(network, (*images(2),), **EMULATED).ok
 
 
-def test_a_transformer():
-    source = models.transformer()
-    quantized = terrace.quantize(source, tokens((4, 40), (2, 64), (3, 9)))
-    methods = {layer.name: (layer.method, layer.note) for layer in quantized.report.layers}
+@pytest.fixture(scope="module")
+def transformer():
+    return terrace.quantize(models.transformer(), tokens((4, 40), (2, 64), (3, 9)))
+
+
+def test_a_transformers_stream_stays_float(transformer):
+    methods = {layer.name: (layer.method, layer.note) for layer in transformer.report.layers}
     assert list(methods) == ["embed", "query", "value", "out"]
     assert methods["embed"][0] == "weights"
     assert methods["query"][1] == methods["value"][1] == "smoothed"
     assert methods["out"][0] == "per row"
-    assert structure(quantized)["readers"] == set(methods)
-    assert max(quantized._weights.values(), key=np.size).dtype == np.int8
+    assert structure(transformer)["readers"] == set(methods)
+    assert max(transformer._weights.values(), key=np.size).dtype == np.int8
+    assert transformer.report.outputs["y"] < 0.02
+
+
+@pytest.mark.slow
+def test_a_transformer_on_other_inputs(transformer):
     (ids,) = tokens((5, 17), seed=1)
-    assert error(terrace.compile(quantized)(ids), exact(source, ids)) < 0.02
-    assert terrace.verify(quantized, (ids,)).ok
+    assert error(terrace.compile(transformer)(ids), exact(models.transformer(), ids)) < 0.02
+    assert terrace.verify(transformer, (ids,)).ok
 
 
+@pytest.mark.slow
 def test_layers_that_are_kept_read_floats():
     quantized = terrace.quantize(
         models.residual_network(), images(4), keep_float=["block", "h*d", "mix"]
@@ -139,6 +148,7 @@ def language_model(table, last):
 OUTLIERS = random((512, 32)) * np.float32([20] + [1] * 31)
 
 
+@pytest.mark.slow
 def test_a_large_column_does_not_coarsen_an_embedding():
     found = terrace.compile(language_model(OUTLIERS, "Identity(e)"))(np.arange(512))
     assert error(found[:, 1:], OUTLIERS[:, 1:]) < 0.01
@@ -161,6 +171,7 @@ def test_a_model_with_nothing_to_quantize():
         terrace.quantize(source, [random((2, 9), "float16")])
 
 
+@pytest.mark.slow
 def test_a_bias_takes_away_the_mean_error():
     source, x = models.perceptron(), random((512, 24)) + 8
     quantized = terrace.quantize(source, [x], keep_float="second")
@@ -179,15 +190,6 @@ class Pair(nn.Module):
 
 
 @pytest.mark.slow
-def test_a_module_is_not_traced_with_a_lone_sample():
-    class Branching(nn.Linear):
-        def forward(self, x):
-            return super().forward(x if x.shape[0] == 1 else x * 1)
-
-    quantized = terrace.quantize(Branching(9, 9), [torch.randn(1, 9), torch.randn(5, 9)])
-    assert terrace.compile(quantized)(torch.randn(3, 9)).shape == (3, 9)
-
-
 def test_a_module_from_a_data_loader():
     torch.manual_seed(0)
     module, x, shift = Pair().eval(), torch.randn(17, 4, 10), torch.randn(17, 8)

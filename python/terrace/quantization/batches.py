@@ -61,17 +61,10 @@ class Batches:
         if not self._batches:
             raise InputError("calibration is empty; it needs at least one batch of inputs")
         self._module = source if _is_eager(source) else None
-        self._seen: list[dict[str, tuple[int, ...]]] = []
-        """For a module, the shapes in each batch."""
-        for number, batch in enumerate(self._batches if self._module is not None else ()):
-            with naming_batch(number):
-                self._seen.append(self._shapes(batch))
 
     @property
     def example(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """The first with the fewest sizes of 0 or 1, for which models have paths of their own."""
-        counts = [sum(n < 2 for shape in own.values() for n in shape) for own in self._seen] or [0]
-        return as_arguments(self._batches[counts.index(min(counts))], by_path=True)
+        return as_arguments(self._batches[0], by_path=True)
 
     def _by_parameter(self, batch: Any) -> dict[str, Any]:
         from terrace.frontends.pytorch import calling
@@ -101,7 +94,12 @@ class Batches:
 
     def varying_shapes(self) -> dict[str, Sequence[int | str]]:
         """For a module, symbols for the sizes that vary. Those that vary together share one."""
-        seen = self._seen
+        if self._module is None:
+            return {}
+        seen = []
+        for number, batch in enumerate(self._batches):
+            with naming_batch(number):
+                seen.append(self._shapes(batch))
         symbols, found = dict[tuple[int, ...], str](), dict[str, Sequence[int | str]]()
 
         def dim(name: str, axis: int, sizes: tuple[int, ...]) -> int | str:
@@ -110,7 +108,7 @@ class Batches:
             is_batch = axis == 0 and "batch" not in symbols.values()
             return symbols.setdefault(sizes, "batch" if is_batch else f"{name}_dim{axis}")
 
-        for name, first in seen[0].items() if seen else ():
+        for name, first in seen[0].items():
             shapes = [own[name] for own in seen if name in own and len(own[name]) == len(first)]
             if len(set(shapes)) > 1:
                 axes = enumerate(zip(*shapes, strict=True))
