@@ -26,6 +26,7 @@ from terrace.errors import (
 from terrace.frontends.assembly import Refused
 from terrace.frontends.request import Imported, Request
 from terrace.frontends.sources import import_source
+from terrace.loading.manifest import TensorSpec
 from terrace.loading.model import Model, as_path
 from terrace.options import Options
 from terrace.tuning.store import Store
@@ -76,7 +77,7 @@ def compiling(workspace: Workspace | None = None) -> Iterator[None]:
         raise ResourceError("there is not enough memory to compile the model") from None
 
 
-def _attach(settings: Settings, module: ir.Module) -> None:
+def attach(settings: Settings, module: ir.Module) -> None:
     (name,) = targets.best_first(settings.target)
     attributes.verify(module)
     if not TARGET.is_on(module):
@@ -97,7 +98,7 @@ def import_model(request: Request, settings: Settings) -> Imported:
     if len(targets.best_first(settings.target)) > 1:
         raise InputError("only compiling takes several targets; give one")
     imported = import_source(request)
-    _attach(settings, imported.module)
+    attach(settings, imported.module)
     return imported
 
 
@@ -178,6 +179,13 @@ def lower(
         return program.to_text(module)
 
 
+def inputs_of(request: Request) -> list[TensorSpec]:
+    with compiling():
+        signature = program.Signature.of(import_source(request).module)
+        assert signature
+        return list(map(package.spec_of, signature.inputs))
+
+
 def summarize(request: Request, settings: Settings) -> dict[str, Any]:
     """Facts about a source model, without generating its code, and even if it is refused."""
     with compiling():
@@ -220,7 +228,7 @@ def _write_target(
     use_cache: bool,
     tune: float,
 ) -> None:
-    _attach(settings, module)
+    attach(settings, module)
     digest = cache.digest_of(module) if use_cache and settings.dump_dir is None else None
     observer = _dumper(module, settings)
     if tune:
