@@ -4,6 +4,7 @@
 #ifndef TERRACE_LIBRARY_H
 #define TERRACE_LIBRARY_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 #include "terrace.h"
@@ -68,5 +69,34 @@ typedef struct {
  * wait for its work in the request's stream. */
 typedef terrace_status terrace_entry(terrace_instance *instance, const terrace_request *request,
                                      char *message);
+
+/* One block, in the memory of the model's device, holds all its states. */
+typedef struct {
+  void *block;
+  size_t bytes;
+  bool has_changed; /* A call sets this before its first write. */
+} terrace_state;
+
+typedef enum {
+  TERRACE_STATE_CREATE,
+  TERRACE_STATE_DESTROY,
+  TERRACE_STATE_CLEAR, /* All of it. */
+  TERRACE_STATE_WRITE,
+  TERRACE_STATE_READ,
+} terrace_state_task;
+
+typedef struct {
+  terrace_state_task task;
+  size_t offset, bytes;
+  void *data; /* On the host. */
+} terrace_state_job;
+
+/* A library that has a state exports one of these, as `terrace_library_state_1`. Both wait. */
+typedef struct {
+  terrace_status (*work)(terrace_instance *instance, terrace_state *state,
+                         const terrace_state_job *job, char *message);
+  terrace_status (*run)(terrace_instance *instance, const terrace_request *request,
+                        terrace_state *state, char *message);
+} terrace_library_state;
 
 #endif

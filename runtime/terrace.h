@@ -129,6 +129,26 @@ TERRACE_API terrace_status terrace_enqueue(terrace_model *model, const terrace_s
                                            const terrace_tensor *inputs, int32_t input_count,
                                            terrace_tensor *outputs, int32_t output_count);
 
+/* A model may keep tensors between calls, such as a key-value cache. Calls on it then take turns,
+ * and always wait for their work. One that fails leaves the state as it was, unless its message
+ * says that the model needs a reset. A state that grows has one size of -1. */
+TERRACE_API int32_t terrace_states(const terrace_model *model, const terrace_port **ports);
+
+/* Return the state to its start. */
+TERRACE_API terrace_status terrace_reset(terrace_model *model);
+
+/* Another model, with a copy of the state. It shares the code and the weights, runs side by side
+ * with this one, and is closed on its own, in any order. */
+TERRACE_API terrace_status terrace_clone(terrace_model *model, terrace_model **clone);
+
+/* Fill `copy` in, on the host, for `terrace_free`. */
+TERRACE_API terrace_status terrace_get_state(terrace_model *model, int32_t position,
+                                             terrace_tensor *copy);
+
+/* From the host. States that grow by the same symbol all take this one's length. */
+TERRACE_API terrace_status terrace_set_state(terrace_model *model, int32_t position,
+                                             const terrace_tensor *tensor);
+
 /* Why this thread's last call failed, in UTF-8. */
 TERRACE_API const char *terrace_last_error(void);
 

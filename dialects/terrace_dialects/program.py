@@ -14,6 +14,7 @@ from terrace_dialects.attributes import MODULE, Attribute
 from terrace_dialects.errors import IllFormed
 from terrace_dialects.ops import WeightOp
 from terrace_dialects.shapes import dim_text, dims
+from terrace_dialects.states import states_of
 from terrace_dialects.tensor import TensorType
 from terrace_dialects.weights import Weights
 from terrace_dialects.workspace import Workspace
@@ -156,7 +157,8 @@ def forget_stale_weight_file(module: ir.Module) -> None:
 
 def drop_unused_weights(module: ir.Module) -> None:
     ops = bindings.walk(module.operation)
-    Workspace.current().weights.keep_only(op.key for op in ops if isinstance(op, WeightOp))
+    used = [op.key for op in ops if isinstance(op, WeightOp)]
+    Workspace.current().weights.keep_only([*used, *(state.start for state in states_of(module))])
 
 
 def to_text(module: ir.Module, locations: bool = True) -> str:

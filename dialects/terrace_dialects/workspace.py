@@ -10,7 +10,7 @@ from torch_mlir import ir
 from terrace_dialects import bindings
 from terrace_dialects.definition import TerraceDialect
 from terrace_dialects.shapes import dims
-from terrace_dialects.tensor import TensorType
+from terrace_dialects.tensor import Tensor, TensorType
 from terrace_dialects.weights import Weights
 
 _current: ContextVar["Workspace"] = ContextVar("workspace")
@@ -22,6 +22,8 @@ class Workspace:
     def __init__(self) -> None:
         self.context = bindings.new_context()
         self.weights = Weights()
+        self.seed: Tensor | None = None
+        """What random ops draw from, in a model whose calls each draw anew."""
         self._numbers = itertools.count()
         with self.context:
             TerraceDialect.load()

@@ -9,6 +9,7 @@ from terrace_dialects.ops import routines
 from terrace_passes.backend import Backend
 from terrace_passes.bufferize.convert_to_buffers import convert_to_buffers
 from terrace_passes.bufferize.free_buffers import free_buffers
+from terrace_passes.bufferize.place_state import place_state
 from terrace_passes.bufferize.place_weights import place_weights
 from terrace_passes.bufferize.plan_arena import plan_arena
 from terrace_passes.cpu.backend import CPU
@@ -37,6 +38,7 @@ from terrace_passes.simplify.sink_conversions import sink_conversions
 from terrace_passes.simplify.sink_reshapes import sink_reshapes
 from terrace_passes.simplify.stabilize_log_sums import stabilize_log_sums
 from terrace_passes.simplify.tabulate_levels import tabulate_levels
+from terrace_passes.simplify.update_state_by_rows import update_state_by_rows
 from terrace_passes.target import TARGET, Target
 from terrace_passes.vectorize.distribute_tasks import distribute_tasks
 
@@ -45,10 +47,13 @@ BACKENDS = [CPU, GPU]
 _SCALARS = {"func", "scf", "arith", "math", "affine", "terrace.check"}
 _NESTS = _SCALARS | {"linalg", "terrace.contract", "terrace.transform", "terrace.attend"}
 _NESTS |= set(routines.NAMES)
-_TENSORS = _NESTS | {"tensor", "terrace.weight"}
+_TENSORS = _NESTS | {
+    "tensor",
+    *(f"terrace.{name}" for name in "weight state assign duplicate".split()),
+}
 _BUFFERS = {"memref"} | {
     f"terrace.{name}"
-    for name in "weights prepared unprepared arena scratch alloc free output transfer".split()
+    for name in "weights prepared unprepared arena scratch alloc free output transfer states change copy".split()
 }
 
 _remove_dead_ops = upstream("trivial-dce")
@@ -61,6 +66,7 @@ def phases(backend: Backend) -> list[Phase]:
             [
                 _remove_dead_ops,
                 merge_requirements,
+                update_state_by_rows,
                 stabilize_log_sums,
                 *backend.prepare_layouts,
                 share_concats,
@@ -99,6 +105,7 @@ def phases(backend: Backend) -> list[Phase]:
             [
                 *backend.place_constants,
                 convert_to_buffers,
+                place_state,
                 *backend.place_buffers,
                 plan_arena,
                 free_buffers,

@@ -61,6 +61,8 @@ def compile(
     shapes: Shapes | None = None,
     constants: Mapping[str, Any] | None = None,
     outputs: Sequence[str] | None = None,
+    state: Mapping[str, str] | None = None,
+    seed: int | None = None,
     target: str | Sequence[str] = "cpu",
     threads: int | None = None,
     cache: bool = True,
@@ -78,6 +80,9 @@ def compile(
         shapes: Input name to dimensions. An `int` fixes a size; a `str` or a `Dim` names a symbol.
         constants: Input name to a value that is fixed at compile time. It stops being an input.
         outputs: The names to compute, when they are not the model's own outputs.
+        state: Input name to the output that the next call would be given there. The model then
+            keeps that tensor itself, and both stop being ports.
+        seed: With one, random ops draw new values on each call, in a sequence that it decides.
         target: `"cpu"` for this machine, `"cpu:<name>"` such as `"cpu:x86-64-v3"`, `"cuda"`, or
             `"cuda:sm_80"`. A model for hardware that is not here can be saved, but not called.
             With a list of CPU targets, the model runs the best one that the machine can.
@@ -96,7 +101,15 @@ def compile(
         raise InputError(f"tune must be a number of seconds, not {tune!r}")
     options = _options(options)
     request = Request(
-        source, example_inputs, example_kwargs, shapes, constants, outputs, options.decompositions
+        source,
+        example_inputs,
+        example_kwargs,
+        shapes,
+        constants,
+        outputs,
+        options.decompositions,
+        state,
+        seed,
     )
     settings = _settings(request, target, options, threads, emulate)
     return compiler.build(request, settings, cache, tune)
@@ -112,6 +125,8 @@ def lower(
     shapes: Shapes | None = None,
     constants: Mapping[str, Any] | None = None,
     outputs: Sequence[str] | None = None,
+    state: Mapping[str, str] | None = None,
+    seed: int | None = None,
     target: str = "cpu",
     options: Options | None = None,
 ) -> str:
@@ -127,7 +142,15 @@ def lower(
 
     options = _options(options)
     request = Request(
-        source, example_inputs, example_kwargs, shapes, constants, outputs, options.decompositions
+        source,
+        example_inputs,
+        example_kwargs,
+        shapes,
+        constants,
+        outputs,
+        options.decompositions,
+        state,
+        seed,
     )
     return compiler.lower(request, _settings(request, target, options), until, weights)
 

@@ -21,6 +21,11 @@ static bool copy_across(terrace_call *call, void *to, const void *from, size_t b
                                                (uintptr_t)from, bytes, call->workspace->stream);
 }
 
+int32_t terrace_device_copy(terrace_call *call, const void *from, void *to, int64_t bytes) {
+  copy_across(call, to, from, (size_t)bytes);
+  return terrace_call_status(call);
+}
+
 /* The caller's tensors are on the device if it gave a stream, and otherwise on the host. */
 static bool is_usable_in_place(terrace_call *call, const void *tensor) {
   return call->request.stream && (uintptr_t)tensor % KERNEL_ALIGNMENT == 0;

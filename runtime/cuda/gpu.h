@@ -114,6 +114,7 @@ void *terrace_gpu_host_is_full(terrace_call *call);
 
 /* run.c. Wait for the call's work so far, and take up any error that a kernel has recorded. */
 bool terrace_gpu_wait(terrace_call *call);
+bool terrace_gpu_is_this_process(terrace_call *call);
 
 /* workspaces.c */
 bool terrace_gpu_take_workspace(terrace_call *call, const uint64_t *capture_id);

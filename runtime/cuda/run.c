@@ -36,7 +36,7 @@ static bool take_workspace(terrace_call *call) {
   if (must_wait(call))
     return terrace_call_fail(call, TERRACE_BAD_INPUT,
                              "a call that waits for its work cannot be captured in a CUDA graph; "
-                             "use terrace_enqueue, with no profile");
+                             "use terrace_enqueue, with no profile and no state");
   return terrace_gpu_take_workspace(call, &id);
 }
 
@@ -65,11 +65,13 @@ static void run(terrace_call *call, const void *unused) {
   if (call->workspace) terrace_gpu_return_workspace(call);
 }
 
+bool terrace_gpu_is_this_process(terrace_call *call) {
+  return call->device->owner == getpid() ||
+         terrace_call_fail(call, TERRACE_NO_DEVICE,
+                           "a GPU cannot be used after fork; start the process by spawning it");
+}
+
 void terrace_device_run(terrace_device *gpu, terrace_call *call) {
   call->device = gpu;
-  if (gpu->owner == getpid())
-    terrace_gpu_within(call, run, NULL);
-  else
-    terrace_call_fail(call, TERRACE_NO_DEVICE,
-                      "a GPU cannot be used after fork; start the process by spawning it");
+  if (terrace_gpu_is_this_process(call)) terrace_gpu_within(call, run, NULL);
 }

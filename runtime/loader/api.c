@@ -10,24 +10,12 @@
 #include <unistd.h>
 
 #include "../common.h"
-#include "folder.h"
 #include "last_error.h"
 #include "machine.h"
+#include "model.h"
 #include "thread_pool.h"
 
 enum { MOST_THREADS = 4096 };
-
-struct terrace_model {
-  json *manifest;
-  const json *target;
-  terrace_port *inputs, *outputs;
-  int32_t input_count, output_count;
-  terrace_host host;
-  void *code;
-  const terrace_library *library;
-  terrace_entry *enqueue;
-  terrace_instance *instance;
-};
 
 /* Absolute, since that is how `dlopen` knows a library that it has seen. It would expand a word
  * such as $LIB in the path, and has no escape for that. */
@@ -39,7 +27,7 @@ static bool path_in(const terrace_folder *folder, const json *name, char path[PA
   return (size_t)snprintf(path + length, room, "/%s", name->text) < room;
 }
 
-static terrace_status open_library(terrace_model *model, const terrace_folder *folder,
+static terrace_status open_library(terrace_shared *model, const terrace_folder *folder,
                                    int32_t device) {
   const json *emulator = json_get(json_get(model->target, "gpu"), "emulator");
   const json *library = json_get(model->target, "library");
@@ -58,7 +46,7 @@ static terrace_status open_library(terrace_model *model, const terrace_folder *f
   return model->library->open(&model->host, &place, &model->instance, terrace_message);
 }
 
-static terrace_status open_model(terrace_model *model, terrace_folder *folder, int32_t device) {
+static terrace_status open_model(terrace_shared *model, terrace_folder *folder, int32_t device) {
   terrace_status status = terrace_read_manifest(folder);
   model->manifest = folder->manifest;
   if (status ||
@@ -72,7 +60,8 @@ static terrace_status open_model(terrace_model *model, terrace_folder *folder, i
   if ((status = terrace_map_file(folder, weights, &host->weights, &host->weight_bytes)))
     return status;
   if (!(host->pool = terrace_pool_acquire(host->threads))) return TERRACE_NO_MEMORY();
-  return open_library(model, folder, device);
+  status = open_library(model, folder, device);
+  return status ? status : terrace_describe_state(model, folder);
 }
 
 static bool was_replaced(const terrace_folder *folder) {
@@ -93,11 +82,15 @@ terrace_status terrace_load_on(const char *path, int32_t threads, int32_t device
     return terrace_fail(TERRACE_BAD_INPUT, "threads must be from 0 to %d", MOST_THREADS);
   for (;;) {
     terrace_model *model = calloc(1, sizeof *model);
-    if (!model) return TERRACE_NO_MEMORY();
-    model->host.threads = threads ? threads : terrace_usable_cores("");
-    model->host.run_tasks = terrace_pool_run;
+    terrace_shared *shared = calloc(1, sizeof *shared);
+    if (!model || !shared) return free(model), free(shared), TERRACE_NO_MEMORY();
+    pthread_mutex_init(&model->turn, NULL);
+    atomic_init(&(model->shared = shared)->holders, 1);
+    shared->host.threads = threads ? threads : terrace_usable_cores("");
+    shared->host.run_tasks = terrace_pool_run;
     terrace_folder folder = {.path = path};
-    terrace_status status = open_model(model, &folder, device);
+    terrace_status status = open_model(shared, &folder, device);
+    if (!status) status = terrace_open_state(model);
     bool lost_to_a_save = status && was_replaced(&folder);
     if (folder.descriptor >= 0) close(folder.descriptor);
     if (status)
@@ -108,30 +101,40 @@ terrace_status terrace_load_on(const char *path, int32_t threads, int32_t device
   }
 }
 
-void terrace_close(terrace_model *model) {
-  if (!model) return;
+static void close_shared(terrace_shared *model) {
   if (model->instance) model->library->close(model->instance);
   if (model->code) dlclose(model->code);
   if (model->host.pool) terrace_pool_release(model->host.pool);
   if (model->host.weights) munmap((void *)model->host.weights, model->host.weight_bytes);
+  if (model->starts) munmap((void *)model->starts, model->start_bytes);
+  free(model->places);
+  free(model->states);
   free(model->inputs);
   free(model->outputs);
   free(model->manifest);
   free(model);
 }
 
+void terrace_close(terrace_model *model) {
+  if (!model) return;
+  terrace_close_state(model);
+  if (atomic_fetch_sub(&model->shared->holders, 1) == 1) close_shared(model->shared);
+  pthread_mutex_destroy(&model->turn);
+  free(model);
+}
+
 int32_t terrace_inputs(const terrace_model *model, const terrace_port **ports) {
-  if (ports) *ports = model->inputs;
-  return model->input_count;
+  if (ports) *ports = model->shared->inputs;
+  return model->shared->input_count;
 }
 
 int32_t terrace_outputs(const terrace_model *model, const terrace_port **ports) {
-  if (ports) *ports = model->outputs;
-  return model->output_count;
+  if (ports) *ports = model->shared->outputs;
+  return model->shared->output_count;
 }
 
 const char *terrace_target(const terrace_model *model) {
-  return json_get(model->target, "name")->text;
+  return json_get(model->shared->target, "name")->text;
 }
 
 int64_t terrace_dtype_bytes(int32_t dtype) { return terrace_facts_of(dtype).bytes; }
@@ -143,14 +146,16 @@ static terrace_status call(terrace_model *model, bool must_wait, const terrace_s
                            terrace_tensor *outputs, int32_t output_count) {
   if (!model || (input_count && !inputs) || (output_count && !outputs))
     return terrace_fail(TERRACE_BAD_INPUT, "the model, the inputs or the outputs are NULL");
-  if (input_count != model->input_count || output_count != model->output_count)
+  const terrace_shared *shared = model->shared;
+  if (input_count != shared->input_count || output_count != shared->output_count)
     return terrace_fail(TERRACE_BAD_INPUT,
                         "the call has %d inputs and %d outputs, but the model has %d and %d",
-                        input_count, output_count, model->input_count, model->output_count);
+                        input_count, output_count, shared->input_count, shared->output_count);
   terrace_request request = {
       inputs, outputs, input_count, output_count, stream, timings.entries ? &timings : NULL};
-  terrace_entry *entry = must_wait ? model->library->run : model->enqueue;
-  return entry(model->instance, &request, terrace_message);
+  if (shared->stateful) return terrace_run_with_state(model, &request);
+  terrace_entry *entry = must_wait ? shared->library->run : shared->enqueue;
+  return entry(shared->instance, &request, terrace_message);
 }
 
 terrace_status terrace_run(terrace_model *model, const terrace_tensor *inputs, int32_t input_count,

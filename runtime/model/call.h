@@ -33,6 +33,7 @@ struct terrace_call {
   bool may_return_early; /* Before its work in the caller's stream has ended. */
   struct terrace_device *device;
   struct terrace_workspace *workspace;
+  terrace_state *state;
   terrace_arena *arena;
   terrace_mapping prepared; /* With no bytes if it is the model's, and not this call's own. */
   terrace_block *blocks;

@@ -12,6 +12,9 @@ void terrace_device_open(terrace_call *call, const terrace_place *place);
 /* Run the host function, and wait for all that it started unless the call may return early. */
 void terrace_device_run(terrace_device *device, terrace_call *call);
 
+/* On `call->state`, which no other call is using. */
+void terrace_device_work_on_state(terrace_call *call, const terrace_state_job *job);
+
 void terrace_device_close(terrace_device *device);
 
 #endif

@@ -49,9 +49,10 @@ static void offer_prepared(terrace_instance *instance, terrace_call *call) {
 }
 
 static terrace_status serve(terrace_instance *instance, const terrace_request *request,
-                            bool may_return_early, char *message) {
+                            terrace_state *state, bool may_return_early, char *message) {
   terrace_call call = {.request = *request,
                        .host = instance->host,
+                       .state = state,
                        .may_return_early = may_return_early,
                        .prepared = {atomic_load(&instance->prepared), 0},
                        .message = message};
@@ -77,12 +78,12 @@ static terrace_status serve(terrace_instance *instance, const terrace_request *r
 
 static terrace_status run(terrace_instance *instance, const terrace_request *request,
                           char *message) {
-  return serve(instance, request, false, message);
+  return serve(instance, request, NULL, false, message);
 }
 
 TERRACE_API terrace_status terrace_library_enqueue(terrace_instance *instance,
                                                    const terrace_request *request, char *message) {
-  return serve(instance, request, true, message);
+  return serve(instance, request, NULL, true, message);
 }
 
 static void close_instance(terrace_instance *instance) {
@@ -97,3 +98,17 @@ static void close_instance(terrace_instance *instance) {
 }
 
 TERRACE_API const terrace_library terrace_library_1 = {open_instance, run, close_instance};
+
+static terrace_status work_on_state(terrace_instance *instance, terrace_state *state,
+                                    const terrace_state_job *job, char *message) {
+  terrace_call call = {.device = instance->device, .state = state, .message = message};
+  terrace_device_work_on_state(&call, job);
+  return (terrace_status)terrace_call_status(&call);
+}
+
+static terrace_status run_with_state(terrace_instance *instance, const terrace_request *request,
+                                     terrace_state *state, char *message) {
+  return serve(instance, request, state, false, message);
+}
+
+TERRACE_API const terrace_library_state terrace_library_state_1 = {work_on_state, run_with_state};

@@ -23,6 +23,11 @@ void *terrace_call_arena(terrace_call *call, int64_t bytes);
 /* `bytes` for each thread, one after another. It lasts until the next request. */
 void *terrace_call_scratch(terrace_call *call, int64_t bytes);
 
+void *terrace_call_states(terrace_call *call, int64_t bytes);
+/* Comes before the first write to the state. */
+void terrace_call_change(terrace_call *call);
+int32_t terrace_call_copy(terrace_call *call, const void *from, void *to, int64_t bytes);
+
 void *terrace_call_allocate(terrace_call *call, int64_t element_bytes, int64_t rank,
                             const int64_t *shape);
 void terrace_call_free(terrace_call *call, void *buffer);
@@ -43,6 +48,7 @@ void *terrace_device_arena(terrace_call *call, int64_t bytes);
 void *terrace_device_allocate(terrace_call *call, int64_t element_bytes, int64_t rank,
                               const int64_t *shape);
 void terrace_device_free(terrace_call *call, void *buffer);
+int32_t terrace_device_copy(terrace_call *call, const void *from, void *to, int64_t bytes);
 
 /* This waits for all that has been launched. */
 int32_t terrace_device_to_host(terrace_call *call, const void *from, void *to, int64_t bytes);

@@ -1,7 +1,8 @@
-/* The arena, the allocator for sizes that depend on data, and the weights. */
+/* The arena, the allocator for sizes that depend on data, the weights and the state. */
 #include <inttypes.h>
 #include <stdbool.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 
 #include "call.h"
@@ -101,4 +102,17 @@ const void *terrace_call_weights(terrace_call *call, int64_t bytes) {
   return terrace_call_fail(call, TERRACE_BAD_MODEL,
                            "the weight file has %zu bytes, but the model needs %" PRId64,
                            call->host->weight_bytes, bytes);
+}
+
+void *terrace_call_states(terrace_call *call, int64_t bytes) {
+  if (call->state && call->state->bytes == (size_t)bytes) return call->state->block;
+  return terrace_call_fail(call, TERRACE_BAD_MODEL,
+                           "the model has a state, which this libterrace cannot keep; upgrade it");
+}
+
+void terrace_call_change(terrace_call *call) { call->state->has_changed = true; }
+
+int32_t terrace_call_copy(terrace_call *call, const void *from, void *to, int64_t bytes) {
+  memcpy(to, from, (size_t)bytes);
+  return terrace_call_status(call);
 }

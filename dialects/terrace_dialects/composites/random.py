@@ -1,6 +1,7 @@
 """Random tensors, as a hash of the seed, the trips of enclosing loops, and each position.
 
-Nothing keeps state, so a model draws the same values on every call, whatever its threads.
+So threads make no difference. Unless it is compiled with a seed, which then changes from call to
+call, a model draws the same values on every call.
 """
 
 import hashlib
@@ -38,6 +39,10 @@ def _split_mix(key: Tensor, counter: Tensor) -> Tensor:
     return bits
 
 
+def next_seed(seed: Tensor) -> Tensor:
+    return _split_mix(seed, constant(0, _U64))
+
+
 def trips() -> Iterator[Tensor]:
     """The trip number of each loop whose body is being built, which is its first argument."""
     block = ir.InsertionPoint.current.block
@@ -55,6 +60,8 @@ def unit_uniform(shape: Sequence[Dim], seed: float | None, stream: str) -> Tenso
     origin = Workspace.current().new_symbol() if seed is None else seed
     digest = hashlib.blake2b(f"{stream} {origin}".encode(), digest_size=8).digest()
     key = constant(int.from_bytes(digest, "little"), _U64)
+    if (call := Workspace.current().seed) is not None:
+        key = _split_mix(key, call)
     for trip in trips():
         key = _split_mix(key, trip)
     require_sizes(shape)

@@ -37,6 +37,7 @@ from terrace_dialects.ops.indexing import (
     gather,
     nonzero,
     positions_along,
+    put_along,
     put_at,
     scatter,
     take_along,
@@ -107,6 +108,15 @@ from terrace_dialects.ops.runtime import (
     TransferOp,
     UnpreparedOp,
     WeightsOp,
+)
+from terrace_dialects.ops.state import (
+    AssignOp,
+    ChangeOp,
+    CopyOp,
+    DuplicateOp,
+    ReadLengthOp,
+    StateOp,
+    StatesOp,
 )
 from terrace_dialects.ops.storage import GatherColumnsOp, UnpackOp, packed_bytes
 from terrace_dialects.ops.sums import AttendOp, ContractOp, TransformOp

@@ -164,6 +164,12 @@ def put_at(
     return reshape(scatter(rows, positions, updates, kind, wrap=False), source.shape)
 
 
+def put_along(source: Tensor, axis: int, first: Dim, part: Tensor) -> Tensor:
+    """`source`, with `part` in its place along an axis from `first` on, where it must fit."""
+    coordinates = [positions_along(part.shape[: axis + 1], own) for own in range(axis + 1)]
+    return put_at(source, [*coordinates[:axis], coordinates[axis] + first], part)
+
+
 class NonZeroOp(TensorOp, name="nonzero"):
     """The positions of the true elements, one row each, in row-major order.
 

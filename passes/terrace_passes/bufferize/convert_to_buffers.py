@@ -12,7 +12,7 @@ from terrace_passes.builders.rewriting import before, replace
 from terrace_passes.framework import module_pass
 
 
-def _reinterpret(buffer: ir.Value, sizes: Sequence[Index], like: ir.Type) -> ir.Value:
+def reinterpret(buffer: ir.Value, sizes: Sequence[Index], like: ir.Type) -> ir.Value:
     """Every buffer on the host is contiguous, so a reshape moves nothing."""
     result = ir.MemRefType.get(shaped.static_sizes(sizes), like.element_type)
     if buffer.type != result or not result.has_static_shape:
@@ -33,7 +33,7 @@ def _write_results_in_place(function: func.FuncOp) -> None:
             buffer = shaped.buffer_type(result.type)
             output = ops.OutputOp.create([buffer], sizes=sizes, position=position).result
             if storage != shaped.storage_of(result):
-                output = _reinterpret(output, shaped.shape_of(storage), storage.type)
+                output = reinterpret(output, shaped.shape_of(storage), storage.type)
         replace(storage.owner, [output])
     with before(end):
         func.ReturnOp([])
@@ -66,13 +66,21 @@ def _convert(op: ir.OpView, constants: _Constants) -> Sequence[ir.Value] | None:
             return ops.AllocOp.create([shaped.buffer_type(op.result.type)], sizes=operands).results
         case "tensor.reshape":
             sizes = [index.of(size) for size in operands[1].owner.operands]
-            return [_reinterpret(operands[0], sizes, op.result.type)]
+            return [reinterpret(operands[0], sizes, op.result.type)]
         case "tensor.dim":
             return [memref.dim(*operands)]
         case "tensor.extract":
             return [memref.load(operands[0], operands[1:])]
         case "arith.constant" if shaped.is_tensor(op.result):
             return [constants.get(op.attributes["value"])]
+        case "terrace.duplicate":
+            room = ops.AllocOp.create([shaped.buffer_type(op.result.type)], sizes=[]).result
+            ops.CopyOp.create(source=operands[0], destination=room)
+            return [room]
+        case "terrace.assign":  # It takes effect only once the call has read all that it needs.
+            with ir.InsertionPoint.at_block_terminator(op.operation.block):
+                ops.CopyOp.create(source=operands[1], destination=operands[0])
+            return []
         case "func.call":
             func.CallOp([], op.callee.value, operands)
             return operands[len(operands) - len(op.results) :]

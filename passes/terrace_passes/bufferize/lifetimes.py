@@ -18,6 +18,11 @@ def aliases_of(buffer: ir.Value) -> list[ir.Value]:
     return found
 
 
+def users_through_aliases(buffer: ir.Value) -> list[ir.OpView]:
+    users = (user for alias in aliases_of(buffer) for user in bindings.users(alias))
+    return [op for op in users if bindings.op_name(op) not in _ALIASES]
+
+
 def origin_of(buffer: ir.Value) -> ir.Value:
     while bindings.producer_name(buffer) in _ALIASES:
         buffer = buffer.owner.operands[0]

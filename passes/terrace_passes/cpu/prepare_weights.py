@@ -5,17 +5,11 @@ from torch_mlir.dialects import func
 
 from terrace_dialects import bindings, ops
 from terrace_passes.analysis import host
-from terrace_passes.bufferize.lifetimes import Timeline, aliases_of, origin_of
+from terrace_passes.bufferize.lifetimes import Timeline, origin_of, users_through_aliases
 from terrace_passes.bufferize.plan_arena import ALIGNMENT
 from terrace_passes.builders import control, shaped, values
 from terrace_passes.builders.rewriting import before, replace
 from terrace_passes.framework import module_pass
-
-
-def _users(buffer: ir.Value) -> list[ir.OpView]:
-    aliases = aliases_of(buffer)
-    users = (user for alias in aliases for user in bindings.users(alias))
-    return [op for op in users if not set(op.results) & set(aliases)]
 
 
 def _calls_on_weights(function: func.FuncOp) -> dict[ir.Value, func.CallOp]:
@@ -31,7 +25,7 @@ def _calls_on_weights(function: func.FuncOp) -> dict[ir.Value, func.CallOp]:
             continue
         if not isinstance(result.owner, ops.AllocOp) or result.owner.sizes:
             continue
-        calls = (op for op in _users(result) if isinstance(op, func.CallOp))
+        calls = (op for op in users_through_aliases(result) if isinstance(op, func.CallOp))
         writers = [op for op in calls if origin_of(list(op.operands)[-1]) == result]
         if writers == [call] and not timeline.lifetime(result).is_given_away:
             found[result] = call
@@ -44,7 +38,7 @@ def _prepare(function: func.FuncOp) -> None:
         return
     offsets, end, once = {}, 0, set(calls.values())
     for buffer in calls:
-        if not once.issuperset(_users(buffer)):
+        if not once.issuperset(users_through_aliases(buffer)):
             offsets[buffer] = end + -end % ALIGNMENT
             end = offsets[buffer] + math.prod(buffer.type.shape) * shaped.element_bytes(buffer.type)
     with ir.InsertionPoint.at_block_begin(function.entry_block):

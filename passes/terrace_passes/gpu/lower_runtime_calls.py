@@ -16,7 +16,7 @@ from terrace_passes.gpu.kernels import VARIANT, gpu_kernels
 from terrace_passes.llvm.abi import to_word
 from terrace_passes.llvm.host_function import Host, address_of, lower_host, packed_words
 
-_ON_THE_DEVICE = "input output weights arena allocate free architecture".split()
+_ON_THE_DEVICE = "input output weights arena allocate free copy architecture".split()
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from terrace_passes.legalize import (  # noqa: F401  # The rules.
     contractions,
     control_flow,
     movement,
+    state,
     storage,
     winograd,
 )

@@ -9,6 +9,7 @@ from terrace_dialects import bindings, dtypes, ops
 from terrace_dialects.shapes import dims
 from terrace_dialects.tensor import Tensor
 from terrace_passes.analysis.concats import is_inner_node, parts_of
+from terrace_passes.analysis.state import is_state
 from terrace_passes.builders import control, index, nest, shaped, values
 from terrace_passes.builders.index import Index, Point
 from terrace_passes.builders.rewriting import has_one_use
@@ -196,6 +197,8 @@ def _gather(to: Lowering, op: ops.GatherOp) -> ir.Value:
 def scattered_into(to: Lowering, op: ops.ScatterOp) -> ir.Value:
     """A copy of its source. A loop's body owns what the loop carries, so a stack needs none."""
     block, source = op.source.value.owner, to.value(op.source)
+    if is_state(op.source):
+        return ops.DuplicateOp.create([source.type], source=source).result
     is_carried = isinstance(block, ir.Block) and block.owner.operation.name == "scf.while"
     is_its_own = is_carried and has_one_use(op.source) and op.operation.block == block
     return source if is_its_own else nest.copy(source)

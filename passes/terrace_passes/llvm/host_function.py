@@ -12,7 +12,7 @@ from terrace_dialects.errors import IllFormed, NotSupported
 from terrace_dialects.program import Port, Signature
 from terrace_passes import focus
 from terrace_passes.analysis import host
-from terrace_passes.builders import shaped, values
+from terrace_passes.builders import index, shaped, values
 from terrace_passes.builders.index import Index
 from terrace_passes.builders.rewriting import before, replace
 from terrace_passes.builders.values import integer
@@ -22,7 +22,15 @@ from terrace_passes.llvm.abi import Symbols, Words, pointer, to_word
 from terrace_passes.llvm.task_functions import lower_task_function
 
 ENTRY_SYMBOL = "terrace_main"
-_BUFFERS = ops.WeightsOp, ops.PreparedOp, ops.ArenaOp, ops.ScratchOp, ops.AllocOp, ops.OutputOp
+_BUFFERS = (
+    ops.WeightsOp,
+    ops.PreparedOp,
+    ops.StatesOp,
+    ops.ArenaOp,
+    ops.ScratchOp,
+    ops.AllocOp,
+    ops.OutputOp,
+)
 
 
 def address_of(buffer: ir.Value) -> ir.Value:
@@ -113,6 +121,12 @@ class Host:
             self._launch(op)
         elif isinstance(op, ops.FreeOp):
             self._runtime("free", None, address_of(op.buffer))
+        elif isinstance(op, ops.ChangeOp):
+            self._runtime("change", None)
+        elif isinstance(op, ops.CopyOp):
+            size = index.product(op.source.type.shape) * shaped.element_bytes(op.source.type)
+            name = self._function_for("copy").removeprefix("terrace_")
+            self._attempt(name, *map(address_of, op.operands), to_word(size))
         elif isinstance(op, ops.UnpreparedOp):
             return [values.compare("ne", self._runtime("unprepared", integer(64)), to_word(0))]
         elif isinstance(op, _BUFFERS):

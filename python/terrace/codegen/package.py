@@ -5,6 +5,7 @@ import hashlib
 import shutil
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from torch_mlir import ir
@@ -15,6 +16,7 @@ from terrace.errors import InvalidModelError
 from terrace.loading.manifest import (
     CHUNK_BYTES,
     HEADER,
+    STARTS,
     WEIGHTS,
     Build,
     FileFacts,
@@ -28,6 +30,7 @@ from terrace.loading.native import loader_name, runtime_file
 from terrace.loading.structure import flat_structure
 from terrace.version import __version__
 from terrace_dialects.program import Port, Signature
+from terrace_dialects.states import block_bytes, states_of
 from terrace_dialects.workspace import Workspace
 from terrace_passes import pipeline
 from terrace_passes.bufferize.place_weights import weight_layout
@@ -55,6 +58,25 @@ def _write_weights(module: ir.Module, path: Path) -> None:
                 block, rest = bytearray(), rest[room:]
             block += rest
         file.write(block)
+
+
+def _write_state(module: ir.Module, folder: Path) -> list[dict[str, Any]]:
+    """What the manifest says of each state. Those that do not start as zeros go in a file."""
+    states, entries, starts = {x.key: x for x in states_of(module)}, [], bytearray()
+    lengths = {state.length for state in states.values()}
+    for state in (x for x in states.values() if x.key not in lengths):
+        entry = {"name": state.key, "dtype": state.dtype, "shape": state.shape}
+        if state.length:
+            shape = [state.length if i == state.axis else n for i, n in enumerate(state.shape)]
+            entry |= {"shape": shape, "axis": state.axis, "capacity": state.shape[state.axis]}
+            entry |= {"length_offset": states[state.length].offset}
+        if state.start:
+            entry |= {"start": len(starts)}
+            starts += Workspace.current().weights[state.start].tobytes()
+        entries.append(entry | {"offset": state.offset})
+    if states:
+        (folder / STARTS).write_bytes(starts)
+    return entries
 
 
 def spec_of(port: Port) -> TensorSpec:
@@ -118,8 +140,11 @@ def write(
     )
     inputs, outputs = (list(map(spec_of, ports)) for ports in (signature.inputs, signature.outputs))
     structure = signature.structure or flat_structure([x.name for x in inputs], len(outputs))
+    state = _write_state(module, folder), block_bytes(module)
     files = {path.name: FileFacts.of(path) for path in sorted(folder.iterdir())}
-    write_manifest(Manifest(__version__, inputs, outputs, structure, [build], files), folder)
+    write_manifest(
+        Manifest(__version__, inputs, outputs, structure, [build], files, *state), folder
+    )
 
 
 def merge(parts: list[Path], folder: Path) -> None:

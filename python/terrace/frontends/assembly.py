@@ -5,17 +5,21 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 from torch_mlir import ir
 from torch_mlir.dialects import func
 
 from terrace.errors import InvalidModelError, UnsupportedError
 from terrace.frontends.request import Request
+from terrace.loading.state import SEED
 from terrace.loading.text import printable
-from terrace_dialects import limits, locations, ops, program
+from terrace_dialects import dtypes, limits, locations, ops, program, states
+from terrace_dialects.composites import random
 from terrace_dialects.errors import IllFormed, NotSupported
 from terrace_dialects.program import Port, Signature
 from terrace_dialects.shapes import dim_text, dims
-from terrace_dialects.tensor import Tensor
+from terrace_dialects.tensor import Tensor, TensorType
+from terrace_dialects.workspace import Workspace
 
 
 class Unknown:
@@ -91,7 +95,8 @@ def build_module(
     with ir.InsertionPoint(function.add_entry_block()):
         _require_ranges(request, used)
         try:
-            results = body([Tensor(argument) for argument in function.arguments])
+            with _seeded(request.seed):
+                results = body([Tensor(argument) for argument in function.arguments])
         except Refused as error:
             error.inputs, error.ops = inputs, counts
             raise
@@ -107,6 +112,20 @@ def build_module(
     program.set_typical_sizes(module, typical)
     module.operation.verify()
     return module
+
+
+@contextmanager
+def _seeded(seed: int | None) -> Iterator[None]:
+    workspace = Workspace.current()
+    if seed is not None:
+        workspace.seed = states.declare(
+            SEED, TensorType((), dtypes.U64), np.array(seed, dtypes.U64)
+        )
+        states.assign(workspace.seed, random.next_seed(workspace.seed))
+    try:
+        yield
+    finally:
+        workspace.seed = None
 
 
 def _check_ports(kind: str, ports: Sequence[Port]) -> None:

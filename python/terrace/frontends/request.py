@@ -11,6 +11,7 @@ from torch_mlir import ir
 from terrace.errors import InputError
 from terrace.loading import arrays
 from terrace.loading.manifest import TensorSpec
+from terrace.loading.state import checked_seed
 from terrace.options import Dim, is_size
 from terrace_dialects.shapes import dims
 from terrace_dialects.shapes.dims import Shape
@@ -47,12 +48,15 @@ class Request:
         constants: Mapping[str, Any] | None = None,
         outputs: Sequence[str] | None = None,
         decompositions: Mapping[Any, Any] | None = None,
+        state: Mapping[str, str] | None = None,
+        seed: int | None = None,
     ) -> None:
         for name, given in (
             ("example_kwargs", example_kwargs),
             ("shapes", shapes),
             ("constants", constants),
             ("decompositions", decompositions),
+            ("state", state),
         ):
             if given is not None and not isinstance(given, Mapping):
                 raise InputError(
@@ -70,6 +74,7 @@ class Request:
         self.constants = dict(constants or {})
         self.outputs = None if outputs is None else _read_outputs(outputs)
         self.decompositions = dict(decompositions or {})
+        self.state, self.seed = dict(state or {}), checked_seed(seed)
 
     def _read_shape(self, name: str, shape: Any) -> Shape:
         if isinstance(shape, str) or not isinstance(shape, Sequence):

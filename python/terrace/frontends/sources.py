@@ -14,6 +14,7 @@ from torch_mlir import ir
 from terrace.errors import InputError, InvalidModelError, ResourceError
 from terrace.frontends import file_kinds
 from terrace.frontends.request import Imported, Request
+from terrace.frontends.tying import tie_state
 from terrace.loading.model import as_path
 from terrace.quantized import QuantizedModel
 from terrace_dialects import program
@@ -21,6 +22,11 @@ from terrace_dialects.errors import IllFormed
 
 
 def import_source(request: Request) -> Imported:
+    imported = _import(request)
+    return tie_state(imported, request) if request.state else imported
+
+
+def _import(request: Request) -> Imported:
     source = request.source
     if isinstance(source, str | os.PathLike):
         return _import_file(request, as_path(source, "the source"))
@@ -106,9 +112,9 @@ def _is_torchscript(path: Path) -> bool:
 
 
 def _refuse_changes(request: Request, source: str) -> None:
-    if request.shapes or request.constants or request.outputs:
+    if request.shapes or request.constants or request.outputs or request.seed is not None:
         raise InputError(
-            f"shapes, constants and outputs do not apply to {source}, which has them built in"
+            f"shapes, constants, outputs and seed do not apply to {source}, which has them built in"
         )
 
 

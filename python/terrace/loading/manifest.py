@@ -3,7 +3,7 @@
 import errno
 import json
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from terrace.loading.text import printable
 
 FORMAT, FORMAT_VERSION = "terrace-model", 1
 MANIFEST, WEIGHTS, HEADER = "manifest.json", "weights.bin", "terrace.h"
+STARTS = "state.bin"
 CHUNK_BYTES = 2**22
 
 _STAND_INS = {
@@ -88,6 +89,13 @@ class Manifest:
     targets: list[Build]
     """The best first."""
     files: dict[str, FileFacts]
+    state: list[dict[str, Any]] = field(default_factory=list)
+    """Each one's name, dtype and shape, and its place, which only the loader reads."""
+    state_bytes: int = 0
+
+    @property
+    def states(self) -> list[TensorSpec]:
+        return _specs(self.state)
 
 
 def dtype_named(name: str) -> np.dtype[Any]:
@@ -119,8 +127,8 @@ def sealed(fields: dict[str, Any]) -> str:
 
 
 def write_manifest(manifest: Manifest, folder: Path) -> None:
-    fields = {"format": FORMAT, "version": FORMAT_VERSION, **vars(manifest)}
-    (folder / MANIFEST).write_text(sealed(fields), "utf-8")
+    entries = {"format": FORMAT, "version": FORMAT_VERSION, **vars(manifest)}
+    (folder / MANIFEST).write_text(sealed(entries), "utf-8")
 
 
 def _specs(entries: Any) -> list[TensorSpec]:
@@ -155,7 +163,10 @@ def read_manifest(folder: Path) -> Manifest:
             structure=fields["structure"],
             targets=list(map(_build, fields["targets"])),
             files={name: FileFacts(**facts) for name, facts in fields["files"].items()},
+            state=fields.get("state", []),
+            state_bytes=fields.get("state_bytes", 0),
         )
+        _specs(manifest.state)
         check_structure(manifest.structure, len(manifest.inputs), len(manifest.outputs))
     except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         raise InvalidModelError(f"{path} is damaged: {error!r}") from None

@@ -4,7 +4,8 @@ import math
 import os
 import reprlib
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -21,6 +22,7 @@ from terrace.loading import arrays, cuda_tensors, folder, key_values, structure
 from terrace.loading.manifest import MANIFEST, TensorSpec, read_manifest
 from terrace.loading.native import Library, Timing, usable_cores
 from terrace.loading.profile import Profile
+from terrace.loading.state import SEED, State, checked_seed
 
 _MAX_THREADS = 4096
 _SMALL_OUTPUT = 2**14
@@ -65,7 +67,7 @@ class Model:
         self._library: Library | None = None
         self._obstacle: tuple[type[TerraceError], str]
         try:
-            self._library = Library(path, self._threads, device)
+            self._library = Library.load(path, self._threads, device)
         except (ResourceError, UnsupportedError) as error:
             self._obstacle = type(error), str(error)
         self._manifest = manifest = read_manifest(path)
@@ -74,6 +76,7 @@ class Model:
         gpu = manifest.targets[0].gpu
         self._device, self._is_on_a_gpu = device, bool(gpu and not gpu.emulator)
         self._rebuild_result = rebuild_result
+        self._seed: int | None = None
         self._output_types = [spec.dtype for spec in manifest.outputs]
         self._small_shapes = list(map(_small_shape, manifest.outputs))
         self._input_names = {spec.name for spec in manifest.inputs}
@@ -95,6 +98,27 @@ class Model:
     def target(self) -> str | None:
         """Which of the model's targets runs here, if any does."""
         return self._target
+
+    @property
+    def state(self) -> MutableMapping[str, np.ndarray]:
+        """What the model keeps between calls, by name, to read and to assign."""
+        return State(self._manifest.states, self._open_library)
+
+    @state.setter
+    def state(self, tensors: Mapping[str, Any]) -> None:
+        self.state.update(tensors)
+
+    def reset(self) -> None:
+        """Return the state to its start."""
+        self._open_library().reset()
+        if self._seed is not None:
+            self.state[SEED] = np.uint64(self._seed)
+
+    def clone(self) -> Self:
+        """Another model with a copy of the state. It shares the library and the weights."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), _library=self._open_library().clone())
+        return other
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Call the model like its source. The results are arrays of the arguments' kind."""
@@ -147,9 +171,13 @@ class Model:
         """Time each kernel over `runs` calls, after one that warms the model up."""
         if isinstance(runs, bool) or not isinstance(runs, int | np.integer) or runs < 1:
             raise InputError(f"runs must be a positive integer, not {runs!r}")
-        library = self._open_library()
-        self.run(feed)
-        return Profile([library.time_kernels(lambda: self.run(feed)) for _ in range(runs)])
+        self._for_a_trial().run(feed)
+        trials = (self._for_a_trial() for _ in range(runs))
+        return Profile([x._open_library().time_kernels(partial(x.run, feed)) for x in trials])
+
+    def _for_a_trial(self) -> Self:
+        """On which a call leaves this model's state alone."""
+        return self.clone() if self._manifest.state else self
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as a folder. An earlier model there is replaced; anything else is not."""
@@ -173,7 +201,13 @@ class Model:
         return library
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (self._open_files().contents(), self._wanted_threads, self._device)
+        arguments = self._open_files().contents(), self._wanted_threads, self._device
+        if not self._manifest.state or self._library is None:
+            return _unpickle, arguments
+        return _unpickle, arguments, (dict(self.clone().state), self._seed)
+
+    def __setstate__(self, pickled: tuple[dict[str, np.ndarray], int | None]) -> None:
+        self.state, self._seed = pickled
 
     def __enter__(self) -> Self:
         return self
@@ -195,6 +229,7 @@ def run_in_torch(model: Model, values: Sequence[Any]) -> list[Any]:
 
 
 def time_kernels(model: Model, feed: Mapping[str, Any]) -> list[Timing]:
+    model = model._for_a_trial()
     return model._open_library().time_kernels(lambda: model.run(feed))[0]
 
 
@@ -209,7 +244,22 @@ def _check_names(role: str, given: Any, specs: Sequence[TensorSpec], complete: b
         raise InputError(f"{'; '.join(problems)}. The model's {role}s are {expected}")
 
 
-def load(path: str | os.PathLike[str], *, threads: int | None = None, device: int = 0) -> Model:
+def _with_seed(model: Model, seed: int | None) -> Model:
+    if seed is not None:
+        if SEED not in list(model.state):
+            raise InputError("the model was compiled with no seed, so it cannot be given another")
+        model._seed = seed
+        model.reset()
+    return model
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    threads: int | None = None,
+    device: int = 0,
+    seed: int | None = None,
+) -> Model:
     """Open a saved model. It is native code: load only what you would trust as a library."""
     if (
         isinstance(device, bool)
@@ -228,7 +278,7 @@ def load(path: str | os.PathLike[str], *, threads: int | None = None, device: in
             else:
                 if not was_replaced():
                     model._open_library()
-                    return model
+                    return _with_seed(model, checked_seed(seed))
 
 
 def _unpickle(files: dict[str, bytes], threads: int | None, device: int) -> Model:

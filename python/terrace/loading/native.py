@@ -10,7 +10,7 @@ import sys
 import time
 import weakref
 from collections.abc import Callable, Sequence
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -149,12 +149,29 @@ def check_folder(path: Path) -> None:
 class Library:
     """Unloads when the last reference goes, so a call in progress always keeps it alive."""
 
-    def __init__(self, folder: Path, threads: int, device: int) -> None:
+    def __init__(self, open_into: Callable[[Any], int]) -> None:
         self._loader, self._handle = _loader(), ctypes.c_void_p()
         weakref.finalize(self, self._loader.terrace_close, self._handle).atexit = False
-        handle = ctypes.byref(self._handle)
-        _check(self._loader.terrace_load_on(os.fsencode(folder), threads, device, handle))
+        _check(open_into(ctypes.byref(self._handle)))
         self.target: str = self._loader.terrace_target(self._handle).decode(errors="replace")
+
+    @staticmethod
+    def load(folder: Path, threads: int, device: int) -> "Library":
+        return Library(partial(_loader().terrace_load_on, os.fsencode(folder), threads, device))
+
+    def clone(self) -> "Library":
+        return Library(partial(self._loader.terrace_clone, self._handle))
+
+    def reset(self) -> None:
+        _check(self._loader.terrace_reset(self._handle))
+
+    def get_state(self, position: int, dtype: np.dtype[Any]) -> np.ndarray:
+        copy = ctypes.create_string_buffer(_TENSOR.size)
+        _check(self._loader.terrace_get_state(self._handle, position, copy))
+        return _adopt(copy, 0, dtype)
+
+    def set_state(self, position: int, array: np.ndarray) -> None:
+        _check(self._loader.terrace_set_state(self._handle, position, _describe(array)))
 
     def run(
         self,

@@ -31,6 +31,30 @@ def flat_structure(input_names: Sequence[str], output_count: int) -> Tree:
     }
 
 
+def _renumbered(tree: Tree, kept: Sequence[int]) -> Tree | None:
+    ((kind, content),) = tree.items()
+    if kind == "tensor":
+        return {kind: kept.index(content)} if content in kept else None
+    if kind in ("constant", "ignored") or not content:
+        return tree
+    if kind == "dict":
+        items: list[Any] = [[key, new] for key, old in content if (new := _renumbered(old, kept))]
+    else:
+        items = [new for old in content if (new := _renumbered(old, kept))]
+    return {kind: items} if items else None
+
+
+def with_only(structure: Tree, inputs: Sequence[int], outputs: Sequence[int]) -> Tree:
+    """Without the other tensors, and the containers that held only those."""
+    trees = [[name, _renumbered(tree, inputs)] for name, tree in structure["parameters"]]
+    result = _renumbered(structure["result"], outputs) or {"constant": None}
+    return {
+        "positional": sum(tree is not None for _, tree in trees[: structure["positional"]]),
+        "parameters": [entry for entry in trees if entry[1]],
+        "result": result["tuple"][0] if len(result.get("tuple", ())) == 1 else result,
+    }
+
+
 def takes_only_tensors(structure: Tree) -> bool:
     """Whether the arguments, given by position, are the inputs as they stand."""
     trees = [tree for _, tree in structure["parameters"]]

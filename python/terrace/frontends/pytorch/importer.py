@@ -8,21 +8,22 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
+from torch.export.graph_signature import ConstantArgument, InputKind
 from torch.utils import _pytree as pytree
 
-from terrace.errors import InputError, UnsupportedError
+from terrace.errors import InputError
 from terrace.frontends.assembly import Unknown, build_module
 from terrace.frontends.pytorch import calling, guards, key_values, recurrent, short_circuits
+from terrace.frontends.pytorch.buffers import take_updates
 from terrace.frontends.pytorch.converter import Converter, nodes_needed_for
 from terrace.frontends.pytorch.export import decompose, export
 from terrace.frontends.pytorch.results import Results
 from terrace.frontends.pytorch.sizes import Sizes, expression_of
-from terrace.frontends.pytorch.torch_dialect import TorchFunction, is_python, op_of
+from terrace.frontends.pytorch.torch_dialect import TorchFunction, is_python, location_of, op_of
 from terrace.frontends.pytorch.types import dtype_of
 from terrace.frontends.request import Imported, Request
 from terrace.loading.structure import Tree, flat_structure
-from terrace_dialects import dtypes, locations, ops
+from terrace_dialects import dtypes, locations, ops, states
 from terrace_dialects.errors import NotSupported
 from terrace_dialects.program import Port
 from terrace_dialects.shapes import dims
@@ -138,17 +139,6 @@ def _allow_keywords_by_position(source: Any, inputs: _Inputs) -> None:
         inputs.positional = len(leading)
 
 
-def _refuse_mutation(program: ExportedProgram) -> None:
-    changed = [
-        s.target for s in program.graph_signature.output_specs if s.kind != OutputKind.USER_OUTPUT
-    ]
-    if changed:
-        raise UnsupportedError(
-            f"the model changes {', '.join(map(repr, changed))} in place, which a compiled model "
-            "cannot do; clone an input before changing it, and call .eval() on the model"
-        )
-
-
 def _ops_in(program: ExportedProgram) -> list[str]:
     modules = (m for m in program.graph_module.modules() if isinstance(m, torch.fx.GraphModule))
     return [op_of(node) for m in modules for node in m.graph.nodes if not is_python(node)]
@@ -166,7 +156,7 @@ def import_pytorch(source: torch.nn.Module | ExportedProgram, request: Request) 
 def _import(source: torch.nn.Module | ExportedProgram, request: Request) -> Imported:
     traced = source if isinstance(source, ExportedProgram) else export(source, request)
     program = decompose(traced, request)
-    _refuse_mutation(program)
+    updates = take_updates(program)
     inputs = _Inputs(program, _positional_names(source, traced), request)
     _allow_keywords_by_position(source, inputs)
     ports = [Port(name, t) for name, t in inputs.types.items() if name not in request.constants]
@@ -180,7 +170,8 @@ def _import(source: torch.nn.Module | ExportedProgram, request: Request) -> Impo
     caches = key_values.describe(inputs.caches, outputs.cache_tensors(), wanted)
     specs = dict(zip(names, program.graph_signature.output_specs, strict=True))
     function = TorchFunction(program)
-    needed = nodes_needed_for(program.graph, (specs[name].arg.name for name in wanted))
+    ends = [*(specs[name].arg.name for name in wanted), *(node.name for node in updates.values())]
+    needed = nodes_needed_for(program.graph, ends)
     nodes = {node.name: node for node in program.graph.nodes}
     returned = {name: nodes[specs[name].arg.name] for name in wanted}
     trace = TorchTrace(program, inputs.nodes, returned, names, {})
@@ -192,7 +183,7 @@ def _import(source: torch.nn.Module | ExportedProgram, request: Request) -> Impo
         )
         inputs.bind_sizes(tensors, sizes)
         guards.require_assumptions(program, sizes)
-        converter = Converter(function, sizes)
+        converter = Converter(function, sizes, updates)
         for name, reason in inputs.refused.items():
             converter.refusals.add(f"an input: {reason}", locations.source_location(name))
         values = [Unknown if name in inputs.refused else x for name, x in tensors.items()]
@@ -200,6 +191,9 @@ def _import(source: torch.nn.Module | ExportedProgram, request: Request) -> Impo
         converter.refusals.raise_if_any()
         trace.values.update((node, converter.value_of(node)) for node in needed)
         trace.values.update((inputs.nodes[name], tensor) for name, tensor in tensors.items())
+        for name, node in updates.items():
+            with location_of(node):
+                states.assign(converter.states[name], trace.values[node])
         found = {name: ops.as_tensor(results[name], dtypes.I64) for name in wanted}
         trace.values.update((trace.outputs[name], tensor) for name, tensor in found.items())
         return found

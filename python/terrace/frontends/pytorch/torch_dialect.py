@@ -114,7 +114,9 @@ class TorchFunction:
 
         class Hooks(fx_importer.FxImporterHooks):
             def resolve_input(self, importer: Any, value: Any, info: Any) -> ir.Value:
-                return owner._external(Weight(info.input_spec.target, value), [], [info.ir_type])[0]
+                weight = Weight(info.input_spec.target, value)
+                (owner.values[info.node],) = owner._external(weight, [], [info.ir_type])
+                return owner.values[info.node]
 
             def resolve_literal(self, importer: Any, literal: Any, info: Any) -> ir.Value | None:
                 if not isinstance(literal, torch.Tensor):
