@@ -26,12 +26,13 @@ F16: DType = np.dtype(np.float16)
 BF16: DType = np.dtype(ml_dtypes.bfloat16)
 F32: DType = np.dtype(np.float32)
 F64: DType = np.dtype(np.float64)
+U4: DType = np.dtype(ml_dtypes.uint4)
 E8M0: DType = np.dtype(ml_dtypes.float8_e8m0fnu)
 """Only powers of two, with no sign and no zero."""
 
 _SMALL_INTEGERS: dict[DType, str] = {
     np.dtype(ml_dtypes.int4): "i4",
-    np.dtype(ml_dtypes.uint4): "ui4",
+    U4: "ui4",
     np.dtype(ml_dtypes.int2): "i2",
     np.dtype(ml_dtypes.uint2): "ui2",
 }

@@ -22,6 +22,7 @@ from terrace_passes.legalize.isolate_results import isolate_results
 from terrace_passes.simplify.absorb_casts import absorb_casts
 from terrace_passes.simplify.apply_precision import apply_precision
 from terrace_passes.simplify.choose_signs import choose_signs
+from terrace_passes.simplify.fit_attention import fit_attention
 from terrace_passes.simplify.fold_batch_norm import fold_batch_norm
 from terrace_passes.simplify.fold_constants import fold_constants
 from terrace_passes.simplify.fold_dequantize import fold_dequantize
@@ -32,6 +33,7 @@ from terrace_passes.simplify.merge_reshapes import merge_reshapes
 from terrace_passes.simplify.note_symbol_origins import note_symbol_origins
 from terrace_passes.simplify.pack_small_weights import pack_small_weights
 from terrace_passes.simplify.propagate_layouts import propagate_layouts
+from terrace_passes.simplify.quantize_weights import quantize_weights
 from terrace_passes.simplify.share_concats import share_concats
 from terrace_passes.simplify.share_weights import share_weights
 from terrace_passes.simplify.sink_conversions import sink_conversions
@@ -44,17 +46,18 @@ from terrace_passes.vectorize.distribute_tasks import distribute_tasks
 
 BACKENDS = [CPU, GPU]
 
+
+def _ours(names: str) -> set[str]:
+    return {f"terrace.{name}" for name in names.split()}
+
+
 _SCALARS = {"func", "scf", "arith", "math", "affine", "terrace.check"}
-_NESTS = _SCALARS | {"linalg", "terrace.contract", "terrace.transform", "terrace.attend"}
-_NESTS |= set(routines.NAMES)
-_TENSORS = _NESTS | {
-    "tensor",
-    *(f"terrace.{name}" for name in "weight state assign duplicate".split()),
-}
-_BUFFERS = {"memref"} | {
-    f"terrace.{name}"
-    for name in "weights prepared unprepared arena scratch alloc free output transfer states change copy".split()
-}
+_NESTS = _SCALARS | {"linalg", *routines.NAMES} | _ours("contract contract_blocks transform attend")
+_TENSORS = _NESTS | {"tensor"} | _ours("weight state assign duplicate")
+_BUFFERS = {"memref"} | _ours(
+    "weights prepared unprepared arena scratch alloc free output transfer"
+)
+_BUFFERS |= _ours("states change copy")
 
 _remove_dead_ops = upstream("trivial-dce")
 
@@ -82,9 +85,11 @@ def phases(backend: Backend) -> list[Phase]:
                 merge_reshapes,
                 tabulate_levels,
                 fold_scales,
+                quantize_weights(backend.target),
                 apply_precision,
                 absorb_casts,
                 fold_constants,
+                fit_attention,
                 *backend.prepare_contractions,
                 fold_constants,
                 share_weights,

@@ -8,7 +8,7 @@ from torch_mlir import ir
 
 from terrace_dialects import attributes
 from terrace_dialects.attributes import MODULE, Attribute
-from terrace_dialects.dtypes import DType
+from terrace_dialects.dtypes import I8, DType
 from terrace_dialects.errors import IllFormed
 
 TARGET = Attribute("target", dict[str, int | str], MODULE)
@@ -53,6 +53,11 @@ class Target:
     def activation_levels(self) -> DType | None:
         """The 8-bit type of a left factor, or None if integers are no faster here than floats."""
         return None
+
+    @property
+    def weight_levels(self) -> DType:
+        """The 8-bit type of weights in blocks, whose left factor is then signed."""
+        return I8
 
     def attach(self, module: ir.Module) -> None:
         TARGET.set(module, asdict(self))

@@ -45,6 +45,8 @@ class Options:
     """What to compile in place of source ops: a function of tensors, or an ONNX function."""
     precision: str | None = None
     """`"f16"` or `"bf16"`, to which the factors of f32 contractions are rounded."""
+    weights: str | None = None
+    """`"int8"` or `"int4"`, in which the weights of matmuls and embeddings are stored, in blocks."""
     tf32: bool = False
     """Whether a GPU may round the factors of f32 matmuls and convolutions, for tensor cores."""
     winograd: bool = True
@@ -53,3 +55,5 @@ class Options:
     def __post_init__(self) -> None:
         if self.precision not in (None, "f16", "bf16"):
             raise InputError(f"precision must be 'f16', 'bf16' or None, not {self.precision!r}")
+        if self.weights not in (None, "int8", "int4"):
+            raise InputError(f"weights must be 'int8', 'int4' or None, not {self.weights!r}")

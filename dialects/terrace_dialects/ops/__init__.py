@@ -18,7 +18,14 @@ from terrace_dialects.ops.base import (
     shape_of,
     weight_name,
 )
-from terrace_dialects.ops.contraction import ConvOp, MatmulOp, PackOp, matmul, packed_terms
+from terrace_dialects.ops.contraction import (
+    BlockMatmulOp,
+    ConvOp,
+    MatmulOp,
+    PackOp,
+    matmul,
+    packed_terms,
+)
 from terrace_dialects.ops.control import GeneralizeOp, counted_loop, if_else, loop, stacked_types
 from terrace_dialects.ops.guards import (
     ReadSizesOp,
@@ -119,6 +126,6 @@ from terrace_dialects.ops.state import (
     StatesOp,
 )
 from terrace_dialects.ops.storage import GatherColumnsOp, UnpackOp, packed_bytes
-from terrace_dialects.ops.sums import AttendOp, ContractOp, TransformOp
+from terrace_dialects.ops.sums import AttendOp, ContractBlocksOp, ContractOp, TransformOp
 from terrace_dialects.ops.tiles import PIECE
 from terrace_dialects.ops.winograd import WinogradInputOp, WinogradOutputOp

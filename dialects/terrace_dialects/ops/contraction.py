@@ -167,3 +167,45 @@ class ConvOp(TensorOp, name="conv", traits=PURE):
         )
         counts = windowed_shape(tuple(sizes), tuple(window), self.strides, self.dilations)
         return TensorType((batch, *counts, filters), self.dtype)
+
+
+class BlockMatmulOp(TensorOp, name="block_matmul", traits=PURE):
+    """The sum over blocks of `left_scale * right_scale * (start + the integer sum of products)`.
+
+    `left` is `[..., m, blocks, size]`, and its scales and starts have a last axis of 1. A start
+    stands for the right factor's zero point. `right` is `[panels, words, width, terms]`, and its
+    scales are `[panels, blocks, width]`.
+
+    `"terrace.block_matmul"(%x, %a, %starts, %w, %b) : (tensor<5x2x32xi8>, tensor<5x2x1xf32>,
+    tensor<i32>, tensor<3x16x16x4xui4>, tensor<3x2x16xf16>) -> tensor<5x40xf32>`
+    """
+
+    left: Tensor
+    left_scales: Tensor
+    starts: Tensor
+    right: Tensor
+    right_scales: Tensor
+    shape: Shape
+    takes_small_types = True
+
+    def infer(self) -> TensorType:
+        left, right, columns = self.left, self.right, self.shape[-1]
+        are_integers = all(
+            dtypes.is_integer(x.dtype) and x.dtype.itemsize < 4 for x in (left, right)
+        )
+        expect(are_integers and left.rank >= 3 and right.rank == 4, "needs blocks of integers")
+        (*outer, blocks, size), (panels, words, width, terms) = left.shape, right.type.static_shape
+        fits = size % terms == 0 and blocks * size == words * terms and size > terms > 1
+        fits &= panels == dims.ceildiv(columns, width) and self.right_scales.shape == (
+            panels,
+            blocks,
+            width,
+        )
+        expect(fits, f"cannot multiply {left.type} by {right.type} and {self.right_scales.type}")
+        each = (*outer, blocks, 1)
+        fits = (
+            self.left_scales.type == TensorType(each, dtypes.F32)
+            and self.starts.dtype == dtypes.I32
+        )
+        expect(fits and self.starts.shape in ((), each), "needs a scale and a start for each block")
+        return TensorType((*outer, columns), dtypes.F32)

@@ -82,6 +82,36 @@ class ContractOp(Op, name="contract", traits=PURE):
             expect(shared not in roles, f"has a {side} factor that changes along {shared}")
 
 
+class ContractBlocksOp(Op, name="contract_blocks", traits=PURE):
+    """`total + scale * (left * right + start / size)`, for blocks of `size` terms.
+
+    The last two loops run over a block, along which `scale` and `start` stay the same, and its sum
+    is taken in i32. The other fields are those of `terrace.contract`.
+
+    `"terrace.contract_blocks"(%a, %b, %scale, %start, %sum) {left_type = i8, right_type = ui4,
+    loops = ["m", "n", "k", "k", "k"], panel = 32, terms = 4} : (i8, i8, f32, i32, f32) -> f32`
+    """
+
+    left: ir.Value
+    right: ir.Value
+    scale: ir.Value
+    start: ir.Value
+    total: ir.Value
+    left_type: DType
+    right_type: DType
+    loops: Names
+    panel: int
+    terms: int
+    group = bound = 0
+
+    def check(self) -> None:
+        reduced = _reduced_loops(self)
+        has_blocks = len(self.loops) == len(reduced) and reduced.count(True) >= 2
+        expect(has_blocks and self.panel > 1 and self.terms > 1, "needs blocks, in panels")
+        types = str(self.start.type), str(self.scale.type), str(self.total.type)
+        expect(types == ("i32", "f32", "f32"), "needs an i32 start, and an f32 scale and total")
+
+
 class TransformOp(Op, name="transform", traits=PURE):
     """`total + term * weight`, in a sum that a constant matrix can do in two passes.
 

@@ -54,3 +54,8 @@ def is_in_attention(nest: Nest) -> bool:
     if user is None or user.is_reduction or not are_scores(user):
         return False
     return user.reads[-1].source == nest.op.result
+
+
+def is_cheap_for_each_head(mask: Nest) -> bool | None:
+    """True for a part of a mask that the scores may as well compute again, and otherwise None."""
+    return not any(bindings.op_name(op).startswith("math.") for op in mask.body_ops) or None

@@ -65,7 +65,7 @@ def _is_zero(value: ir.Value) -> bool:
 
 
 class Contraction:
-    def __init__(self, nest: Nest, op: ops.ContractOp) -> None:
+    def __init__(self, nest: Nest, op: ops.ContractOp | ops.ContractBlocksOp) -> None:
         self.nest, self.op = nest, op
         self.left = Factor(nest, op.left, op.left_type)
         self.right = Factor(nest, op.right, op.right_type)
@@ -73,7 +73,9 @@ class Contraction:
     @staticmethod
     def of(nest: Nest) -> "Contraction | None":
         op = nest.accumulator
-        return Contraction(nest, op) if isinstance(op, ops.ContractOp) else None
+        return (
+            Contraction(nest, op) if isinstance(op, ops.ContractOp | ops.ContractBlocksOp) else None
+        )
 
     @property
     def total_type(self) -> DType:

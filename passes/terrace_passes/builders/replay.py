@@ -116,7 +116,7 @@ class Replayer:
         if isinstance(op, ops.CheckOp):
             self.check(new[0], new[1:], op.message)
             return []
-        if isinstance(op, ops.ContractOp | ops.TransformOp | ops.AttendOp):
+        if isinstance(op, ops.ContractOp | ops.ContractBlocksOp | ops.TransformOp | ops.AttendOp):
             return [self.accumulate(op, new)]
         attributes = {key: op.attributes[key] for key in op.attributes}
         return [self.compute(name, new, op.result.type, **attributes)]

@@ -5,10 +5,12 @@ from torch_mlir import ir
 
 from terrace_passes import focus
 from terrace_passes.analysis import host
+from terrace_passes.analysis.attention import Attending
 from terrace_passes.analysis.step import scheduled_steps
 from terrace_passes.builders.rewriting import before
 from terrace_passes.cpu.schedule import SCHEDULE
 from terrace_passes.cpu.steps import kind_of
+from terrace_passes.cpu.steps.attention import Attention
 from terrace_passes.cpu.steps.task import Task
 from terrace_passes.cpu.target import CpuTarget
 from terrace_passes.framework import module_pass
@@ -23,10 +25,15 @@ def build_register_tiles(module: ir.Module) -> None:
     """
     target = CpuTarget.of(module)
     for kernel in focus.each(host.kernels(module)):
-        for step in scheduled_steps(kernel.entry_block, SCHEDULE.is_on):
-            schedule = SCHEDULE.get(step.first.op)
-            assert schedule
-            with before(step.last.op):
-                kind_of(step, target).emit(Task(step, schedule, target))
-            for op in step.ops:
-                op.erase()
+        steps = scheduled_steps(kernel.entry_block, SCHEDULE.is_on)
+        if steps and Attending.of(steps[-1].first):
+            with before(steps[-1].last.op):
+                Attention(*steps, target).emit()  # type: ignore[call-arg]
+        else:
+            for step in steps:
+                schedule = SCHEDULE.get(step.first.op)
+                assert schedule
+                with before(step.last.op):
+                    kind_of(step, target).emit(Task(step, schedule, target))
+        for op in [op for step in steps for op in step.ops]:
+            op.erase()

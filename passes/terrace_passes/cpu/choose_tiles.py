@@ -4,11 +4,13 @@ from torch_mlir import ir
 
 from terrace_passes import focus
 from terrace_passes.analysis import host
+from terrace_passes.analysis.attention import Attending
 from terrace_passes.analysis.chain import Chain
 from terrace_passes.analysis.step import Step, forget_typical_extents, steps_in
 from terrace_passes.cpu import chain_costs
 from terrace_passes.cpu.schedule import SCHEDULE, Schedule
 from terrace_passes.cpu.steps import kind_of
+from terrace_passes.cpu.steps.attention import schedule_attention
 from terrace_passes.cpu.target import CpuTarget
 from terrace_passes.framework import module_pass
 
@@ -24,6 +26,8 @@ def schedule_chain(steps: list[Step], tile: list[int], target: CpuTarget) -> lis
 
 
 def choose_schedules(steps: list[Step], target: CpuTarget) -> list[Schedule]:
+    if Attending.of(steps[-1].first):
+        return schedule_attention(steps)
     if len(steps) == 1:
         return [kind_of(steps[0], target).schedule()]
     return schedule_chain(steps, chain_costs.best_tile(Chain(steps), target)[0], target)

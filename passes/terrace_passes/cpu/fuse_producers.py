@@ -1,12 +1,14 @@
 from torch_mlir import ir
 
 from terrace_dialects import bindings
+from terrace_passes.analysis.attention import are_scores, is_cheap_for_each_head, is_in_attention
 from terrace_passes.analysis.contraction import Contraction
+from terrace_passes.analysis.extents import is_strided
 from terrace_passes.builders import index
 from terrace_passes.builders.nest import LABEL, Nest, bare_loop, is_nest
 from terrace_passes.cpu.steps.depthwise import is_depthwise
 from terrace_passes.framework import module_pass
-from terrace_passes.fuse.grouping import MAX_EVALUATIONS
+from terrace_passes.fuse.grouping import MAX_EVALUATIONS, is_free
 from terrace_passes.fuse.inlining import inline_producers
 
 _DECODING = ("cast", "dequantize", "gather", "unpack")
@@ -25,6 +27,14 @@ def _moves_whole_rows(nest: Nest, may_scatter: bool) -> bool:
     return are_bare and position[-1] == index.loop(nest.rank - 1)
 
 
+def _keeps_rows_whole(nest: Nest) -> bool:
+    """Whether it is a slice, a transpose or a broadcast that leaves the last axis in order."""
+    reads = nest.known_reads
+    if not is_free(nest) or len(reads) != 1 or len(nest.loads) + len(nest.data_reads) != 1:
+        return False
+    return bool(reads[0].position) and not is_strided(reads[0], nest.rank - 1)
+
+
 def _decoders(panel: ir.Value) -> set[ir.Value]:
     """The results of the nests that make it from stored weights, if that is all that they do."""
     found, pending = set[ir.Value](), [panel]
@@ -41,13 +51,17 @@ def _decoders(panel: ir.Value) -> set[ir.Value]:
 
 def _admits(root: Nest, producer: Nest) -> bool | None:
     """A contraction reads each operand many times, and wants its panels and its rows in memory."""
+    if are_scores(root) and not root.is_reduction:
+        return is_cheap_for_each_head(producer)
+    if is_in_attention(root):
+        return _keeps_rows_whole(producer)
     contraction = Contraction.of(root)
     if contraction is None:
         return LABEL.get(producer.op) == "unpack" or None
     if is_depthwise(root):
         return False
     if any(producer.op.result in _decoders(x.source) for x in contraction.right.reads.values()):
-        return contraction.op.terms == 1
+        return contraction.op.terms == 1 or LABEL.get(producer.op) == "unpack"
     if contraction.panel is None:
         return None
     may_scatter = contraction.op.terms == 1

@@ -3,10 +3,13 @@ from functools import partial
 
 from torch_mlir import ir
 
+from terrace_passes.analysis.attention import Attending
 from terrace_passes.analysis.chain import Chain
 from terrace_passes.analysis.contraction import panel_of
 from terrace_passes.analysis.step import Step
 from terrace_passes.cpu import chain_costs
+from terrace_passes.cpu.steps import kind_of
+from terrace_passes.cpu.steps.contractions import PanelProduct
 from terrace_passes.cpu.target import CpuTarget
 from terrace_passes.framework import module_pass
 from terrace_passes.fuse.chaining import Kernel, mark_chains
@@ -15,7 +18,19 @@ LEAST_POINTS = 2**13
 """A smaller step is not worth the search, nor losing the chance to share its code."""
 
 
+def _needs_every_thread(step: Step, target: CpuTarget) -> bool:
+    """A chain's tasks share out rows, so one thread alone would read all the weights for one row."""
+    kind = kind_of(step, target)
+    return isinstance(kind, PanelProduct) and kind.may_have_one_row
+
+
 def _joins(step: Step, kernel: Kernel, target: CpuTarget, known: dict[str, float]) -> bool:
+    if attending := Attending.of(kernel.steps[-1].first):
+        return attending.scores.source == step.last.op.result
+    if Attending.of(step.first) or any(
+        _needs_every_thread(x, target) for x in (step, *kernel.steps)
+    ):
+        return False
     if math.prod(step.typical_extents) < LEAST_POINTS:
         return False
     panels = filter(None, (panel_of(user.first) for user in kernel.steps))

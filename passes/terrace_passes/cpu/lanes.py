@@ -52,7 +52,7 @@ class VectorLanes(Lanes):
         def tail() -> State:
             if may_narrow and isinstance(count, int) and width.bit_count() == 1:
                 self.width = max(1 << (count - 1).bit_length(), min(width, _NARROWEST))
-            with nullcontext() if count == self.width else self._partly(count):
+            with nullcontext() if count == self.width else self.partly(count):
                 results = body(whole * width + index.of(Lane(self.width)), state)
             self.width = width
             return results
@@ -62,7 +62,7 @@ class VectorLanes(Lanes):
         return control.if_else(index.compare("ne", left, 0), tail, lambda: state)
 
     @contextmanager
-    def _partly(self, count: Index) -> Iterator[None]:
+    def partly(self, count: Index) -> Iterator[None]:
         flags = ir.VectorType.get([self.width], values.integer(1))
         with self.masked(vector.create_mask(flags, [index.value(count)])):
             self._tail_mask, self._tail_size = self.mask, count

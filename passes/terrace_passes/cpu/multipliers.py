@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from torch_mlir import ir
 from torch_mlir.dialects import llvm, vector
 
+from terrace_dialects.dtypes import U8
 from terrace_passes.analysis.contraction import Contraction
 from terrace_passes.builders import index, values
 from terrace_passes.builders.control import State
@@ -96,12 +97,15 @@ class _DotProduct(_InRegisters):
         return values.splat(own, terms)
 
     def _right(self, point: Point, count: int) -> list[ir.Value]:
-        """A panel has whole vectors, even beyond the last column."""
-        panel, size = self.contraction.panel, self.lanes.width * self.contraction.op.terms // count
-        assert panel
-        first = [index.at(i, [*map(index.without_lanes, point), 0]) for i in panel.position]
-        buffer = self.lanes.buffers[panel.source]
-        return [buffer.load_run(buffer.address(first) + i * size, size) for i in range(count)]
+        """The terms run on through the next columns, of which a panel always has enough."""
+        size = self.lanes.width * self.contraction.op.terms // count
+        first, lane = list(map(index.without_lanes, point)), index.of(Lane(size))
+        with self.lanes.apart(size):
+            right = self.contraction.right
+            return [self.lanes.evaluate(right, [*first, i * size + lane]) for i in range(count)]
+
+    def _unsigned_first(self, left: ir.Value, right: ir.Value) -> tuple[ir.Value, ir.Value]:
+        return (left, right) if self.contraction.left.dtype == U8 else (right, left)
 
     def multiply(self, points: Sequence[Point], held: State) -> State:
         rights, totals, lanes = (
@@ -120,7 +124,7 @@ class _DotProduct(_InRegisters):
 class Vpdpbusd(_DotProduct):
     def add(self, totals: ir.Value, left: ir.Value, right: ir.Value) -> ir.Value:
         name = f"x86.avx512.vpdpbusd.{32 * totals.type.shape[0]}"
-        return intrinsic(name, totals.type, totals, left, right)
+        return intrinsic(name, totals.type, totals, *self._unsigned_first(left, right))
 
 
 class Vpmaddubsw(_DotProduct):
@@ -128,7 +132,9 @@ class Vpmaddubsw(_DotProduct):
         names = {8: "ssse3.pmadd.ub.sw.128", 16: "avx2.pmadd.ub.sw", 32: "avx512.pmaddubs.w.512"}
         count = 2 * totals.type.shape[0]
         pairs = intrinsic(
-            f"x86.{names[count]}", ir.VectorType.get([count], integer(16)), left, right
+            f"x86.{names[count]}",
+            ir.VectorType.get([count], integer(16)),
+            *self._unsigned_first(left, right),
         )
         ones = values.splat(values.constant(1, integer(16)), count)
         return _pinned(_add_pairs(totals, pairs, ones))

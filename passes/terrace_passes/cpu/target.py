@@ -82,6 +82,15 @@ class CpuTarget(Target):
         rows = self.dot_products(I8, 0)
         return None if not rows else I8 if rows[0].factors == I8 else U8
 
+    def block_product(self, bits: int) -> CpuInstruction | None:
+        """For weights of that many bits. Where one factor must be unsigned, they are that one."""
+        return next(iter(self.dot_products(I8, 2**bits if bits < 8 else 0)), None)
+
+    @property
+    def weight_levels(self) -> DType:
+        row = self.block_product(8)
+        return U8 if row and row.factors == U8 else I8
+
     @property
     def integer_lanes(self) -> int:
         """Of 32 bits. The first processors with AVX, and with AVX-512, widened only floats."""

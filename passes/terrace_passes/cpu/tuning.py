@@ -12,6 +12,7 @@ from torch_mlir import ir
 
 from terrace_dialects import attributes
 from terrace_passes.analysis import host
+from terrace_passes.analysis.attention import Attending
 from terrace_passes.analysis.chain import Chain
 from terrace_passes.analysis.step import Step, steps_in
 from terrace_passes.backend import Choice, Tunable, Tuning, to_choice
@@ -131,7 +132,7 @@ def _machine(module: ir.Module) -> str:
 def _families(module: ir.Module) -> dict[str, Tunable]:
     found, target = dict[str, _Family](), CpuTarget.of(module)
     for kernel in host.kernels(module):
-        if steps := steps_in(kernel.entry_block):
+        if (steps := steps_in(kernel.entry_block)) and not Attending.of(steps[-1].first):
             family = found.setdefault(Chain(steps).signature, _Family(target))
             family.kernels[kernel.sym_name.value] = steps
     return dict(found)

@@ -41,7 +41,8 @@ def _per_point(nest: Nest) -> int:
     names = map(bindings.op_name, nest.body_ops)
     count = sum((n in _ARITHMETIC) + n.startswith("math.") + (n == "math.fma") for n in names)
     op = nest.accumulator
-    is_a_product = isinstance(op, ops.ContractOp | ops.AttendOp)
+    count *= not isinstance(op, ops.ContractBlocksOp)  # Its scales are not applied to each term.
+    is_a_product = isinstance(op, ops.ContractOp | ops.ContractBlocksOp | ops.AttendOp)
     return count + 2 * is_a_product
 
 

@@ -6,7 +6,6 @@ from terrace_passes.gpu.compute_scalars import compute_scalars
 from terrace_passes.gpu.convert_to_linalg import convert_to_linalg
 from terrace_passes.gpu.convert_to_nvvm import convert_to_nvvm
 from terrace_passes.gpu.expand_attention import expand_attention
-from terrace_passes.gpu.fit_attention import fit_attention
 from terrace_passes.gpu.fuse_producers import fuse_producers
 from terrace_passes.gpu.fuse_rows import fuse_rows
 from terrace_passes.gpu.fuse_samples import fuse_samples
@@ -31,7 +30,6 @@ GPU = Backend(
     GpuTarget,
     prepare_layouts=[recognize_attention, expand_attention, hoist_transposes],
     prepare_contractions=[
-        fit_attention,
         merge_products,
         hoist_reshapes,
         repeat_slices,

@@ -4,7 +4,7 @@ from torch_mlir import ir
 
 from terrace_dialects import bindings, dtypes
 from terrace_dialects.ops import PIECE
-from terrace_passes.analysis.attention import are_scores, is_in_attention
+from terrace_passes.analysis.attention import are_scores, is_cheap_for_each_head, is_in_attention
 from terrace_passes.analysis.contraction import Factor
 from terrace_passes.builders import index
 from terrace_passes.builders.nest import Nest, bare_loop
@@ -20,8 +20,7 @@ def _admits(root: Nest, producer: Nest) -> bool | None:
     Attention's scores take in whatever masks are cheap to compute again for each head.
     """
     if are_scores(root) and not root.is_reduction:
-        names = map(bindings.op_name, producer.body_ops)
-        return None if any(name.startswith("math.") for name in names) else True
+        return is_cheap_for_each_head(producer)
     if not is_tiled(root) and not is_in_attention(root):
         is_a_size = (
             not producer.inputs and not producer.loads and set(producer.static_extents()) <= {1}

@@ -82,3 +82,33 @@ def _conv(to: Lowering, op: ops.ConvOp) -> ir.Value:
     # Where the number of filters is symbolic, all that is known is that each has its own factor.
     group = 0 if groups == 1 else filters if isinstance(filters, int) else 1
     return _contract(to, op, position, group=group)
+
+
+@lowers(ops.BlockMatmulOp)
+def _block_matmul(to: Lowering, op: ops.BlockMatmulOp) -> ir.Value:
+    *_, blocks, size = op.left.shape
+    _, _, width, terms = op.right.type.static_shape
+    words = to.size(size // terms)
+
+    def body(point: Point, inner: Point) -> Callable[[ir.Value], ir.Value]:
+        (*row, column), (block, word, term) = point, inner
+        panel, within = column // width, column % width
+        fields = {
+            "left": to.stored(op.left, [*row, block, word * terms + term]),
+            "right": to.stored(op.right, [panel, block * words + word, within, term]),
+            "scale": (
+                to.read(op.left_scales, [*row, block, 0])
+                * to.read(op.right_scales, [panel, block, within])
+            ).value,
+            "start": to.read_repeated(op.starts, [*row, block, 0]).value,
+            "left_type": op.left.dtype,
+            "right_type": op.right.dtype,
+            "loops": (*["m"] * len(row), "n", *["k"] * len(index.loops_in(*inner))),
+        }
+        return lambda total: (
+            ops.ContractBlocksOp.create(
+                [total.type], total=total, panel=width, terms=terms, **fields
+            ).result
+        )
+
+    return to.accumulate(op.tensor.type, (blocks, size // terms, terms), 0, dtypes.F32, body)

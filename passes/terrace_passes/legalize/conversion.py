@@ -11,6 +11,7 @@ from terrace_dialects.shapes import dim_text, dims
 from terrace_passes.builders import index, shaped
 from terrace_passes.legalize import (  # noqa: F401  # The rules.
     arithmetic,
+    attention,
     contractions,
     control_flow,
     movement,

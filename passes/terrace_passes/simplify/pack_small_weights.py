@@ -1,7 +1,7 @@
 import numpy as np
 from torch_mlir import ir
 
-from terrace_dialects import dtypes, ops, program
+from terrace_dialects import bindings, dtypes, ops, program
 from terrace_dialects.tensor import Tensor
 from terrace_passes.builders.rewriting import rewrite
 from terrace_passes.framework import module_pass
@@ -10,7 +10,10 @@ from terrace_passes.framework import module_pass
 def _pack(op: ops.WeightOp) -> Tensor | None:
     """w -> unpack(bytes of w), along an axis before the last, so that vectors stay whole"""
     weight = Tensor(op.result)
-    axes = [axis for axis, size in enumerate(weight.shape[:-1]) if size != 1]
+    users = bindings.users(op.result)
+    has_terms = any(isinstance(x, ops.BlockMatmulOp | ops.GatherColumnsOp) for x in users)
+    outer = weight.shape[:2] if has_terms else weight.shape[:-1]
+    axes = [axis for axis, size in enumerate(outer) if size != 1]
     if dtypes.bits(weight.dtype) >= 8 or not axes:
         return None
     packed = ops.packed_bytes(np.asarray(ops.known_value(weight)), axes[-1])

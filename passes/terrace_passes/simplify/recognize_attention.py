@@ -1,4 +1,5 @@
 import math
+from collections.abc import Callable
 from typing import Any
 
 from torch_mlir import ir
@@ -150,7 +151,12 @@ def _recognize(op: ops.MatmulOp) -> Tensor | None:
     return ops.reshape(ops.cast(result, op.dtype), op.shape)
 
 
+def recognize(module: ir.Module, is_wanted: Callable[[ops.MatmulOp], bool]) -> None:
+    """`is_wanted` is asked of the second matmul."""
+    rewrite(module, {ops.MatmulOp: lambda op: _recognize(op) if is_wanted(op) else None})
+
+
 @module_pass
 def recognize_attention(module: ir.Module) -> None:
     """Make one `terrace.attention` of two matmuls around a softmax, with their scales and masks."""
-    rewrite(module, {ops.MatmulOp: _recognize})
+    recognize(module, lambda _: True)

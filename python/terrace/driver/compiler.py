@@ -40,6 +40,7 @@ from terrace_passes.framework import Observer, Pass, PassFailure, finished_phase
 from terrace_passes.gpu.insert_transfers import host_work
 from terrace_passes.gpu.target import TF32, GpuTarget
 from terrace_passes.simplify.apply_precision import PRECISION
+from terrace_passes.simplify.quantize_weights import WEIGHTS
 from terrace_passes.target import TARGET
 
 
@@ -88,6 +89,8 @@ def attach(settings: Settings, module: ir.Module) -> None:
         raise InputError("emulate=True runs a GPU's kernels on the CPU, so it needs target='cuda'")
     if settings.options.precision:
         PRECISION.set(module, settings.options.precision)
+    if settings.options.weights:
+        WEIGHTS.set(module, settings.options.weights)
     if settings.options.tf32:
         TF32.set(module, True)
     if not settings.options.winograd:

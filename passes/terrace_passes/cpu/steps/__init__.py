@@ -3,6 +3,7 @@
 from terrace_dialects import ops
 from terrace_passes.analysis.contraction import panel_of
 from terrace_passes.analysis.step import Step
+from terrace_passes.cpu.steps.blocks import BlockProduct
 from terrace_passes.cpu.steps.contractions import PanelProduct
 from terrace_passes.cpu.steps.depthwise import Depthwise, is_depthwise
 from terrace_passes.cpu.steps.maps import Map
@@ -15,6 +16,8 @@ from terrace_passes.cpu.target import CpuTarget
 def kind_of(step: Step, target: CpuTarget) -> Map:
     if isinstance(step.first.accumulator, ops.TransformOp):
         return Transform(step, target)
+    if isinstance(step.first.accumulator, ops.ContractBlocksOp):
+        return BlockProduct(step, target)
     if panel_of(step.first):
         return PanelProduct(step, target)
     if is_depthwise(step.first):

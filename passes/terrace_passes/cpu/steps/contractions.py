@@ -3,8 +3,9 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
+from terrace_dialects import bindings
 from terrace_passes.analysis.contraction import Contraction
 from terrace_passes.analysis.extents import extents_of
 from terrace_passes.builders import control, index, shaped
@@ -22,6 +23,7 @@ _ROW_CYCLES, _SCATTERED_ROW_CYCLES = 4, 24
 """To start and finish one row of a register tile, by whether rows follow each other in memory."""
 _PANEL_CYCLES = 1.5
 """To bring one row of a panel into the first cache."""
+_LARGE_MATRIX = 2**14
 
 
 class PanelProduct(Map):
@@ -52,6 +54,13 @@ class PanelProduct(Map):
     def _loop_count(self) -> int:
         """Without the last loop, if the instruction takes that in at once."""
         return self.step.first.loop_count - (self._instruction.terms > 1)
+
+    @cached_property
+    def may_have_one_row(self) -> bool:
+        """Whether a call may make it a product of a vector and a large matrix of weights."""
+        extents, panels = self.step.first.static_extents(), self._panel.source.type
+        is_free = {extents[loop] for loop in self._row_loops} <= {1, bindings.DYNAMIC}
+        return is_free and panels.has_static_shape and math.prod(panels.shape) >= _LARGE_MATRIX
 
     def _summing_cycles(self, sizes: Sequence[int]) -> float:
         nest, typical, width = (
@@ -111,14 +120,25 @@ class PanelProduct(Map):
         row_count = index.computed(index.product(row_extents))
         blocks = index.computed(index.ceildiv(row_count, task.schedule.rows))
 
-        def along_rows(point: Point) -> None:
+        def in_blocks(point: Point, size: int, count: Index) -> State:
             def block(number: Index, _: State) -> State:
-                rows = _rows(task.schedule.rows, number, row_count, row_extents)
-                points = [placed(point, row_loops, row) for row in rows]
-                task.lanes.finish(self.step, points, self._contract(task, points, number, blocks))
+                points = [
+                    placed(point, row_loops, x) for x in _rows(size, number, row_count, row_extents)
+                ]
+                task.lanes.finish(self.step, points, self._contract(task, points, number, count))
                 return []
 
-            control.affine_for(blocks, [], block)
+            return control.affine_for(count, [], block)
+
+        def along_rows(point: Point) -> None:
+            """A lone row has a form of its own, which multiplies no copies of it."""
+            usual = partial(in_blocks, point, task.schedule.rows, blocks)
+            if isinstance(row_count, int) or not self.may_have_one_row:
+                usual()
+            else:
+                control.if_else(
+                    index.compare("eq", row_count, 1), partial(in_blocks, point, 1, 1), usual
+                )
 
         task.around(task.extents, row_loops, along_rows)
 

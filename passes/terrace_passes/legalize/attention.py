@@ -12,9 +12,8 @@ from terrace_passes.builders.index import Point
 from terrace_passes.builders.scalar import Scalar
 from terrace_passes.legalize.arithmetic import SCALAR_RULES
 from terrace_passes.legalize.contractions import adding_product
-from terrace_passes.legalize.lowering import Lowering, Rules, repeated
+from terrace_passes.legalize.lowering import Lowering, lowers, repeated
 
-ATTENTION = Rules()
 Update = Callable[[ir.Value], ir.Value]
 
 
@@ -60,7 +59,7 @@ def _scores(to: Lowering, op: ops.AttentionOp, scores: TensorType) -> tuple[ir.V
     return to.map(scores, score), 1.0
 
 
-@ATTENTION.lowers(ops.AttentionOp)
+@lowers(ops.AttentionOp)
 def _attention(to: Lowering, op: ops.AttentionOp) -> ir.Value:
     wide = dtypes.arithmetic_type(op.dtype)
     scores, scale = _scores(to, op, TensorType(op.scores_shape, wide))
