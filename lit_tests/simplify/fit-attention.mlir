@@ -65,3 +65,21 @@ func.func @repeated_keys_are_shared(%q: tensor<4x64x64xf16>, %x: tensor<2x1x256x
   return %r : tensor<4x64x64xf16>
 }
 }
+
+// -----
+
+// CHECK-LABEL: func @each_layer_computes_its_own_mask(
+// CHECK: kind = "le"
+// CHECK-NEXT: "terrace.attention"
+// CHECK-NEXT: kind = "le"
+// CHECK-NEXT: "terrace.attention"
+func.func @each_layer_computes_its_own_mask(%x: tensor<1x64x8xf32>, %keys: tensor<1x1x64xi64>, %rows: tensor<1x64x1xi64>) -> tensor<1x64x8xf32> {
+  %scale = "terrace.constant"() {value = dense<0.125> : tensor<f32>} : () -> tensor<f32>
+  %none = "terrace.constant"() {value = dense<0.0> : tensor<1x1x1xf32>} : () -> tensor<1x1x1xf32>
+  %mask = "terrace.binary"(%keys, %rows) {kind = "le"} : (tensor<1x1x64xi64>, tensor<1x64x1xi64>) -> tensor<1x64x64xi1>
+  %a = "terrace.attention"(%x, %x, %x, %scale, %mask, %scale, %none) {cap = 0.0, causal = false, past = 0, zeros = "never", order = [0, 1, 2]}
+    : (tensor<1x64x8xf32>, tensor<1x64x8xf32>, tensor<1x64x8xf32>, tensor<f32>, tensor<1x64x64xi1>, tensor<f32>, tensor<1x1x1xf32>) -> tensor<1x64x8xf32>
+  %b = "terrace.attention"(%a, %x, %x, %scale, %mask, %scale, %none) {cap = 0.0, causal = false, past = 0, zeros = "never", order = [0, 1, 2]}
+    : (tensor<1x64x8xf32>, tensor<1x64x8xf32>, tensor<1x64x8xf32>, tensor<f32>, tensor<1x64x64xi1>, tensor<f32>, tensor<1x1x1xf32>) -> tensor<1x64x8xf32>
+  return %b : tensor<1x64x8xf32>
+}

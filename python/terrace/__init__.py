@@ -1,7 +1,7 @@
 """Terrace compiles PyTorch and ONNX models into native libraries.
 
-The names in `__all__` and `terrace.onnx_backend` are the whole public interface. Other submodules
-are not part of it.
+The names in `__all__`, `terrace.generation` and `terrace.onnx_backend` are the whole public
+interface. Other submodules are not part of it.
 """
 
 import importlib
@@ -52,7 +52,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    """The backend needs onnx, which a program that only loads models must not have to import."""
-    if name == "onnx_backend":
-        return importlib.import_module("terrace.onnx_backend")
+    """These need onnx or transformers, which a program that only loads models need not import."""
+    if name in ("generation", "onnx_backend"):
+        return importlib.import_module(f"terrace.{name}")
     raise AttributeError(f"module 'terrace' has no attribute {name!r}")

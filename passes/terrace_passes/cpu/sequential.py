@@ -1,5 +1,6 @@
 """Lowerings of ops whose steps depend on each other. Each schedules its own kernel."""
 
+import math
 from collections.abc import Callable, Sequence
 
 from torch_mlir import ir
@@ -83,18 +84,25 @@ def _nonzero(to: Lowering, op: ops.NonZeroOp) -> ir.Value:
 @SEQUENTIAL.lowers(ops.ScatterOp)
 def _scatter(to: Lowering, op: ops.ScatterOp) -> ir.Value:
     source, updates, dtype = op.source, op.updates, op.source.dtype
+    last = source.shape[-1] if source.rank > 1 else 1
+    run = math.gcd(last, 16) if isinstance(last, int) else 1
+    runs = (*source.shape[1:-1], *(size // run for size in source.shape[1:][-1:]))
 
     def update_row(row: Index, state: State) -> State:
         given = to.read(op.indices, [row]).to_index()
         target = checked_index(given, to.size(source.shape[0]), op.wrap)
 
         def update(inner: Point, state: State) -> State:
-            new = to.read(updates, [row, *inner])
-            if op.kind != "replace":
-                new = SCALAR_RULES[op.kind](to.load(state[0], dtype, [target, *inner]), new)
-            return [shaped.insert(new.store(dtype), state[0], [target, *inner])]
+            """LLVM makes one vector of a run's neighbouring loads, and of its stores."""
+            (result,) = state
+            points = [[*inner[:-1], *(x * run + i for x in inner[-1:])] for i in range(run)]
+            for point, new in [(x, to.read(updates, [row, *x])) for x in points]:
+                if op.kind != "replace":
+                    new = SCALAR_RULES[op.kind](to.load(result, dtype, [target, *point]), new)
+                result = shaped.insert(new.store(dtype), result, [target, *point])
+            return [result]
 
-        return control.nested_loops(to.shape(source.shape[1:]), state, update, control.scf_for)
+        return control.nested_loops(to.shape(runs), state, update, control.scf_for)
 
     result, count = scattered_into(to, op), to.size(updates.shape[0])
     return _as_one_task(to, result, lambda whole: control.scf_for(count, [whole], update_row)[0])

@@ -2,6 +2,7 @@ from torch_mlir import ir
 
 from terrace_dialects import ops
 from terrace_dialects.shapes import dims
+from terrace_dialects.shapes.dims import Shape
 from terrace_dialects.tensor import Tensor
 from terrace_passes.builders.rewriting import has_one_use, rewrite
 from terrace_passes.framework import module_pass
@@ -44,6 +45,38 @@ def _stack_queries(op: ops.AttentionOp) -> Tensor | None:
     return reshaped(op.rebuild(causal=False, past=0, **fields), (*batch, *op.tensor.shape[-3:]))
 
 
+def _own_copy(mask: Tensor, shape: Shape, depth: int = 8) -> Tensor:
+    """In `shape`, which has the mask's sizes with more or fewer ones."""
+    op, own = mask.producer, [axis for axis, size in enumerate(mask.shape) if size != 1]
+    if not depth or 1 in shape[-2:]:
+        return reshaped(mask, shape)
+    if isinstance(op, ops.ReshapeOp):
+        keeps_axes = [n for n in op.source.shape if n != 1] == [mask.shape[axis] for axis in own]
+        return _own_copy(op.source, shape, depth) if keeps_axes else reshaped(mask, shape)
+
+    def operand(x: Tensor) -> Tensor:
+        sizes = (x.shape[axis] for axis in own)
+        wanted = tuple(1 if n == 1 else next(sizes) for n in shape) if x.rank else ()
+        return _own_copy(x, wanted, depth - 1) if x.rank else x
+
+    if isinstance(op, ops.BroadcastOp):
+        return ops.broadcast(operand(op.source), shape)
+    if isinstance(op, ops.CastOp):
+        return ops.cast(operand(op.source), mask.dtype)
+    if isinstance(op, ops.SelectOp):
+        return ops.select(*(operand(Tensor(x)) for x in op.operands))
+    if isinstance(op, ops.BinaryOp) and op.kind not in ("pow", "div"):
+        return op.rebuild(left=operand(op.left), right=operand(op.right))
+    return reshaped(mask, shape)
+
+
+def _compute_masks_again(op: ops.AttentionOp) -> Tensor | None:
+    """A mask that layers share would be stored, and grows with the square of the length."""
+    masks = {"visible": op.visible, "bias": op.bias}
+    own = {name: _own_copy(x, x.shape) for name, x in masks.items()}
+    return None if own == masks else op.rebuild(**own)
+
+
 def _sole_attention(op: ops.CastOp | ops.TransposeOp) -> ops.AttentionOp | None:
     inner = op.source.producer
     return inner if isinstance(inner, ops.AttentionOp) and has_one_use(op.source) else None
@@ -67,4 +100,5 @@ def fit_attention(module: ir.Module) -> None:
     rewrite(module, {ops.AttentionOp: _share_heads})
     rewrite(module, {ops.AttentionOp: _stack_queries})
     merge_reshapes.apply(module)
+    rewrite(module, {ops.AttentionOp: _compute_masks_again})
     rewrite(module, {ops.CastOp: _absorb_cast, ops.TransposeOp: _absorb_transpose})

@@ -140,7 +140,7 @@ def tie_state(imported: Imported, request: Request) -> Imported:
         [x.name for x in inputs], len(outputs)
     )
     if "caches" in nesting:
-        raise InputError("a key-value cache object cannot be tied; use terrace.generator")
+        raise InputError("a key-value cache object cannot be tied; use terrace.generation")
     ports = [inputs[i] for i in kept_inputs], [outputs[i] for i in kept_outputs]
     Signature(*ports, structure.with_only(nesting, kept_inputs, kept_outputs)).attach(module)
     module.operation.verify()

@@ -1,59 +1,22 @@
-"""An argument that is a transformers key-value cache, which a call extends.
+"""An argument that is a key-value cache, which a call extends.
 
 The library sees `{"layers": [{"keys": ..., "values": ...}, ...]}`, and callers may pass that too.
 No cache at all means an empty one.
 """
 
-import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from terrace.cache_objects import PARTS, fill, is_cache, is_empty, layers_of, unusual_feature
 from terrace.errors import InputError
 from terrace.loading import arrays, structure
 from terrace.loading.manifest import TensorSpec
 from terrace.loading.structure import Tree
 
-PARTS = ("keys", "values")
-
 _NOTHING = object()
 """Stands for a tensor of length 0, until the other inputs have shown its batch."""
-
-
-def cache_classes() -> Any:
-    """None until transformers has been imported, before which nothing can be a cache."""
-    return sys.modules.get("transformers.cache_utils")
-
-
-def is_cache(value: object) -> bool:
-    return cache_classes() is not None and isinstance(value, cache_classes().Cache)
-
-
-def unusual_feature(cache: Any) -> str | None:
-    """Other kinds of cache have state beside their tensors, such as a count of dropped tokens."""
-    classes = cache_classes()
-    kinds = [type(cache), *map(type, cache.layers if type(cache) is classes.DynamicCache else ())]
-    unusual = [k.__name__ for k in kinds if k not in (classes.DynamicCache, classes.DynamicLayer)]
-    return unusual[0] if unusual else "offloading" if cache.offloading else None
-
-
-def is_empty(cache: Any) -> bool:
-    """Before its first use a cache has no tensors, or ones with a single axis."""
-    return all(layer.keys is None or tuple(layer.keys.shape) == (0,) for layer in cache.layers)
-
-
-def layers_of(cache: Any) -> list[dict[str, Any]]:
-    return [{part: getattr(layer, part) for part in PARTS} for layer in cache.layers]
-
-
-def fill(cache: Any, layers: Sequence[Mapping[str, Any]]) -> Any:
-    cache.layers += [cache_classes().DynamicLayer() for _ in layers[len(cache.layers) :]]
-    for layer, parts in zip(cache.layers, layers, strict=False):
-        layer.keys, layer.values = (parts[part] for part in PARTS)
-        layer.is_initialized = layer.keys is not None
-        layer.device = getattr(layer.keys, "device", None)
-    return cache
 
 
 def _as_tree(name: str, value: Any, layer_count: int) -> Any:

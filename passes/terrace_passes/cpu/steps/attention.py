@@ -32,6 +32,8 @@ _ROWS = 6
 """Of a register tile."""
 _TASK_ROWS = 16 * _ROWS
 _FEW_ROWS = 3
+_HEADROOM = 5.0
+"""Scores are taken from a base, which moves up to the largest only once one is this far above."""
 _FAR_BELOW = -1e30
 """A masked score below this has a weight of exactly 0, once its query has a real score."""
 
@@ -105,8 +107,7 @@ class Attention:
             _Stack(self._depth, _KEYS),
         )
         self._scores, self._results = _Stack(_ROWS, _KEYS), _Stack(_TASK_ROWS, self._columns)
-        self._largest, self._sums = _Stack(_TASK_ROWS, 1), _Stack(_TASK_ROWS, 1)
-        self._fading = _Stack(_ROWS, 1)
+        self._bases, self._sums = _Stack(_TASK_ROWS, 1), _Stack(_TASK_ROWS, self._register)
 
     def _point(self, row: Index, column: Index = 0) -> Point:
         """Rows beyond the last repeat it."""
@@ -146,7 +147,7 @@ class Attention:
             return is_reached
 
         def look(row: Index, state: State) -> State:
-            has_a_score = Scalar.constant(_FAR_BELOW / 10, F32) < self._largest.get(top + row)
+            has_a_score = Scalar.constant(_FAR_BELOW / 10, F32) < self._bases.get(top + row)
             least = has_a_score.select(Scalar.constant(_FAR_BELOW, F32), float(np.finfo(F32).min))
             is_shut = self._masked(top + row, first_key, _filled(0, _KEYS)) < least
             return [
@@ -202,21 +203,30 @@ class Attention:
 
         _each(_KEYS // width, group)
 
-    def _weigh(self, top: Index, own: Index, first_key: Index) -> None:
-        """Turn a row of products into weights, and note how much the earlier ones fade."""
-        row = top + own
-        scores = self._masked(row, first_key, self._scores.get(own, 0, _KEYS))
-        before = self._largest.get(row)
-        largest = SCALAR_RULES["max"](
+    def _raise_base(self, row: Index, scores: Scalar) -> None:
+        """What the query has summed so far fades, to be on the same footing as these scores."""
+        before = self._bases.get(row)
+        base = SCALAR_RULES["max"](
             before, Scalar(totals.across_lanes("maximumf", scores.value), F32)
         )
-        base = largest.eq(-math.inf).select(largest.like(0), largest)
-        weights, fading = elementary.exp(scores - base), elementary.exp(before - base)
-        added = Scalar(totals.across_lanes("add", weights.value), F32)
-        self._sums.put(self._sums.get(row) * fading + added, row)
-        self._largest.put(largest, row)
-        self._scores.put(weights, own)
-        self._fading.put(fading, own)
+        fading = elementary.exp(before - base)
+        self._bases.put(base, row)
+        self._sums.put(self._sums.get(row, 0, self._register) * fading, row)
+        for first, width in _pieces(self._columns, self._panel):
+            self._results.put(self._results.get(row, first, width) * fading, row, first)
+
+    def _weigh(self, top: Index, own: Index, first_key: Index) -> None:
+        """Turn a row of products into weights."""
+        row = top + own
+        scores = self._masked(row, first_key, self._scores.get(own, 0, _KEYS))
+        is_high = totals.across_lanes("or", (self._bases.get(row) + _HEADROOM < scores).value)
+        control.when(is_high, lambda: self._raise_base(row, scores))
+        base = self._bases.get(row)
+        self._scores.put(
+            elementary.exp(scores - base.eq(-math.inf).select(base.like(0), base)), own
+        )
+        parts = (self._scores.get(own, i, self._register) for i in range(0, _KEYS, self._register))
+        self._sums.put(sum(parts, self._sums.get(row, 0, self._register)), row)
 
     def _add_values(self, top: Index, count: int, first_key: Index) -> None:
         keys = index.minimum(self._key_count - first_key, _KEYS)
@@ -230,10 +240,8 @@ class Attention:
                     values.multiply_add(x, row, own) for x, own in zip(weights, state, strict=True)
                 ]
 
-            faded = [
-                self._results.get(top + i, first, width) * self._fading.get(i) for i in range(count)
-            ]
-            for own, result in enumerate(control.scf_for(keys, [x.value for x in faded], term)):
+            held = [self._results.get(top + own, first, width).value for own in range(count)]
+            for own, result in enumerate(control.scf_for(keys, held, term)):
                 self._results.put(Scalar(result, F32), top + own, first)
 
     def _take_in(self, top: Index, count: int, first_key: Index) -> None:
@@ -274,11 +282,12 @@ class Attention:
             self._queries.put(query, row, first)
         for first, width in _pieces(self._columns, self._panel):
             self._results.put(_filled(0, width), row, first)
-        self._largest.put(Scalar.constant(-math.inf, F32), row)
-        self._sums.put(Scalar.constant(0, F32), row)
+        self._bases.put(Scalar.constant(-math.inf, F32), row)
+        self._sums.put(_filled(0, self._register), row)
 
     def _finish(self, row: Index) -> None:
-        total, zeros = self._sums.get(row), self._attending.op.zeros
+        parts, zeros = self._sums.get(row, 0, self._register), self._attending.op.zeros
+        total = Scalar(totals.across_lanes("add", parts.value), F32)
         is_zero = Scalar.from_index(self._key_count).eq(0)
         if zeros != "never":
             is_zero |= total.eq(0) | total.ne(total) if zeros == "nan" else total.eq(0)

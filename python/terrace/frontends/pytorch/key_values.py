@@ -14,11 +14,11 @@ import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
+from terrace import cache_objects
+from terrace.cache_objects import is_cache
 from terrace.errors import TerraceError, UnsupportedError
 from terrace.frontends.pytorch import calling, devices
 from terrace.frontends.request import Request
-from terrace.loading import key_values
-from terrace.loading.key_values import is_cache
 from terrace_dialects.shapes import dims
 
 _ARGUMENT = "_terrace_argument"
@@ -26,16 +26,16 @@ _ARGUMENT = "_terrace_argument"
 
 
 def _check_is_plain(cache: Any) -> None:
-    if feature := key_values.unusual_feature(cache):
+    if feature := cache_objects.unusual_feature(cache):
         raise UnsupportedError(
-            f"a key-value cache with {feature} is not supported; use a DynamicCache whose layers "
-            "keep every token, or pass use_cache=False"
+            f"a key-value cache with {feature} cannot be an argument; use terrace.generation, or a "
+            "DynamicCache whose layers keep every token, or pass use_cache=False"
         )
 
 
 def _flatten(cache: Any) -> tuple[list[Any], str | None]:
     _check_is_plain(cache)
-    return [key_values.layers_of(cache)], getattr(cache, _ARGUMENT, None)
+    return [cache_objects.layers_of(cache)], getattr(cache, _ARGUMENT, None)
 
 
 def _flatten_with_keys(cache: Any) -> tuple[list[Any], str | None]:
@@ -45,7 +45,7 @@ def _flatten_with_keys(cache: Any) -> tuple[list[Any], str | None]:
 
 def _unflatten(children: Any, argument: str | None) -> Any:
     (layers,) = children
-    cache = key_values.fill(key_values.cache_classes().DynamicCache(), layers)
+    cache = cache_objects.fill(cache_objects.cache_classes().DynamicCache(), layers)
     if argument is not None:
         setattr(cache, _ARGUMENT, argument)
     return cache
@@ -58,7 +58,7 @@ def _length(layer: Any) -> Any:
 
 @contextmanager
 def flattening() -> Iterator[None]:
-    if (classes := key_values.cache_classes()) is None:
+    if (classes := cache_objects.cache_classes()) is None:
         yield
         return
     node = pytree.NodeDef(classes.DynamicCache, _flatten, _unflatten, _flatten_with_keys)
@@ -86,7 +86,9 @@ def _empty_layers(module: torch.nn.Module, request: Request, key: int | str) -> 
     except Exception as error:
         raise UnsupportedError(f"the model fails on its example inputs: {error}") from error
     cache = args[key] if isinstance(key, int) else kwargs[key]
-    return pytree.tree_map_only(torch.Tensor, lambda x: x[..., :0, :], key_values.layers_of(cache))
+    return pytree.tree_map_only(
+        torch.Tensor, lambda x: x[..., :0, :], cache_objects.layers_of(cache)
+    )
 
 
 def _batch_of(arguments: Mapping[str, Any], request: Request) -> dims.Dim | None:
@@ -113,8 +115,8 @@ def with_growing_caches(module: torch.nn.Module, request: Request) -> Request:
             continue
         _check_is_plain(value)
         key = name if name in kwargs else names.index(name)
-        is_empty = key_values.is_empty(value)
-        layers = _empty_layers(module, request, key) if is_empty else key_values.layers_of(value)
+        is_empty = cache_objects.is_empty(value)
+        layers = _empty_layers(module, request, key) if is_empty else cache_objects.layers_of(value)
         if not layers or any(getattr(x, "ndim", 0) != 4 for x in pytree.tree_leaves(layers)):
             raise UnsupportedError(f"the model does not keep keys and values in all of {name!r}")
         for number, layer in enumerate(layers):
@@ -133,7 +135,7 @@ def with_growing_caches(module: torch.nn.Module, request: Request) -> Request:
 
 def check_has_no_cache(program: torch.export.ExportedProgram) -> None:
     """Another exporter flattens a cache in a way of its own, and does not record its update."""
-    classes, pending = key_values.cache_classes(), list(program.call_spec)
+    classes, pending = cache_objects.cache_classes(), list(program.call_spec)
     while classes and pending:
         spec = pending.pop()
         pending += spec.children()

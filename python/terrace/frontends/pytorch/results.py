@@ -11,7 +11,7 @@ from torch.utils import _pytree as pytree
 
 from terrace.errors import UnsupportedError
 from terrace.frontends.pytorch import calling, key_values
-from terrace.loading.key_values import is_cache, layers_of
+from terrace.cache_objects import is_cache, layers_of
 from terrace.loading.structure import Tree
 
 

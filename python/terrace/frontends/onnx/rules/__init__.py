@@ -6,6 +6,7 @@ from terrace.frontends.onnx.rules import (  # noqa: F401
     attention,
     control_flow,
     creation,
+    decoders,
     indexing,
     linear_algebra,
     movement,

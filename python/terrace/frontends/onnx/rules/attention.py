@@ -11,7 +11,7 @@ from terrace_dialects.shapes.dims import Dim, Shape
 from terrace_dialects.tensor import Tensor, TensorType
 
 
-def _split_heads(x: Tensor, heads: int | None, attribute: str) -> Tensor:
+def split_heads(x: Tensor, heads: int | None, attribute: str) -> Tensor:
     """`[batch, heads, length, size]`, from that or from `[batch, length, heads * size]`."""
     expect(x.rank in (3, 4), f"it takes tensors of rank 3 or 4, not {x.type}")
     if x.rank == 4:
@@ -21,7 +21,7 @@ def _split_heads(x: Tensor, heads: int | None, attribute: str) -> Tensor:
     return ops.move_axis(ops.reshape(x, (*x.shape[:2], heads, x.shape[2] // heads)), 2, 1)
 
 
-def _merge_heads(x: Tensor, rank: int) -> Tensor:
+def merge_heads(x: Tensor, rank: int) -> Tensor:
     batch, heads, length, size = x.shape
     return x if rank == 4 else ops.reshape(ops.move_axis(x, 1, 2), (batch, length, heads * size))
 
@@ -84,8 +84,8 @@ def attention(
     expect(min(left_window_size, right_window_size) >= -1, "a window's size must be -1 or more")
     expect(0 <= qk_matmul_output_mode <= 3, f"qk_matmul_output_mode is {qk_matmul_output_mode}")
 
-    query = _split_heads(query, q_num_heads, "q_num_heads")
-    key, value = (_split_heads(x, kv_num_heads, "kv_num_heads") for x in (key, value))
+    query = split_heads(query, q_num_heads, "q_num_heads")
+    key, value = (split_heads(x, kv_num_heads, "kv_num_heads") for x in (key, value))
     (batch, heads, rows, size), shared = query.shape, key.shape[1]
     past: Dim = 0
     if past_key is not None and past_value is not None:
@@ -118,7 +118,7 @@ def attention(
     stages = composites.spell_out(result.value.owner, precision)
     result = result if precision == scores.dtype else stages.result
     stage = stages[qk_matmul_output_mode]
-    return [ops.cast(_merge_heads(result, rank), dtype), key, value, ops.cast(stage, dtype)]
+    return [ops.cast(merge_heads(result, rank), dtype), key, value, ops.cast(stage, dtype)]
 
 
 @rule("RotaryEmbedding", since=23)
@@ -135,7 +135,7 @@ def rotary_embedding(
 ) -> Tensor:
     """Pairs of a head's leading elements turn as complex numbers do."""
     expect(rotary_embedding_dim >= 0, f"rotary_embedding_dim is {rotary_embedding_dim}")
-    heads = _split_heads(ops.widen(x), num_heads if x.rank == 3 else None, "num_heads")
+    heads = split_heads(ops.widen(x), num_heads if x.rank == 3 else None, "num_heads")
     batch, _, length, size = heads.shape
     turned = rotary_embedding_dim or size
     ops.require(dims.equal(turned % 2, 0), "cannot make pairs of {} elements", turned)
@@ -153,4 +153,4 @@ def rotary_embedding(
     parts = real * cos - imaginary * sin, real * sin + imaginary * cos
     front = ops.reshape(ops.concat([ops.unsqueeze(p, [axis]) for p in parts], axis), front.shape)
     heads = front if turned == size else ops.concat([front, rest], 3)
-    return ops.cast(ops.reshape(_merge_heads(heads, x.rank), x.shape), x.dtype)
+    return ops.cast(ops.reshape(merge_heads(heads, x.rank), x.shape), x.dtype)
