@@ -114,7 +114,8 @@ class OnnxGraph(SourceGraph):
         missing = [tensor for tensor in wanted if tensor not in given]
         model, feed = self._part(missing, given)
         results: Any = None
-        if importlib.util.find_spec("onnxruntime"):
+        has_small = any(dtypes.is_small(x.type.dtype) for x in missing)  # ORT gives them as bytes.
+        if importlib.util.find_spec("onnxruntime") and not has_small:
             with suppress(Exception):  # It lacks new opsets, and many types.
                 results = self._in_onnx_runtime(model, feed)
         self.framework = self.framework or ("ONNX Runtime" if results else "ONNX's evaluator")
