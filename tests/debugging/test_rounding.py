@@ -1,5 +1,6 @@
 """`verify` on quantized models: a step of rounding is no fault, and a fault is still found."""
 
+import importlib
 import platform
 import shutil
 import subprocess
@@ -9,6 +10,7 @@ from unittest import mock
 import numpy as np
 import onnx
 import pytest
+import torch
 from onnxruntime import quantization as peer
 
 import terrace
@@ -163,7 +165,6 @@ def written_by_onnx_runtime(form, folder):
             Reader(),
             quant_format=peer.QuantFormat[form],
             per_channel=True,
-            op_types_to_quantize=["Conv"] if form == "QOperator" else None,
         )
     return paths[1]
 
@@ -201,3 +202,28 @@ def test_the_reference_does_not_saturate_without_vnni(tmp_path):
         return int(subprocess.run(command, capture_output=True, check=True).stdout)
 
     assert on_haswell(source) < on_haswell(with_unsigned_factors(source, {"w"})) == 64 * 255 * 127
+
+
+class FakeQuantized(torch.nn.Module):
+    def forward(self, x):
+        levels = torch.fake_quantize_per_tensor_affine(x + 0.0, float(STEP), 128, 0, 255)
+        return torch.tanh(levels).exp()
+
+
+class Decomposed(torch.nn.Module):
+    def forward(self, x):
+        own, parameters = torch.ops.quantized_decomposed, (float(STEP), 128, 0, 255, torch.uint8)
+        levels = own.quantize_per_tensor(x + 0.0, *parameters)
+        return torch.tanh(own.dequantize_per_tensor(levels, *parameters)).exp()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("module", [FakeQuantized, Decomposed])
+def test_pytorchs_quantize_ops(module):
+    importlib.import_module("torch.ao.quantization.fx._decomposed")
+    inputs = (torch.from_numpy(FEED["x"]),)
+    with faults.pytorch_rule("aten.add.Tensor", lambda given: given | {"other": 1e-6}):
+        report = terrace.verify(module(), inputs)
+        assert report.ok and report.distances["output"] and "near tie" in report.notes[0]
+        with faults.fusion_of("tanh", "exp"):
+            assert terrace.verify(module(), inputs).mismatch.op == "aten.exp"
