@@ -84,13 +84,6 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
     return loaded
 
 
-def split_name(flag: str, specs: Sequence[TensorSpec]) -> tuple[str | None, Path]:
-    name = next((spec.name for spec in specs if flag.startswith(f"{spec.name}=")), None)
-    if name is None and "=" in flag and not os.path.exists(flag):
-        name = flag.partition("=")[0]
-    return name, Path(flag if name is None else flag[len(name) + 1 :])
-
-
 def _typed(array: np.ndarray, spec: TensorSpec) -> np.ndarray:
     """A type that NumPy's files lack is read from the one that `write_npz` writes it as."""
     plain = plain_dtype(spec.dtype)
@@ -103,6 +96,13 @@ def _typed(array: np.ndarray, spec: TensorSpec) -> np.ndarray:
     if typed.itemsize == 1 and not np.array_equal(typed.astype(plain), array, equal_nan=True):
         raise InputError(f"input {spec.name!r} has values that {spec.dtype} cannot hold")
     return typed
+
+
+def split_name(flag: str, specs: Sequence[TensorSpec]) -> tuple[str | None, Path]:
+    name = next((spec.name for spec in specs if flag.startswith(f"{spec.name}=")), None)
+    if name is None and "=" in flag and not os.path.exists(flag):
+        name = flag.partition("=")[0]
+    return name, Path(flag if name is None else flag[len(name) + 1 :])
 
 
 def read_feed(flags: Sequence[str], specs: Sequence[TensorSpec]) -> dict[str, np.ndarray]:
