@@ -200,3 +200,24 @@ def test_a_module_from_a_data_loader():
     assert [spec.shape for spec in model.inputs] == [("batch", 4, 10), ("batch", 8)]
     with torch.no_grad():
         assert error(model(x, shift=shift)["scores"], module(x, shift)["scores"]) < 0.005
+
+
+class Accumulator(nn.Linear):
+    def __init__(self):
+        super().__init__(16, 16)
+        self.register_buffer("total", torch.zeros(4, 16))
+
+    def forward(self, x):
+        self.total.add_(x)
+        return super().forward(self.total)
+
+
+@pytest.mark.slow
+def test_a_module_with_state():
+    torch.manual_seed(0)
+    module, stream = Accumulator().eval(), list(torch.randn(6, 4, 16))
+    quantized = terrace.quantize(module, stream)
+    assert quantized.report.outputs["output"] < 0.02
+    model = terrace.compile(quantized)
+    with torch.no_grad():
+        assert max(error(model(x), module(x)) for x in stream) < 0.03

@@ -28,6 +28,9 @@ class _Probe:
         self._tensors = {str(number): x for number, x in enumerate(dict.fromkeys(tensors))}
         self._model = probes.build(module, self._tensors, settings)
 
+    def reset(self) -> None:
+        self._model.reset()
+
     def run(self, feed: Feed) -> Values:
         return {self._tensors[name]: array for name, array in self._model.run(feed).items()}
 
@@ -61,6 +64,8 @@ class Calibration:
 
     def _reading(self, purpose: str, *builds: _Probe) -> Iterator[list[Values]]:
         self._progress.reset(self._task, description=purpose)
+        for build in builds:
+            build.reset()  # A model with state takes the batches as one stream.
         for number, feed in enumerate(self._feeds):
             with naming_batch(number):
                 values = [build.run(feed) for build in builds]
