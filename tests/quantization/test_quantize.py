@@ -112,6 +112,7 @@ def transformer():
     return terrace.quantize(models.transformer(), tokens((4, 40), (2, 64), (3, 9)))
 
 
+@pytest.mark.slow
 def test_a_transformers_stream_stays_float(transformer):
     methods = {layer.name: (layer.method, layer.note) for layer in transformer.report.layers}
     assert list(methods) == ["embed", "query", "value", "out"]
