@@ -15,6 +15,7 @@ from terrace.quantization.statistics import Histogram, LayerDeviation
 BATCHES = [random((n, 24), seed=n) for n in (7, 1, 4)]
 
 
+@pytest.mark.slow
 def test_every_form_gives_the_same_model():
     def refilling():
         buffer = np.empty((7, 24), np.float32)
