@@ -111,7 +111,7 @@ def test_saving_and_pickling(name, tmp_path):
 
 def test_what_cannot_be_done_is_named():
     model, generator = pair("llama")
-    with pytest.raises(terrace.InputError, match="full.*room for 48"):
+    with pytest.raises(terrace.InputError, match=r"full.*room for 48"):
         generator.generate(PROMPT, min_new_tokens=60, max_new_tokens=60)
     with pytest.raises(terrace.UnsupportedError, match="output_attentions"):
         generator.generate(

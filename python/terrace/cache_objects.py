@@ -1,4 +1,4 @@
-"""Reading and filling transformers' cache objects, with no need of that library until one is seen."""
+"""Reading and filling transformers' cache objects, without importing that library."""
 
 import sys
 from collections.abc import Mapping, Sequence

@@ -46,7 +46,7 @@ class Options:
     precision: str | None = None
     """`"f16"` or `"bf16"`, to which the factors of f32 contractions are rounded."""
     weights: str | None = None
-    """`"int8"` or `"int4"`, in which the weights of matmuls and embeddings are stored, in blocks."""
+    """`"int8"` or `"int4"`, in which to store the weights of matmuls and embeddings."""
     tf32: bool = False
     """Whether a GPU may round the factors of f32 matmuls and convolutions, for tensor cores."""
     winograd: bool = True

@@ -23,6 +23,7 @@ from terrace_tools.common import (
     Tf32,
     Threads,
     Typical,
+    Weights,
     Winograd,
     open_model,
     open_with_feed,
@@ -39,6 +40,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+
+def _tied_names(flag: str) -> tuple[str, str]:
+    old, _, new = flag.partition("=")
+    if not old or not new:
+        raise terrace.InputError(f"--state must be INPUT=OUTPUT, not {flag!r}")
+    return old, new
 
 
 @app.command("compile")
@@ -60,14 +68,21 @@ def compile_model(
     ] = None,
     winograd: Winograd = True,
     precision: Precision = None,
+    weights: Weights = None,
     tf32: Tf32 = False,
     emulate: Emulate = False,
+    state: Annotated[
+        list[str] | None, typer.Option(help="INPUT=OUTPUT, to keep that tensor between calls.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(help="Let random ops draw anew on each call.")] = None,
     as_json: Json = False,
 ) -> None:
     """Compile a model, and save it as a folder."""
     output = output or Path(f"{source.stem}.terrace")
     shapes = feeds.with_typical_sizes(feeds.parse_shapes(shape or ()), typical or ())
-    options = terrace.Options(dump_dir=dump_dir, winograd=winograd, precision=precision, tf32=tf32)
+    options = terrace.Options(
+        dump_dir=dump_dir, winograd=winograd, precision=precision, weights=weights, tf32=tf32
+    )
     with progress("Compiling"):
         model = terrace.compile(
             source,
@@ -75,6 +90,8 @@ def compile_model(
             target=target or "cpu",
             threads=threads,
             cache=cache,
+            state=dict(map(_tied_names, state or ())),
+            seed=seed,
             emulate=emulate,
             options=options,
         )
@@ -96,6 +113,7 @@ def tune(
     threads: Threads = None,
     winograd: Winograd = True,
     precision: Precision = None,
+    weights: Weights = None,
     tf32: Tf32 = False,
     as_json: Json = False,
 ) -> None:
@@ -103,7 +121,7 @@ def tune(
     from terrace.driver import cache
 
     shapes = feeds.with_typical_sizes(feeds.parse_shapes(shape or ()), typical or ())
-    options = terrace.Options(winograd=winograd, precision=precision, tf32=tf32)
+    options = terrace.Options(winograd=winograd, precision=precision, weights=weights, tf32=tf32)
     model = terrace.compile(
         source, shapes=shapes, target=target, threads=threads, tune=seconds, options=options
     )
@@ -128,11 +146,13 @@ def run(
     target: Target = "cpu",
     threads: Threads = None,
     precision: Precision = None,
+    weights: Weights = None,
     emulate: Emulate = False,
     as_json: Json = False,
 ) -> None:
     """Run a model on arrays from files."""
-    model = open_model(path, feeds.parse_shapes(shape or ()), target, threads, precision, emulate)
+    options = terrace.Options(precision=precision, weights=weights)
+    model = open_model(path, feeds.parse_shapes(shape or ()), target, threads, options, emulate)
     results = model.run(feeds.read_feed([*(files or ()), *(inputs or ())], model.inputs))
     show_arrays("outputs", results, output, as_json)
 
@@ -145,11 +165,13 @@ def bench(
     target: Target = "cpu",
     threads: Threads = None,
     precision: Precision = None,
+    weights: Weights = None,
     runs: Annotated[int, typer.Option(min=1, help="How many calls to time.")] = 50,
     as_json: Json = False,
 ) -> None:
     """Time a model. Without --input it gets random values, and a size that is not given is 1."""
-    model, feed = open_with_feed(path, inputs or [], shape or [], target, threads, precision)
+    options = terrace.Options(precision=precision, weights=weights)
+    model, feed = open_with_feed(path, inputs or [], shape or [], target, threads, options)
     model.run(feed)
     times = []
     for _ in range(runs):

@@ -44,6 +44,9 @@ Winograd = Annotated[bool, typer.Option(help="Allow Winograd's faster, coarser c
 Precision = Annotated[
     str | None, typer.Option(help="f16 or bf16, to round the factors of f32 contractions to.")
 ]
+Weights = Annotated[
+    str | None, typer.Option(help="int8 or int4, to store the weights of matmuls in.")
+]
 Tf32 = Annotated[bool, typer.Option("--tf32", help="Let a GPU multiply f32 as tf32.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
@@ -85,13 +88,14 @@ def is_compiled(
     path: Path,
     shapes: dict[str, Any],
     target: str,
+    options: terrace.Options,
     emulate: bool = False,
-    precision: str | None = None,
 ) -> bool:
     """Refuses the flags that would have no effect on a compiled model."""
     if not os.path.isdir(path):
         return False
-    flags = {"shape": shapes, "emulate": emulate, "target": target != "cpu", "precision": precision}
+    flags = {"shape": shapes, "emulate": emulate, "target": target != "cpu"}
+    flags |= {"precision": options.precision, "weights": options.weights}
     if flag := next(filter(flags.get, flags), None):
         raise terrace.InputError(f"{path} is already compiled, so --{flag} does not apply to it")
     return True
@@ -102,12 +106,11 @@ def open_model(
     shapes: dict[str, Any],
     target: str,
     threads: int | None,
-    precision: str | None,
+    options: terrace.Options,
     emulate: bool = False,
 ) -> terrace.Model:
-    if is_compiled(path, shapes, target, emulate, precision):
+    if is_compiled(path, shapes, target, options, emulate):
         return terrace.load(path, threads=threads)
-    options = terrace.Options(precision=precision)
     with progress("Compiling"):
         return terrace.compile(
             path, shapes=shapes, target=target, threads=threads, emulate=emulate, options=options
@@ -120,12 +123,12 @@ def open_with_feed(
     shape: list[str],
     target: str,
     threads: int | None,
-    precision: str | None,
+    options: terrace.Options,
 ) -> tuple[terrace.Model, dict[str, np.ndarray]]:
     """Without `inputs`, the feed is random."""
     shapes = feeds.parse_shapes(shape)
     sizes_the_feed_only = os.path.isdir(path) and not inputs
-    model = open_model(path, {} if sizes_the_feed_only else shapes, target, threads, precision)
+    model = open_model(path, {} if sizes_the_feed_only else shapes, target, threads, options)
     feed = (
         feeds.read_feed(inputs, model.inputs) if inputs else feeds.random_feed(model.inputs, shapes)
     )

@@ -20,6 +20,7 @@ from terrace_tools.common import (
     Target,
     Tf32,
     Threads,
+    Weights,
     Winograd,
     open_with_feed,
     progress,
@@ -44,6 +45,7 @@ def profile(
     target: Target = "cpu",
     threads: Threads = None,
     precision: Precision = None,
+    weights: Weights = None,
     runs: Annotated[int, typer.Option(min=1, help="How many calls to time.")] = 20,
     top: Annotated[int | None, typer.Option(min=1, help="Show only the slowest kernels.")] = None,
     trace: Annotated[
@@ -53,7 +55,8 @@ def profile(
 ) -> None:
     """Time each kernel of a model, and show the source ops in it."""
     flags = [*(files or ()), *(inputs or ())]
-    model, feed = open_with_feed(path, flags, shape or [], target, threads, precision)
+    options = terrace.Options(precision=precision, weights=weights)
+    model, feed = open_with_feed(path, flags, shape or [], target, threads, options)
     found = model.profile(feed, runs=runs)
     if trace:
         found.save_trace(trace)
@@ -101,11 +104,12 @@ def dump(
     emulate: Emulate = False,
     winograd: Winograd = True,
     precision: Precision = None,
+    weights: Weights = None,
     as_json: Json = False,
 ) -> None:
     """Show or save any tensors of a model, as Terrace computes them."""
     flags = [*(files or ()), *(inputs or ())]
-    options = terrace.Options(winograd=winograd, precision=precision)
+    options = terrace.Options(winograd=winograd, precision=precision, weights=weights)
     with progress("Compiling"):
         subject = _subject(source, flags, shape, target, threads, emulate, options)
         tensors = subject.dump(names or None)
@@ -132,6 +136,7 @@ def verify(
     emulate: Emulate = False,
     winograd: Winograd = True,
     precision: Precision = None,
+    weights: Weights = None,
     tf32: Tf32 = False,
     as_json: Json = False,
 ) -> None:
@@ -140,7 +145,7 @@ def verify(
 
     flags, options = (
         [*(files or ()), *(inputs or ())],
-        terrace.Options(winograd=winograd, precision=precision, tf32=tf32),
+        terrace.Options(winograd=winograd, precision=precision, weights=weights, tf32=tf32),
     )
     expected = feeds.read_arrays(reference) if reference else None
     with progress("Comparing"):

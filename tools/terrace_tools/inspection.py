@@ -16,6 +16,7 @@ from terrace_tools.common import (
     Precision,
     Shapes,
     Target,
+    Weights,
     is_compiled,
     progress,
     report,
@@ -86,17 +87,19 @@ def inspect(
     shape: Shapes = None,
     target: Target = "cpu",
     precision: Precision = None,
+    weights: Weights = None,
     as_json: Json = False,
 ) -> None:
     """Show a model's tensors, ops, kernels and sizes, and why any size is not fixed."""
     shapes = feeds.parse_shapes(shape or ())
-    if is_compiled(path, shapes, target, precision=precision):
+    options = terrace.Options(precision=precision, weights=weights)
+    if is_compiled(path, shapes, target, options):
         facts = _facts_of_saved(path)
     else:
         from terrace.driver import compiler
         from terrace.frontends.request import Request
 
-        settings = compiler.Settings(target, terrace.Options(precision=precision))
+        settings = compiler.Settings(target, options)
         with progress("Importing"):
             facts = compiler.summarize(Request(path, shapes=shapes), settings)
     try:

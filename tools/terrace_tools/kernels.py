@@ -19,6 +19,7 @@ from terrace_tools.common import (
     Shapes,
     Tf32,
     Typical,
+    Weights,
     progress,
     report,
 )
@@ -85,6 +86,7 @@ def kernels(
     typical: Typical = None,
     target: Annotated[str, typer.Option(help="cuda, or one architecture: cuda:sm_80.")] = "cuda",
     precision: Precision = None,
+    weights: Weights = None,
     tf32: Tf32 = False,
     emulate: Emulate = False,
     as_json: Json = False,
@@ -97,6 +99,7 @@ def kernels(
         flags = {
             "--target": target != "cuda",
             "--precision": precision,
+            "--weights": weights,
             "--tf32": tf32,
             "--typical": typical,
         }
@@ -110,7 +113,7 @@ def kernels(
     else:
         sizes, options = (
             feeds.with_typical_sizes(shapes, typical or ()),
-            terrace.Options(precision=precision, tf32=tf32),
+            terrace.Options(precision=precision, weights=weights, tf32=tf32),
         )
         with progress("Compiling"):
             model = terrace.compile(

@@ -57,7 +57,8 @@ def packed_terms(weights: Tensor, rank: int) -> int:
     """How many terms lie side by side in each column of packed `weights` that had that rank."""
     terms = weights.shape[-1] if weights.rank == rank + 2 else 1
     expect(isinstance(terms, int), f"{weights.type} needs a fixed number of terms")
-    return int(terms)
+    assert isinstance(terms, int)
+    return terms
 
 
 def _unpacked_shape(weights: Tensor, result: Shape, axis: int) -> Shape:
@@ -195,7 +196,8 @@ class BlockMatmulOp(TensorOp, name="block_matmul", traits=PURE):
         )
         expect(are_integers and left.rank >= 3 and right.rank == 4, "needs blocks of integers")
         (*outer, blocks, size), (panels, words, width, terms) = left.shape, right.type.static_shape
-        fits = size % terms == 0 and blocks * size == words * terms and size > terms > 1
+        fits = isinstance(size, int) and size > terms > 1 and size % terms == 0
+        fits &= blocks * size == words * terms
         fits &= panels == dims.ceildiv(columns, width) and self.right_scales.shape == (
             panels,
             blocks,

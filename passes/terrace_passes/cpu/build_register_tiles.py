@@ -28,7 +28,8 @@ def build_register_tiles(module: ir.Module) -> None:
         steps = scheduled_steps(kernel.entry_block, SCHEDULE.is_on)
         if steps and Attending.of(steps[-1].first):
             with before(steps[-1].last.op):
-                Attention(*steps, target).emit()  # type: ignore[call-arg]
+                scoring, weighing = steps
+                Attention(scoring, weighing, target).emit()
         else:
             for step in steps:
                 schedule = SCHEDULE.get(step.first.op)

@@ -19,7 +19,7 @@ LEAST_POINTS = 2**13
 
 
 def _needs_every_thread(step: Step, target: CpuTarget) -> bool:
-    """A chain's tasks share out rows, so one thread alone would read all the weights for one row."""
+    """A chain's tasks share out rows, so for one row, one thread would read all the weights."""
     kind = kind_of(step, target)
     return isinstance(kind, PanelProduct) and kind.may_have_one_row
 

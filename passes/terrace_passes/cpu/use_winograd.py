@@ -1,5 +1,5 @@
 import math
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 from torch_mlir import ir
@@ -34,6 +34,7 @@ class Layer:
     width: int
     channels: int
     filters: int
+    _: KW_ONLY
     is_integer: bool = False
     """Then an instruction takes two channels at a time, and only tiles of 2 are exact."""
 

@@ -64,5 +64,6 @@ def choose_signs(module: ir.Module, target: Target) -> None:
     """Store 8-bit activations with the sign that the target multiplies. No real value changes."""
     if (wanted := target.activation_levels) is not None:
         moves = ops.TransposeOp, ops.ReshapeOp, ops.SliceOp, ops.PadOp, ops.GatherOp, ops.ConcatOp
-        sinks = dict.fromkeys([*moves, ops.PoolOp, ops.DequantizeOp], partial(_sink, wanted=wanted))
+        kinds: list[type] = [*moves, ops.PoolOp, ops.DequantizeOp]
+        sinks = dict.fromkeys(kinds, partial(_sink, wanted=wanted))
         rewrite(module, {ops.QuantizeOp: partial(_quantize, wanted=wanted), **sinks})

@@ -68,8 +68,8 @@ class _Clamped:
     rounds: bool = False
 
     def within(self, low: float, high: float, rounds: bool = False) -> "_Clamped":
-        bounds = np.clip([self.low, self.high], low, high)
-        return _Clamped(self.inner, *map(float, bounds), rounds=rounds)
+        low, high = np.clip([self.low, self.high], low, high).tolist()
+        return _Clamped(self.inner, low, high, rounds)
 
     def build(self) -> Tensor:
         value = self.inner.build()

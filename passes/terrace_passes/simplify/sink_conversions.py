@@ -186,8 +186,9 @@ def _sink_through_pool(op: ops.PoolOp) -> Tensor | None:
     """max_pool(dequantize(x)) -> dequantize(max_pool(x))"""
     image, pool = pooled_image(op) or (None, None)
     conversion = image.producer if image is not None else None
-    fits = isinstance(conversion, ops.DequantizeOp) and keeps_order(conversion)
-    return _converted(conversion, pool) if fits and pool else None
+    if pool and isinstance(conversion, ops.DequantizeOp) and keeps_order(conversion):
+        return _converted(conversion, pool)
+    return None
 
 
 def have_the_same_levels(first: ops.ElementwiseOp, second: ops.ElementwiseOp) -> bool:
@@ -218,6 +219,6 @@ def _copy_for_each_user(op: ops.DequantizeOp) -> None:
 @module_pass
 def sink_conversions(module: ir.Module) -> None:
     """Move data while it is narrow: dequantize it, or widen a weight, only where it is used."""
-    patterns = {ops.PoolOp: _sink_through_pool, ops.ConcatOp: _sink_through_concat}
-    rewrite(module, dict.fromkeys(_MOVES, moved_while_narrow) | patterns)
+    moves = dict.fromkeys(_MOVES, moved_while_narrow)
+    rewrite(module, {**moves, ops.PoolOp: _sink_through_pool, ops.ConcatOp: _sink_through_concat})
     rewrite(module, {ops.DequantizeOp: _copy_for_each_user})

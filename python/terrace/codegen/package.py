@@ -65,7 +65,7 @@ def _write_state(module: ir.Module, folder: Path) -> list[dict[str, Any]]:
     states, entries, starts = {x.key: x for x in states_of(module)}, [], bytearray()
     lengths = {state.length for state in states.values()}
     for state in (x for x in states.values() if x.key not in lengths):
-        entry = {"name": state.key, "dtype": state.dtype, "shape": state.shape}
+        entry: dict[str, object] = {"name": state.key, "dtype": state.dtype, "shape": state.shape}
         if state.length:
             shape = [state.length if i == state.axis else n for i, n in enumerate(state.shape)]
             entry |= {"shape": shape, "axis": state.axis, "capacity": state.shape[state.axis]}

@@ -63,7 +63,7 @@ class _Decoder(torch.nn.Module):
         if memory is not None:
             given = {
                 "decoder_input_ids": tokens,
-                "encoder_outputs": BaseModelOutput(hidden),  # type: ignore[arg-type]
+                "encoder_outputs": BaseModelOutput(hidden),
                 "cache": EncoderDecoderCache(own, cache_of(memory.unbind())),
             }
         if self._picks_logits:

@@ -46,7 +46,7 @@ class Sequence:
 
 
 class Sequences(Cache):
-    is_compileable, is_croppable = False, True  # type: ignore[assignment]
+    is_compileable, is_croppable = False, True
 
     def __init__(self) -> None:
         super().__init__(layers=[])

@@ -50,7 +50,7 @@ class _Encoding(torch.nn.Module):
         elif not (attention_mask is None or self._ignores_masks or attention_mask.all()):
             raise UnsupportedError(f"a compiled generator cannot mask its {self.main_input_name}")
         kind = arrays.to_torch(np.zeros(0, self._encoder.inputs[0].dtype)).dtype
-        result = BaseModelOutput(torch.arange(len(rows)).view(-1, 1, 1))  # type: ignore[arg-type]
+        result = BaseModelOutput(torch.arange(len(rows)).view(-1, 1, 1))
         result["rows"] = [self._encoder.run({"source": row.to(kind)}) for row in rows]
         return result
 
@@ -94,7 +94,7 @@ def stand_in(kind: Any, config: Any, decoder: Model, encoder: Model | None) -> A
                 )
             ]
             joined = logits[0] if len(logits) == 1 else np.concatenate(logits)
-            return Seq2SeqLMOutput(logits=torch.from_numpy(joined), cache=cache)  # type: ignore[arg-type]
+            return Seq2SeqLMOutput(logits=torch.from_numpy(joined), cache=cache)
 
     def _take_encoded(given: dict[str, Any]) -> list[Any]:
         assert encoding

@@ -112,7 +112,7 @@ class Model:
         """Return the state to its start."""
         self._open_library().reset()
         if self._seed is not None:
-            self.state[SEED] = np.uint64(self._seed)
+            self.state[SEED] = np.array(self._seed, np.uint64)
 
     def clone(self) -> Self:
         """Another model with a copy of the state. It shares the library and the weights."""

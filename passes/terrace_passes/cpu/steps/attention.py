@@ -75,6 +75,10 @@ def _each(count: Index, body: Callable[[Index], object]) -> None:
     control.repeat(count, [], step)
 
 
+def _run(first: Index, width: int) -> Index:
+    return first + index.of(Lane(width))
+
+
 def _filled(number: float, width: int) -> Scalar:
     return Scalar(values.splat(Scalar.constant(number, F32).value, width), F32)
 
@@ -114,15 +118,15 @@ class Attention:
         rank, row = self._weighing.first.rank, index.minimum(row, self._row_count - 1)
         return placed([0] * rank, [self._attending.op.rows, rank - 1], [row, column])
 
-    def _read(self, factor: Factor, point: Callable[[Index], Point], width: int) -> Scalar:
+    def _read(self, factor: Factor, point: Point, width: int) -> Scalar:
         with self._lanes.apart(width):
-            stored = self._lanes.evaluate(factor, point(index.of(Lane(width))))
+            stored = self._lanes.evaluate(factor, point)
         return Scalar.load(values.splat(stored, width), factor.dtype)
 
     def _key(self, key: Index, first: Index, width: int) -> Scalar:
         """Keys beyond the last repeat it."""
         point = self._attending.score_at(self._point(0), index.minimum(key, self._key_count - 1))
-        return self._read(self._product.right, lambda lane: [*point, first + lane], width)
+        return self._read(self._product.right, [*point, _run(first, width)], width)
 
     def _seen_by(self, row: Index) -> Index:
         limit = self._attending.limit_at(self._point(row))
@@ -130,7 +134,7 @@ class Attention:
 
     def _masked(self, row: Index, first_key: Index, products: Scalar) -> Scalar:
         """The scores, which are minus infinity for the keys that a query cannot see."""
-        lanes, key = self._lanes, first_key + index.of(Lane(_KEYS))
+        lanes, key = self._lanes, _run(first_key, _KEYS)
         point = self._attending.score_at(self._point(row), key)
         with lanes.partly(self._key_count - first_key):
             (scores,) = lanes.results(self._scoring, [point], [products.value])
@@ -233,7 +237,7 @@ class Attention:
         for first, width in _pieces(self._columns, self._panel * (1 if count > 1 else 2)):
 
             def term(key: Index, state: State, first: int = first, width: int = width) -> State:
-                point = lambda lane: [*self._point(0, first + lane), first_key + key]  # noqa: E731
+                point = [*self._point(0, _run(first, width)), first_key + key]
                 row = self._read(self._attending.value, point, width).value
                 weights = (self._scores.get(own, key).value for own in range(count))
                 return [
@@ -276,9 +280,7 @@ class Attention:
     def _start(self, row: Index) -> None:
         point = self._attending.score_at(self._point(row), 0)
         for first, width in _pieces(self._depth, self._panel):
-            query = self._read(
-                self._product.left, lambda lane, first=first: [*point, first + lane], width
-            )  # type: ignore[misc]
+            query = self._read(self._product.left, [*point, _run(first, width)], width)
             self._queries.put(query, row, first)
         for first, width in _pieces(self._columns, self._panel):
             self._results.put(_filled(0, width), row, first)
@@ -294,7 +296,7 @@ class Attention:
         for first, width in _pieces(self._columns, self._panel):
             result = is_zero.select(_filled(0, width), self._results.get(row, first, width) / total)
             with self._lanes.apart(width):
-                point = self._point(row, first + index.of(Lane(width)))
+                point = self._point(row, _run(first, width))
                 self._lanes.finish(self._weighing, [point], [result.value])
 
     def emit(self) -> None:

@@ -9,9 +9,9 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, SymBoolArgument, SymFloatArgument
 from torch.utils import _pytree as pytree
 
+from terrace.cache_objects import is_cache, layers_of
 from terrace.errors import UnsupportedError
 from terrace.frontends.pytorch import calling, key_values
-from terrace.cache_objects import is_cache, layers_of
 from terrace.loading.structure import Tree
 
 

@@ -39,8 +39,8 @@ def matmul_n_bits(
     groups: Tensor | None = None,
     bias: Tensor | None = None,
     *,
-    K: int,  # noqa: N803
-    N: int,  # noqa: N803
+    K: int,
+    N: int,
     block_size: int,
     bits: int = 4,
     accuracy_level: int = 0,
