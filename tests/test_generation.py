@@ -2,12 +2,14 @@
 
 import functools
 import pickle
+import subprocess
 
 import pytest
 import torch
 import transformers
 
 import terrace
+from support.c_programs import build_example
 from terrace import generation
 
 SIZES = {"vocab_size": 97, "hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2}
@@ -107,6 +109,16 @@ def test_saving_and_pickling(name, tmp_path):
         generator.save(tmp_path)
     with pytest.raises(terrace.InvalidModelError, match="is not a saved generator"):
         generation.load(tmp_path)
+
+
+def test_a_c_program_generates(tmp_path):
+    model, generator = pair("llama")
+    generator.save(tmp_path / "saved")
+    program = build_example(tmp_path / "saved/decoder", tmp_path / "build").with_name("generate")
+    words = [program, tmp_path / "saved/decoder", "8", *map(str, PROMPT[0].tolist())]
+    printed = subprocess.check_output(words, env={}, text=True)
+    expected = model.generate(PROMPT, max_new_tokens=8, eos_token_id=None)[0, 7:]
+    assert list(map(int, printed.split())) == expected.tolist()
 
 
 def test_what_cannot_be_done_is_named():

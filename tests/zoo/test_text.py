@@ -1,9 +1,5 @@
 """Models from transformers, as they are, with symbolic batch and length."""
 
-import subprocess
-import sys
-from pathlib import Path
-
 import numpy as np
 import pytest
 import torch
@@ -163,11 +159,3 @@ class TestCache:
         cache = DynamicCache(config=transformers.MistralConfig(sliding_window=4))
         with pytest.raises(terrace.UnsupportedError, match="DynamicSlidingWindowLayer"):
             terrace.compile(Function(lambda cache: cache), (cache,))
-
-
-def test_greedy_decoding_with_pretrained_gpt2():
-    script = Path(__file__).parents[2] / "examples" / "generate.py"
-    done = subprocess.run([sys.executable, script], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert "The tokens are the same" in done.stdout
-    assert len(set(done.stdout.split())) > 25  # A text that repeats itself would prove little.
