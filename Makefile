@@ -6,7 +6,7 @@ export PATH := $(abspath $(BIN)):$(PATH)
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: setup demo test test-slow test-guarded test-gpu zoo conformance conformance-gpu gpu-check docs lint format bench bench-gpu clean
+.PHONY: setup demo test test-slow test-guarded test-gpu zoo conformance conformance-gpu gpu-check docs lint format bench bench-llama bench-gpu clean
 
 setup: $(VENV)/.terrace
 
@@ -78,12 +78,19 @@ bench: setup
 	$(BIN)/python benchmarks/latency.py forms
 	$(BIN)/python benchmarks/latency.py others --peers
 	$(BIN)/python benchmarks/low_precision.py int8 others f16 bf16
+	$(BIN)/python benchmarks/generating.py
 	$(BIN)/python benchmarks/deformable.py
 	$(BIN)/python benchmarks/footprint.py
 	$(BIN)/python benchmarks/tuning.py
 	$(BIN)/python benchmarks/compile_time.py
 	$(BIN)/python benchmarks/long_chains.py
 	$(BIN)/python benchmarks/profiles.py
+
+# It builds llama.cpp for this machine, which takes some minutes and a C++ compiler.
+bench-llama: setup
+	CMAKE_ARGS='-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF' $(BIN)/pip install --quiet \
+		--no-binary llama-cpp-python llama-cpp-python==0.3.38 gguf==0.19.0
+	$(BIN)/python benchmarks/decoding.py
 
 # Needs a GPU. For some of the cases: make bench-gpu CASES='matmul attention'
 bench-gpu: setup

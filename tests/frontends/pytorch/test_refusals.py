@@ -96,18 +96,8 @@ def test_training_mode(layer):
     )
 
 
-def test_a_buffer_that_changes():
-    class Counter(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.register_buffer("calls", torch.zeros(1))
-
-        def forward(self, x):
-            return x + self.calls.add_(1)
-
-    counter = Counter()
-    assert "changes 'calls' in place" in refusal(counter, tensor(2))
-    assert counter.calls.item() == 0
+def test_an_input_that_changes():
+    assert "in place, which" in refusal(Function(lambda x: x.add_(1) * 2), tensor(2))
 
 
 def test_a_state_dict_is_not_a_model(tmp_path, capfd):
