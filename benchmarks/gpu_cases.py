@@ -11,15 +11,16 @@ from torch import nn
 from models import enlivened
 
 Built = tuple[nn.Module, tuple[torch.Tensor, ...]]
-DTYPES = {"f32": torch.float32, "tf32": torch.float32, "f16": torch.float16}
-TOLERANCES = {"f32": 1e-4, "tf32": 1e-2, "f16": 2e-2}
+DTYPES = {"f32": torch.float32, "tf32": torch.float32, "f16": torch.float16, "int8": torch.float32}
+"""Of a case's floats."""
+TOLERANCES = {"f32": 1e-4, "tf32": 1e-2, "f16": 2e-2, "int8": 0}
 """Of the error's norm, as a share of the result's. They allow for the depth of a network."""
 
 
 @dataclass(frozen=True)
 class Case:
     make: Callable[[bool], Built]
-    """Gives a module of one result and its inputs, in f32, and tiny if it is told so."""
+    """Gives a module of one result and its inputs, with floats in f32, and tiny if it is told so."""
     precision: str
     needs: str | None = None
     """A package that may be missing."""
@@ -112,6 +113,13 @@ def _matmul(is_tiny: bool) -> Built:
     return _Calling(torch.matmul), (torch.randn(size, size), torch.randn(size, size))
 
 
+def _integer_matmul(is_tiny: bool) -> Built:
+    """Both factors lie along the sum, which is how tensor cores take bytes."""
+    size = 64 if is_tiny else 4096
+    inputs = tuple(torch.randint(-128, 128, (size, size), dtype=torch.int8) for _ in range(2))
+    return _Calling(lambda a, b: torch._int_mm(a, b.T)), inputs
+
+
 def _attention(is_tiny: bool) -> Built:
     shape = (1, 2, 32, 64) if is_tiny else (8, 16, 2048, 64)
     inputs = tuple(torch.randn(shape) for _ in range(3))
@@ -146,6 +154,7 @@ CASES = {
     # Its sizes depend on its data, and a CUDA graph cannot wait to learn them.
     "ssd300-tf32-1": Case(_ssd, "tf32", "torchvision", unable=("graph",)),
     "matmul": Case(_matmul, "f16", ceiling="cublas"),
+    "matmul-int8": Case(_integer_matmul, "int8", ceiling="cublas"),
     "attention": Case(_attention, "f16"),
     "deformable": Case(_deformable, "f32", "torchvision"),
     "layer_norm": Case(partial(_rows, nn.LayerNorm), "f32", ceiling="copy"),

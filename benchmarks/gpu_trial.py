@@ -114,7 +114,7 @@ class Trial:
         if ours.shape != expected.shape:
             raise ValueError(f"{name} gives shape {list(ours.shape)}, not {list(expected.shape)}")
         error = float((ours - expected).norm() / expected.norm())
-        if not error < TOLERANCES[self._case.precision]:
+        if not error <= TOLERANCES[self._case.precision]:
             raise ValueError(f"{name} is wrong, by {error:.1e} of the result's norm")
         self._engines[name] = engine
         return error

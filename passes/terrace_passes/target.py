@@ -50,9 +50,9 @@ class Target:
         raise NotImplementedError
 
     @property
-    def activation_levels(self) -> DType | None:
-        """The 8-bit type of a left factor, or None if integers are no faster here than floats."""
-        return None
+    def activation_levels(self) -> tuple[DType, ...]:
+        """The 8-bit types of a left factor, or none if integers are no faster here than floats."""
+        return ()
 
     def attach(self, module: ir.Module) -> None:
         TARGET.set(module, asdict(self))

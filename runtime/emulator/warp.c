@@ -97,3 +97,42 @@ void terrace_emulator_mma(int32_t site, factor_type type) {
   emulator_meet(WARP, site, &own, multiply);
   memcpy(REGISTERS, own.c, sizeof own.c);
 }
+
+typedef struct {
+  uint8_t a[4][4];
+  int8_t b[2][4];
+  int32_t c[4];
+  bool is_unsigned, saturates;
+} byte_fragments;
+
+/* m16n8k32. The registers lie as for the other types, with four numbers in each. */
+static void multiply_bytes(void *lanes[]) {
+  int16_t a[16][32], b[8][32];
+  for (int lane = 0; lane < WARP; lane++) {
+    const byte_fragments *own = lanes[lane];
+    for (int byte = 0; byte < 4; byte++) {
+      int term = lane % 4 * 4 + byte;
+      for (int i = 0; i < 4; i++)
+        a[lane / 4 + i % 2 * 8][term + i / 2 * 16] =
+            own->is_unsigned ? own->a[i][byte] : (int8_t)own->a[i][byte];
+      for (int i = 0; i < 2; i++) b[lane / 4][term + i * 16] = own->b[i][byte];
+    }
+  }
+  for (int lane = 0; lane < WARP; lane++) {
+    byte_fragments *own = lanes[lane];
+    for (int i = 0; i < 4; i++) {
+      int32_t sum = 0;
+      for (int k = 0; k < 32; k++) sum += a[row_of_sum(lane, i)][k] * b[column_of_sum(lane, i)][k];
+      if (__builtin_add_overflow(own->c[i], sum, &own->c[i]) && own->saturates)
+        own->c[i] = sum < 0 ? INT32_MIN : INT32_MAX;
+    }
+  }
+}
+
+/* As terrace_emulator_mma. The left factor may be unsigned, and the right one is signed. */
+void terrace_emulator_mma_of_bytes(int32_t site, int32_t is_unsigned, int32_t saturates) {
+  byte_fragments own = {.is_unsigned = is_unsigned, .saturates = saturates};
+  memcpy(&own, REGISTERS, offsetof(byte_fragments, is_unsigned));
+  emulator_meet(WARP, site, &own, multiply_bytes);
+  memcpy(REGISTERS, own.c, sizeof own.c);
+}

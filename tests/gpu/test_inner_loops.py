@@ -29,6 +29,19 @@ def of_layer(make, row_shape, rows, **options):
     return terrace.compile(make().half().eval(), (example,), shapes=shapes, **options)
 
 
+def quantized(node, row_shape, weight_shape, zero_point, rows, **options):
+    """One layer from bytes to bytes."""
+    kind = f"{zero_point.dtype}[n,{','.join(map(str, row_shape))}]"
+    graph = f"({kind} x) => ({kind} y) {{ y = {node}(x, s, z, w, s, zero, s, z) }}"
+    given = {"s": np.float32(0.01), "z": zero_point, "zero": np.int8(0)}
+    model = parse(graph, w=random(weight_shape, "int8"), **given)
+    return terrace.compile(model, shapes={"x": (rows, *row_shape)}, **options)
+
+
+int8_linear = partial(quantized, "QLinearMatMul", (SIZE,), (SIZE, SIZE), np.int8(3))
+int8_convolution = partial(
+    quantized, "QLinearConv<pads = [1, 1, 1, 1]>", (256, 14, 14), (256, 256, 3, 3), np.uint8(0)
+)
 linear = partial(of_layer, partial(nn.Linear, SIZE, SIZE), (SIZE,))
 convolution = partial(of_layer, partial(nn.Conv2d, 256, 256, 3, padding=1), (256, 14, 14))
 
@@ -46,6 +59,8 @@ CASES = {
     "matmul": Case(matmul, SIZE, {"sm_80": 850, "sm_90": 2000}),
     "linear": Case(linear, SIZE, {"sm_80": 850, "sm_90": 2000}, is_also_fixed=False),
     "convolution": Case(convolution, 32, {"sm_80": 600, "sm_90": 1200}),
+    "int8 linear": Case(int8_linear, SIZE, {"sm_80": 1700, "sm_90": 1700}),
+    "int8 convolution": Case(int8_convolution, 32, {"sm_80": 1200, "sm_90": 1200}),
 }
 
 
@@ -53,8 +68,10 @@ def checked_contractions(case, rows, folder, emulate):
     """One for each architecture."""
     options = terrace.Options(dump_dir=folder)
     model = case.compile(rows, target="cuda", emulate=emulate, options=options)
-    shapes = {x.name: [n if isinstance(n, int) else 1 for n in x.shape] for x in model.inputs}
-    feed = {name: random(shape).astype(np.float16) for name, shape in shapes.items()}
+    feed = {
+        x.name: random([n if isinstance(n, int) else 1 for n in x.shape], x.dtype)
+        for x in model.inputs
+    }
     kernels = describe_kernels(model, feed if emulate else None)
     assert [x.name for x in kernels if x.local_bytes or x.local_accesses] == []
     said = (folder / "ptxas.txt").read_text()
@@ -72,7 +89,13 @@ def schedule_of(kernel):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+@pytest.mark.parametrize(
+    "case",
+    [
+        pytest.param(x, id=n, marks=pytest.mark.sweep if "int8" in n else ())
+        for n, x in CASES.items()
+    ],
+)
 def test_a_large_contraction_is_dense_with_no_spills_or_bank_conflicts(case, tmp_path):
     """The full size is too slow to emulate, so one row runs in the schedule of many."""
     rows = terrace.Dim("n", typical=case.rows)

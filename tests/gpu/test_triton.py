@@ -71,6 +71,24 @@ def test_tritons_kernels_give_the_right_numbers(make, tolerance, capability, ins
     assert_matches(case.run(), case.expected, tolerance)
 
 
+@pytest.mark.parametrize("majors", ["KK", pytest.param("MN", marks=pytest.mark.sweep)])
+def test_tritons_int8_matmul_is_exact(majors):
+    """Triton has no product of unsigned bytes, so that form is its kernel with one word changed."""
+    side, terms, generator = 64, 5 * 64 + 16, np.random.default_rng(0)
+    a, b = (generator.integers(-128, 128, x, "int8") for x in [(side, terms), (terms, side)])
+    is_turned = majors == "MN"
+    stored = (a.T, b) if is_turned else (a, b.T)
+    arguments = [*stored, np.zeros((side, side), "int32"), side, side, terms]
+    constants = {"rows": side, "columns": side, "depth": 64}
+    constants |= {"transposes_left": is_turned, "transposes_right": not is_turned}
+    code = triton_kernels.compile_kernel(triton_kernels.matmul, arguments, constants, 80, 4)
+    case = Case(*code, arguments, 80, 4, (1, 1), a.astype("int32") @ b)
+    assert re.search(r"mma.sync.aligned.m16n8k32.*s32.s8.s8.s32", case.text)
+    assert_matches(case.run(), case.expected)
+    unsigned = replace(case, text=case.text.replace("s32.s8.s8", "s32.u8.s8"))
+    assert_matches(unsigned.run(), a.view("uint8").astype("int32") @ b)
+
+
 BF16 = ml_dtypes.bfloat16
 LAYOUTS = {
     "B of two swizzle atoms": (90, {"majors": "KN"}, r"n128k16.* 0, 1;"),

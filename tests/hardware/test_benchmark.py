@@ -27,7 +27,7 @@ def test_it_asks_for_a_gpu():
 def test_every_case_is_right_on_the_emulator():
     done = benchmark("--emulate", "--peers")
     assert done.returncode == 0, done.stdout
-    assert len(re.findall(r"^\| \S+ \| ran \| ran \|", done.stdout, re.MULTILINE)) == 15
+    assert len(re.findall(r"^\| \S+ \| ran \| ran \|", done.stdout, re.MULTILINE)) == 16
 
 
 def test_the_compiled_peer_and_the_shares_run_but_no_time_is_printed():

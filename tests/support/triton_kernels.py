@@ -32,7 +32,7 @@ def matmul(
 ):
     i = tl.arange(0, rows) + rows * tl.program_id(0)
     j = tl.arange(0, columns) + columns * tl.program_id(1)
-    sums = tl.zeros((rows, columns), tl.float32)
+    sums = tl.zeros((rows, columns), product.dtype.element_ty)
     for step in range(tl.cdiv(terms, depth)):
         k = tl.arange(0, depth) + depth * step
         a = _tile(left, i, k, height, terms, transposes_left)
@@ -62,7 +62,13 @@ def attention(queries, keys, values, result, length, size: tl.constexpr):
     tl.store(result + size * i[:, None] + span[None, :], sums / divisor[:, None])
 
 
-_POINTERS = {"float16": "*fp16", "bfloat16": "*bf16", "float32": "*fp32"}
+_POINTERS = {
+    "float16": "*fp16",
+    "bfloat16": "*bf16",
+    "float32": "*fp32",
+    "int8": "*i8",
+    "int32": "*i32",
+}
 
 
 def compile_kernel(kernel, arguments, constants, capability, warps):

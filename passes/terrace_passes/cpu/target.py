@@ -78,9 +78,9 @@ class CpuTarget(Target):
         return next(row for row in self.instructions if row.terms == 1 and row.total == wide)
 
     @property
-    def activation_levels(self) -> DType | None:
+    def activation_levels(self) -> tuple[DType, ...]:
         rows = self.dot_products(I8, 0)
-        return None if not rows else I8 if rows[0].factors == I8 else U8
+        return () if not rows else (I8,) if rows[0].factors == I8 else (U8,)
 
     @property
     def integer_lanes(self) -> int:

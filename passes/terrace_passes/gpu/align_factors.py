@@ -9,7 +9,7 @@ from terrace_dialects.shapes.dims import Shape
 from terrace_dialects.tensor import Tensor
 from terrace_passes.builders.rewriting import rewrite
 from terrace_passes.framework import module_pass
-from terrace_passes.gpu.target import PORTABLE
+from terrace_passes.gpu.target import can_multiply
 
 _LARGE_PRODUCT = 2**30
 """Multiply-adds. In a smaller matmul, the kernel that pads would cost more than it saves."""
@@ -20,10 +20,11 @@ def _padded(tensor: Tensor, axis: int, amount: int) -> Tensor:
     return ops.pad(tensor, none, ops.replaced(none, tensor.axis(axis), amount), 0)
 
 
-def _missing(tensor: Tensor) -> int:
-    """The elements that its last axis lacks of a whole number of pieces."""
-    depth, can_tile = tensor.shape[-1], PORTABLE.instruction_for(tensor.dtype, False)
-    return -depth % (PIECE // tensor.dtype.itemsize) if can_tile and isinstance(depth, int) else 0
+def _missing(op: ops.ConvOp | ops.MatmulOp) -> int:
+    """The elements that its left factor's last axis lacks of a whole number of pieces."""
+    left, right = map(Tensor, op.operands)
+    depth, can_tile = left.shape[-1], can_multiply(left.dtype, right.dtype, op.dtype)
+    return -depth % (PIECE // left.dtype.itemsize) if can_tile and isinstance(depth, int) else 0
 
 
 def _without_border(source: Tensor) -> tuple[Tensor, Shape, Shape]:
@@ -42,7 +43,7 @@ def _align_conv(op: ops.ConvOp) -> Tensor | None:
     if op.packed:
         return None
     has_window = dims.product(op.weights.shape[:-2]) != 1
-    amount = _missing(op.source) if op.groups == 1 and has_window else 0
+    amount = _missing(op) if op.groups == 1 and has_window else 0
     if not amount and not isinstance(op.source.producer, ops.TransposeOp):
         return None
     inner, low, high = _without_border(op.source)
@@ -61,7 +62,7 @@ def align_factors(module: ir.Module) -> None:
 
     def align_matmul(op: ops.MatmulOp) -> Tensor | None:
         """matmul(a, b) -> matmul(more_columns(a), more_rows(b))"""
-        amount, sizes = _missing(op.left), (*op.shape, op.left.shape[-1])
+        amount, sizes = _missing(op), (*op.shape, op.left.shape[-1])
         work = math.prod(program.typical_size(size, typical) for size in sizes)
         if not amount or op.packed or work < _LARGE_PRODUCT:
             return None

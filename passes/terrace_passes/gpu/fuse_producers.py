@@ -7,10 +7,25 @@ from terrace_dialects.ops import PIECE
 from terrace_passes.analysis.attention import are_scores, is_in_attention
 from terrace_passes.analysis.contraction import Factor
 from terrace_passes.builders import index
-from terrace_passes.builders.nest import Nest, bare_loop
+from terrace_passes.builders.nest import LABEL, Nest, bare_loop, is_nest
 from terrace_passes.framework import module_pass
 from terrace_passes.fuse.inlining import inline_producers
 from terrace_passes.gpu.steps.block_schedule import is_tiled
+
+_DECODERS = ("cast", "dequantize", "gather")
+_MOST_DECODERS = 4
+"""A gather that spreads the scales of blocks, a dequantize, and two casts."""
+
+
+def _is_a_weight(tensor: ir.Value, depth: int = _MOST_DECODERS) -> bool:
+    """As it is stored, or decoded from that."""
+    op = bindings.producer(tensor)
+    if op is None or not is_nest(op):
+        return bindings.producer_name(tensor) in ("terrace.weight", "arith.constant")
+    nest = Nest(op)
+    sources = [*nest.inputs, *(load.operands[0] for load in nest.loads)]
+    is_decoder = depth > 0 and LABEL.get(op) in _DECODERS
+    return is_decoder and all(_is_a_weight(x, depth - 1) for x in sources)
 
 
 def _admits(root: Nest, producer: Nest) -> bool | None:
@@ -18,7 +33,10 @@ def _admits(root: Nest, producer: Nest) -> bool | None:
 
     That is padding with zeros, whatever keeps rows whole, and for a matmul any transpose.
     Attention's scores take in whatever masks are cheap to compute again for each head.
+    A narrow weight is decoded wherever it is read, so that its wide form is never stored.
     """
+    if _is_a_weight(producer.op.result) and not is_in_attention(root):
+        return True
     if are_scores(root) and not root.is_reduction:
         names = map(bindings.op_name, producer.body_ops)
         return None if any(name.startswith("math.") for name in names) else True

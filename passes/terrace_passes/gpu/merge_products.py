@@ -1,4 +1,5 @@
 from collections import defaultdict
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +8,7 @@ from torch_mlir import ir
 from terrace_dialects import bindings, locations, ops
 from terrace_dialects.dtypes import DType
 from terrace_dialects.tensor import Tensor
+from terrace_passes.analysis.stored_weights import is_known
 from terrace_passes.builders.rewriting import before, has_one_use, replace_and_prune
 from terrace_passes.framework import module_pass
 
@@ -52,9 +54,38 @@ def _row_of(op: ops.BinaryOp) -> Tensor | None:
     return next(rows, None) if op.kind in _NEUTRAL else None
 
 
+def _form_of(weights: Tensor) -> Hashable:
+    """Weights that have the same one can be joined as they are stored."""
+    op = weights.producer
+    if ops.is_constant(weights):
+        return weights.dtype, weights.shape[:-1]
+    if not isinstance(op, ops.GatherOp):
+        return type(op), weights.dtype, *(_form_of(Tensor(x)) for x in op.operands)
+    if op.axis == weights.rank - 1:
+        return weights
+    return op.axis, np.asarray(ops.known_value(op.indices)).tobytes(), _form_of(op.source)
+
+
+def _joined(parts: Sequence[Tensor], widths: Sequence[int], rank: int) -> Tensor:
+    """Side by side. A scale that a layer's columns share is repeated for each of them."""
+    first, producers = parts[0], [x.producer for x in parts]
+    if isinstance(op := producers[0], ops.GatherOp):
+        return op.rebuild(source=_joined([x.source for x in producers], widths, rank))
+    if not ops.is_constant(first):
+        operands = zip(*(map(Tensor, x.operands) for x in producers), strict=True)
+        joined = (_joined(own, widths, rank) for own in operands)
+        return op.rebuild(**dict(zip(op.FIELDS, joined, strict=False)))
+    arrays = [np.asarray(ops.known_value(x)) for x in parts]
+    if all(x.ndim == 0 and x == arrays[0] for x in arrays):
+        return ops.constant(arrays[0])
+    rows = first.type.static_shape[:-1] or (1,) * (rank - 1)
+    wide = [np.broadcast_to(x, (*rows, n)) for x, n in zip(arrays, widths, strict=True)]
+    return ops.constant(np.concatenate(wide, -1), name=ops.weight_name(first))
+
+
 def _layer_of(op: ops.MatmulOp) -> _Layer | None:
     """None if it has more of an epilogue, which would no longer fuse with it."""
-    if op.packed or not ops.is_constant(op.right) or set(op.right.shape[:-2]) - {1}:
+    if op.packed or not is_known(op.right) or set(op.right.shape[:-2]) - {1}:
         return None
     layer = _Layer(op, [])
     while has_one_use(layer.result):
@@ -85,16 +116,16 @@ def _merge(layers: list[_Layer]) -> None:
     layers, first = [layer for layer, _ in pairs], pairs[0][0].product
     members = [op for layer in layers for op in (layer.product, *layer.epilogue)]
     with before(first, locations.merge(op.location for op in members)):
-        weights = np.concatenate([np.asarray(ops.known_value(x.product.right)) for x in layers], -1)
-        right = ops.constant(weights, name=ops.weight_name(first.right))
-        whole = first.rebuild(right=right, shape=(*first.shape[:-1], weights.shape[-1]))
+        widths = [layer.product.shape[-1] for layer in layers]
+        right = _joined([layer.product.right for layer in layers], widths, first.right.rank)
+        whole = first.rebuild(right=right, shape=(*first.shape[:-1], sum(widths)))
         for stage, *rows in zip(stages, *(rows for _, rows in pairs), strict=True):
             if stage.kind == "cast":
                 whole = ops.cast(whole, stage.dtype)
             else:
                 row = np.concatenate(rows).reshape([1] * (whole.rank - 1) + [-1])
                 whole = ops.elementwise(stage.kind, whole, ops.constant(row))
-        parts = ops.split(whole, -1, [layer.product.shape[-1] for layer in layers])
+        parts = ops.split(whole, -1, widths)
     for layer, part in zip(layers, parts, strict=True):
         replace_and_prune(layer.result.producer, part)
 
@@ -105,6 +136,8 @@ def merge_products(module: ir.Module) -> None:
     siblings = defaultdict[object, list[_Layer]](list)
     for op in bindings.walk(module.operation):
         if isinstance(op, ops.MatmulOp) and (layer := _layer_of(op)):
-            siblings[op.operation.block, _origin(op.left), op.dtype].append(layer)
+            siblings[op.operation.block, _origin(op.left), _form_of(op.right), op.dtype].append(
+                layer
+            )
     for layers in siblings.values():
         _merge(layers)

@@ -6,10 +6,11 @@ from torch_mlir import ir
 from terrace_dialects import dtypes, ops
 from terrace_dialects.shapes import dims
 from terrace_dialects.tensor import Tensor
+from terrace_passes.analysis.stored_weights import is_known
 from terrace_passes.builders.rewriting import rewrite
 from terrace_passes.framework import module_pass
 from terrace_passes.gpu.steps.block_schedule import LEAST_GROUP
-from terrace_passes.gpu.target import PORTABLE, TF32
+from terrace_passes.gpu.target import TF32, can_multiply
 
 _TF32_DROPS = 13
 
@@ -26,13 +27,13 @@ def _to_tf32(array: np.ndarray) -> np.ndarray:
 
 def _pack(op: ops.ConvOp | ops.MatmulOp, may_round: bool) -> Tensor | None:
     """conv(x, w) -> conv(x, pack(w)), and likewise for a matmul's constant right operand"""
-    is_conv, weights = isinstance(op, ops.ConvOp), Tensor(op.operands[1])
-    instruction = PORTABLE.instruction_for(weights.dtype, may_round)
-    if op.packed or instruction is None or not (is_conv or ops.is_constant(weights)):
+    is_conv, (left, weights) = isinstance(op, ops.ConvOp), map(Tensor, op.operands)
+    can_tile = can_multiply(left.dtype, weights.dtype, op.dtype)
+    if op.packed or not can_tile or not (is_conv or is_known(weights)):
         return None
     if is_conv and op.groups > 1 and dims.bounds(op.shape[-1] // op.groups)[0] < LEAST_GROUP:
         return None  # A thread's lanes run along its filters.
-    if instruction.rounds and ops.is_constant(weights):
+    if may_round and weights.dtype == dtypes.F32 and ops.is_constant(weights):
         rounded = _to_tf32(np.asarray(ops.known_value(weights)))
         weights = ops.constant(rounded, name=ops.weight_name(weights))
     field, axis = ("weights", 0) if is_conv else ("right", weights.rank - 2)

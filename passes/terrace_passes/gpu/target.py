@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from terrace_dialects.attributes import MODULE, Attribute
-from terrace_dialects.dtypes import BF16, F16, F32, F64, DType
+from terrace_dialects.dtypes import BF16, F16, F32, F64, I8, I32, U8, DType, arithmetic_type
 from terrace_dialects.errors import IllFormed
 from terrace_passes.target import Instruction, Target
 
@@ -56,6 +56,11 @@ _MMA_SYNC = [
     GpuInstruction("mma.sync", F32, F32, (16, 16, 8), ("k",), 512, rounds=True),
 ]
 """Two of NVIDIA's `m16n8` side by side, which one `ldmatrix` feeds."""
+_BYTES = [
+    GpuInstruction("mma.sync", I8, I32, (16, 16, 32), ("k",), 2048),
+    GpuInstruction("mma.sync.u8", U8, I32, (16, 16, 32), ("k",), 2048),
+]
+"""With both signs, the usual zero points can be 0, which is what copies fill padding with."""
 _WGMMA = [
     GpuInstruction("wgmma", F16, F32, (64, 8, 16), ("k", "mn"), 2048, 128, 256, 1),
     GpuInstruction("wgmma", BF16, F32, (64, 8, 16), ("k", "mn"), 2048, 128, 256, 1),
@@ -78,9 +83,16 @@ class Family:
         return next((x for x in fitting if may_round or not x.rounds), None)
 
 
-PORTABLE = Family("", [*_MMA_SYNC, *_FMA], 99 * 1024, 164 * 1024)
+PORTABLE = Family("", [*_MMA_SYNC, *_BYTES, *_FMA], 99 * 1024, 164 * 1024)
 """Its cubin for sm_80 also runs on sm_86, and its PTX on any later GPU, so it has their limit."""
-FAMILIES = [Family("sm_90", [*_WGMMA, *_FMA], 227 * 1024, 228 * 1024), PORTABLE]
+FAMILIES = [Family("sm_90", [*_WGMMA, *_BYTES, *_FMA], 227 * 1024, 228 * 1024), PORTABLE]
+
+
+def can_multiply(left: DType, right: DType, result: DType) -> bool:
+    """Whether every family has an instruction for it. Bytes on the right must be signed."""
+    row = PORTABLE.instruction_for(left, may_round=False)
+    has_total = row is not None and row.total == arithmetic_type(result)
+    return has_total and right == (I8 if left == U8 else left)
 
 
 def family_of(architecture: str) -> Family:
@@ -120,3 +132,7 @@ class GpuTarget(Target):
     @property
     def instructions(self) -> list[GpuInstruction]:
         return [row for family in self.families for row in family.instructions]
+
+    @property
+    def activation_levels(self) -> tuple[DType, ...]:
+        return tuple(row.factors for row in _BYTES)

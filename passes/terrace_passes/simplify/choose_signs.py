@@ -35,6 +35,13 @@ def with_sign(levels: Tensor, dtype: DType) -> Tensor:
     )
 
 
+def sign_for(zero_point: Tensor, signs: tuple[DType, ...]) -> DType:
+    """Where there is a choice, that which makes the zero point 0, and otherwise its own."""
+    own, other = (U8, I8) if zero_point.dtype == U8 else (I8, U8)
+    gains = other in signs and ops.known_number(zero_point) == _TOP_BIT[own]
+    return other if gains or own not in signs else own
+
+
 def _rebuilt(op: ops.TensorOp, dtype: DType) -> Tensor:
     given = {name: x for name, x in op.fields().items() if name in _LEVELS}
     return op.rebuild(
@@ -42,27 +49,28 @@ def _rebuilt(op: ops.TensorOp, dtype: DType) -> Tensor:
     )
 
 
-def _quantize(op: ops.QuantizeOp, wanted: DType) -> Tensor | None:
+def _quantize(op: ops.QuantizeOp, signs: tuple[DType, ...]) -> Tensor | None:
     """quantize(x, s, z) -> flip(quantize(x, s, flip(z)))"""
     own = op.tensor.dtype
-    return with_sign(_rebuilt(op, wanted), own) if own in _TOP_BIT and own != wanted else None
+    wanted = sign_for(op.zero_point, signs) if own in _TOP_BIT else own
+    return with_sign(_rebuilt(op, wanted), own) if own != wanted else None
 
 
-def _sink(op: ops.TensorOp, wanted: DType) -> Tensor | None:
+def _sink(op: ops.TensorOp, signs: tuple[DType, ...]) -> Tensor | None:
     """move(flip(x)) -> flip(move(x)), and dequantize(flip(x), s, z) -> dequantize(x, s, flip(z))"""
     levels = Tensor(op.operands[0])
-    if levels.dtype == wanted or _before_flipping(levels) is None:
+    if (original := _before_flipping(levels)) is None or original.dtype not in signs:
         return None
     if isinstance(op, ops.PoolOp) and op.kind != "max":
         return None
-    result = _rebuilt(op, wanted)
+    result = _rebuilt(op, original.dtype)
     return result if isinstance(op, ops.DequantizeOp) else with_sign(result, levels.dtype)
 
 
 @target_pass
 def choose_signs(module: ir.Module, target: Target) -> None:
     """Store 8-bit activations with the sign that the target multiplies. No real value changes."""
-    if (wanted := target.activation_levels) is not None:
+    if signs := target.activation_levels:
         moves = ops.TransposeOp, ops.ReshapeOp, ops.SliceOp, ops.PadOp, ops.GatherOp, ops.ConcatOp
-        sinks = dict.fromkeys([*moves, ops.PoolOp, ops.DequantizeOp], partial(_sink, wanted=wanted))
-        rewrite(module, {ops.QuantizeOp: partial(_quantize, wanted=wanted), **sinks})
+        sinks = dict.fromkeys([*moves, ops.PoolOp, ops.DequantizeOp], partial(_sink, signs=signs))
+        rewrite(module, {ops.QuantizeOp: partial(_quantize, signs=signs), **sinks})

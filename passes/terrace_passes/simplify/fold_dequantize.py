@@ -9,7 +9,7 @@ from terrace_dialects.dtypes import I8, I32, U8, DType
 from terrace_dialects.tensor import Tensor
 from terrace_passes.builders.rewriting import folded, rewrite
 from terrace_passes.framework import target_pass
-from terrace_passes.simplify.choose_signs import with_sign
+from terrace_passes.simplify.choose_signs import sign_for, with_sign
 from terrace_passes.target import Target
 
 Product = ops.MatmulOp | ops.ConvOp
@@ -68,7 +68,7 @@ def _largest_total(weights: np.ndarray, summed: list[int]) -> int:
     return 255 * np.abs(weights).sum(tuple(summed)).max(initial=0)
 
 
-def _fold(op: Product, sign: DType) -> Tensor | None:
+def _fold(op: Product, signs: tuple[DType, ...]) -> Tensor | None:
     """matmul(dequantize(a), dequantize(b)) -> dequantize(matmul(a, b))
 
     The sum of `(a - za) * (b - zb)` is that of `a * b`, less `za * sum(b - zb) + zb * sum(a)`. That
@@ -83,7 +83,7 @@ def _fold(op: Product, sign: DType) -> Tensor | None:
     is_safe = weights is not None and _largest_total(weights, summed[1]) < 2**31
     if dtypes.is_float(op.dtype) and not is_safe:
         return None
-    left, name = left.with_sign(sign), ops.weight_name(right.levels)
+    left, name = left.with_sign(sign_for(left.zero_point, signs)), ops.weight_name(right.levels)
     if weights is not None and (weights == weights.astype(I8)).all():
         right = _Factor(ops.constant(weights, I8, name), right.scale, ops.constant(0, I8))
     right = right.with_sign(I8)
@@ -106,5 +106,5 @@ def _fold(op: Product, sign: DType) -> Tensor | None:
 @target_pass
 def fold_dequantize(module: ir.Module, target: Target) -> None:
     """Multiply 8-bit factors as integers, and dequantize their exact totals."""
-    if (sign := target.activation_levels) is not None:
-        rewrite(module, dict.fromkeys([ops.MatmulOp, ops.ConvOp], partial(_fold, sign=sign)))
+    if signs := target.activation_levels:
+        rewrite(module, dict.fromkeys([ops.MatmulOp, ops.ConvOp], partial(_fold, signs=signs)))

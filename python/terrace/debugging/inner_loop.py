@@ -9,8 +9,14 @@ from dataclasses import dataclass
 from terrace_passes.gpu.target import WARP
 
 _WARPS_IN_A_GROUP = 4
-_MULTIPLY_ADDS = {"HMMA.16816": 16 * 8 * 16, "HMMA": 16 * 8 * 8, "FFMA": WARP, "DFMA": WARP}
-_MEMORY_MULTIPLY_OR_BARRIER = re.compile("LD|ST|HG?MMA|[FD]FMA|BAR")
+_MULTIPLY_ADDS = {
+    "HMMA.16816": 16 * 8 * 16,
+    "HMMA": 16 * 8 * 8,
+    "IMMA.16832": 16 * 8 * 32,
+    "FFMA": WARP,
+    "DFMA": WARP,
+}
+_MEMORY_MULTIPLY_OR_BARRIER = re.compile("LD|ST|HG?MMA|IMMA|[FD]FMA|BAR")
 
 
 @dataclass(frozen=True)
@@ -40,7 +46,7 @@ def _density(loop: Sequence[str]) -> float:
 
 
 def _uses_tensor_cores(opcodes: Sequence[str]) -> bool:
-    return any(opcode.startswith(("HMMA", "HGMMA")) for opcode in opcodes)
+    return any(opcode.startswith(("HMMA", "HGMMA", "IMMA")) for opcode in opcodes)
 
 
 def inner_loop(kernel: Sequence[str], loops: Sequence[Sequence[str]]) -> InnerLoop | None:

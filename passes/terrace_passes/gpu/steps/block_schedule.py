@@ -15,12 +15,12 @@ from terrace_passes.gpu.steps.copy_choice import Copy, choose_copy
 from terrace_passes.gpu.steps.epilogues import staged_rows
 from terrace_passes.gpu.steps.vectors import power_above
 from terrace_passes.gpu.target import (
-    PORTABLE,
     RESERVED_SHARED_BYTES,
     WARP,
     Family,
     GpuInstruction,
     GpuTarget,
+    can_multiply,
 )
 
 LEAST_GROUP = 8
@@ -73,9 +73,9 @@ def is_tiled(nest: Nest) -> bool:
         return False
     sizes = [_LEAST_SIDE if size == DYNAMIC else size for size in nest.static_extents()]
     sides = (math.prod(sizes[loop] for loop in contraction.loops(role)) for role in "mn")
-    dtype, group = contraction.left.dtype, contraction.op.group
-    can_multiply = dtype == contraction.right.dtype and PORTABLE.instruction_for(dtype, False)
-    return bool(can_multiply) and min(sides) >= _LEAST_SIDE and not 0 < group < LEAST_GROUP
+    types = contraction.left.dtype, contraction.right.dtype, contraction.total_type
+    is_wide = min(sides) >= _LEAST_SIDE and not 0 < contraction.op.group < LEAST_GROUP
+    return is_wide and can_multiply(*types)
 
 
 def _copy_for(contraction: Contraction, role: str, instruction: GpuInstruction) -> Copy:

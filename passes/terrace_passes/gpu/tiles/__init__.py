@@ -6,11 +6,16 @@ from torch_mlir.dialects import gpu
 from terrace_dialects.errors import IllFormed
 from terrace_passes.builders import index
 from terrace_passes.gpu.tiles.fma import Fma
-from terrace_passes.gpu.tiles.mma_sync import MmaSync
+from terrace_passes.gpu.tiles.mma_sync import MmaSync, UnsignedMmaSync
 from terrace_passes.gpu.tiles.multiplier import Multiplier
 from terrace_passes.gpu.tiles.wgmma import Wgmma
 
-MULTIPLIERS: dict[str, type[Multiplier]] = {"fma": Fma, "mma.sync": MmaSync, "wgmma": Wgmma}
+MULTIPLIERS: dict[str, type[Multiplier]] = {
+    "fma": Fma,
+    "mma.sync": MmaSync,
+    "mma.sync.u8": UnsignedMmaSync,
+    "wgmma": Wgmma,
+}
 """An emitter for each instruction in the targets' tables."""
 
 

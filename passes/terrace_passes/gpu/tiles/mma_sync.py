@@ -33,6 +33,8 @@ def _typed(words: State, like: Operand) -> State:
 
 class MmaSync(Multiplier):
     run = 2
+    left_type: str | None = None
+    """In PTX, if it is not the right factor's."""
 
     @property
     def _origin(self) -> tuple[Index, Index]:
@@ -73,11 +75,13 @@ class MmaSync(Multiplier):
             "shape": _attribute(f"shape<m = 16, n = 8, k = {2 * piece}>"),
             "layoutA": _attribute("mma_layout<row>"),
             "layoutB": _attribute("mma_layout<col>"),
-            "multiplicandAPtxType": _attribute(f"mma_type<{right.ptx_type}>"),
+            "multiplicandAPtxType": _attribute(f"mma_type<{self.left_type or right.ptx_type}>"),
             "multiplicandBPtxType": _attribute(f"mma_type<{right.ptx_type}>"),
             "operandSegmentSizes": ir.DenseI32ArrayAttr.get([4, 2, 4]),
         }
         total = sums[0].type
+        if isinstance(total, ir.IntegerType):
+            attributes["intOverflowBehavior"] = _attribute("mma_int_overflow<wrapped>")
         result = llvm.StructType.get_literal([total] * 4)
         for k in range(0, right.depth, 2 * piece):
             lefts = [
@@ -96,3 +100,9 @@ class MmaSync(Multiplier):
             ]
             sums = [value for op in products for value in _fields(op.result, total)]
         return sums
+
+
+class UnsignedMmaSync(MmaSync):
+    """For a left factor of unsigned bytes. A tile's own type has no sign."""
+
+    left_type = "u8"

@@ -34,7 +34,7 @@ class Operand:
     @property
     def ptx_type(self) -> str:
         """That in which tensor cores take it. A tensor holds a bf16 as an integer."""
-        return {"f16": "f16", "i16": "bf16", "f32": "tf32"}[str(self.tile.element)]
+        return {"i8": "s8", "f16": "f16", "i16": "bf16", "f32": "tf32"}[str(self.tile.element)]
 
     def place(self, across: Index, term: Index) -> Point:
         return [self.stage, across, term] if self.major == "k" else [self.stage, term, across]

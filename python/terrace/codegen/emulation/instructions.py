@@ -161,6 +161,17 @@ def _mma(to: Builder, op: Instruction, kind: str = "f16") -> list[Value]:
     return to.take(op.result_types)
 
 
+@_rule(
+    r"mma.m16n8k32.row.col.(s8)",
+    r"mma.m16n8k32.row.col.(u8).s8",
+    r"mma.sync.aligned.m16n8k32.row.col(.satfinite)?.s32.(s8|u8).s8.s32",
+)
+def _mma_of_bytes(to: Builder, op: Instruction, *form: str | None) -> list[Value]:
+    to.give(op.operands)
+    to.call("mma_of_bytes", op.site, "u8" in form, ".satfinite" in form)
+    return to.take(op.result_types)
+
+
 @_rule(r"fence.proxy.async(?:.shared_cta|.shared::cta)?")
 def _fence_proxy(to: Builder, op: Instruction) -> None:
     to.call("fence_proxy")
