@@ -20,7 +20,7 @@ TOLERANCES = {"f32": 1e-4, "tf32": 1e-2, "f16": 2e-2, "int8": 0}
 @dataclass(frozen=True)
 class Case:
     make: Callable[[bool], Built]
-    """Gives a module of one result and its inputs, with floats in f32, and tiny if it is told so."""
+    """Gives a module of one result and its inputs, with floats in f32, and tiny if told so."""
     precision: str
     needs: str | None = None
     """A package that may be missing."""

@@ -51,3 +51,15 @@ func.func @a_small_one_is_not(%a: tensor<20x1001xf16>, %b: tensor<1001x20xf16>) 
   return %r : tensor<20x20xf16>
 }
 }
+
+// -----
+
+module attributes {terrace.target = {gpus = "sm_80"}} {
+// CHECK-LABEL: func @a_stem_of_bytes_gets_sixteen_channels(
+// CHECK: "terrace.conv"{{.*}}(tensor<1x8x8x16xui8>, tensor<3x3x16x8xi8>)
+func.func @a_stem_of_bytes_gets_sixteen_channels(%x: tensor<1x8x8x3xui8>, %w: tensor<3x3x3x8xi8>) -> tensor<1x6x6x8xi32> {
+  %r = "terrace.conv"(%x, %w) {strides = [1, 1], dilations = [1, 1], groups = 1, packed = false}
+    : (tensor<1x8x8x3xui8>, tensor<3x3x3x8xi8>) -> tensor<1x6x6x8xi32>
+  return %r : tensor<1x6x6x8xi32>
+}
+}

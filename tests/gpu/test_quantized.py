@@ -10,6 +10,7 @@ import terrace
 from support.arrays import assert_matches, random
 from support.gpu import kernel_calls
 from support.gpu_kernels import no_split_sums, tiles_of
+from support.onnx_models import assert_matches_reference
 from support.onnx_nodes import assert_results, float32, int64, model_of, type_name
 
 sweep = pytest.mark.sweep
@@ -63,15 +64,16 @@ def test_totals_wrap_as_on_the_cpu(gpu):
         assert_same_as_the_cpu(model, feed, gpu)
 
 
+@sweep
 @pytest.mark.parametrize(
     ("left", "right", "sizes", "tile"),
     [
         ("uint8", "int8", (131, 592, 72), (64, 64)),
-        pytest.param("int8", "int8", (131, 1168, 264), (128, 256), marks=sweep),
-        pytest.param("uint8", "uint8", (70, 67, 33), (32, 16), marks=sweep),
-        pytest.param("int8", "uint8", (40, 20000, 24), (32, 32), marks=sweep),
-        pytest.param("int8", "int8", (9, 5, 151), (32, 256), marks=sweep),
-        pytest.param("uint8", "int8", (1, 200, 3), (32, 16), marks=sweep),
+        ("int8", "int8", (131, 1168, 264), (128, 256)),
+        ("uint8", "uint8", (70, 67, 33), (32, 16)),
+        ("int8", "uint8", (40, 20000, 24), (32, 32)),
+        ("int8", "int8", (9, 5, 151), (32, 256)),
+        ("uint8", "int8", (1, 200, 3), (32, 16)),
     ],
 )
 def test_ragged_products_of_weights_and_of_inputs(left, right, sizes, tile, gpu):
@@ -148,11 +150,11 @@ def test_a_qdq_network_gives_the_cpus_bits(zero_point, gpu):
 @pytest.mark.parametrize(
     ("zero_point", "instruction", "copies"),
     [
-        (np.uint8(0), "mma.sync.u8", 0),
+        pytest.param(np.uint8(0), "mma.sync.u8", 0, marks=sweep),
         (np.int8(-128), "mma.sync.u8", 0),
-        (np.int8(0), "mma.sync", 0),
-        (np.uint8(128), "mma.sync", 0),
-        (np.uint8(101), "mma.sync.u8", 1),
+        pytest.param(np.int8(0), "mma.sync", 0, marks=sweep),
+        pytest.param(np.uint8(128), "mma.sync", 0, marks=sweep),
+        pytest.param(np.uint8(101), "mma.sync.u8", 1, marks=sweep),
     ],
 )
 def test_padding_is_free_where_a_sign_makes_the_zero_point_0(zero_point, instruction, copies):
@@ -185,21 +187,33 @@ def weights_only(dtype, scales, form, stored="int8"):
     return model_for(feed, body + "y = Attention(_q, _k, _v)", **given), feed
 
 
+@sweep
 @pytest.mark.parametrize(
     "form",
     [
         ("float16", (64,), "<axis = 1>"),
-        pytest.param(("float32", (), ""), marks=sweep),
-        pytest.param(("float32", (64,), "<axis = 0>"), marks=sweep),
-        pytest.param(("float32", (2, 64), "<axis = 0, block_size = 32>"), marks=sweep),
-        pytest.param(
-            ("float16", (4, 64), "<axis = 0, block_size = 16>", ml_dtypes.int4), marks=sweep
-        ),
+        ("float32", (), ""),
+        ("float32", (2, 64), "<axis = 0, block_size = 32>"),
+        ("float16", (4, 64), "<axis = 0, block_size = 16>", ml_dtypes.int4),
     ],
-    ids=["columns", "tensor", "rows", "blocks", "int4"],
+    ids=["columns", "tensor", "blocks", "int4"],
 )
 def test_weights_alone_are_decoded_by_the_kernel_that_multiplies_them(form, gpu):
     model, feed = weights_only(*form)
     assert len(kernel_calls(model)) == 2
     assert stored_types(model) == {"i8"}
     assert_results(run(model, feed, **gpu), run(model, feed))
+
+
+@sweep
+def test_scales_along_the_sum_are_not_repeated_for_each_column(gpu):
+    model, feed = weights_only("float32", (64,), "<axis = 0>")
+    assert stored_types(model) == {"i8"}
+    for options in ({}, gpu):
+        assert_matches_reference(model, feed, **options)
+
+
+@sweep
+def test_the_scales_of_blocks_need_no_check_for_which_a_call_would_wait():
+    model, _ = weights_only("float32", (2, 64), "<axis = 0, block_size = 32>")
+    assert "terrace.check" not in terrace.lower(model, until="fuse", target="cuda")

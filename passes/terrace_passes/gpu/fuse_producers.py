@@ -12,9 +12,9 @@ from terrace_passes.framework import module_pass
 from terrace_passes.fuse.inlining import inline_producers
 from terrace_passes.gpu.steps.block_schedule import is_tiled
 
-_DECODERS = ("cast", "dequantize", "gather")
-_MOST_DECODERS = 4
-"""A gather that spreads the scales of blocks, a dequantize, and two casts."""
+_DECODERS = ("cast", "dequantize", "gather", "unpack")
+_MOST_DECODERS = 5
+"""Unpacking the zero points of blocks, spreading them, a dequantize, and two casts."""
 
 
 def _is_a_weight(tensor: ir.Value, depth: int = _MOST_DECODERS) -> bool:

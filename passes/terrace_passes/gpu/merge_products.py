@@ -58,7 +58,8 @@ def _form_of(weights: Tensor) -> Hashable:
     """Weights that have the same one can be joined as they are stored."""
     op = weights.producer
     if ops.is_constant(weights):
-        return weights.dtype, weights.shape[:-1]
+        is_a_column = weights.size != 1 and weights.shape[-1] == 1  # It would become a matrix.
+        return weights if is_a_column else (weights.dtype, weights.shape[:-1])
     if not isinstance(op, ops.GatherOp):
         return type(op), weights.dtype, *(_form_of(Tensor(x)) for x in op.operands)
     if op.axis == weights.rank - 1:
@@ -136,8 +137,7 @@ def merge_products(module: ir.Module) -> None:
     siblings = defaultdict[object, list[_Layer]](list)
     for op in bindings.walk(module.operation):
         if isinstance(op, ops.MatmulOp) and (layer := _layer_of(op)):
-            siblings[op.operation.block, _origin(op.left), _form_of(op.right), op.dtype].append(
-                layer
-            )
+            kind = op.operation.block, _origin(op.left), _form_of(op.right), op.dtype
+            siblings[kind].append(layer)
     for layers in siblings.values():
         _merge(layers)

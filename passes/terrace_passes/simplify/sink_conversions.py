@@ -123,6 +123,8 @@ def _pack(op: ops.PackOp, conversion: Conversion) -> Tensor:
 
     def move_parameter(x: Tensor) -> Tensor:
         blocks = x.producer
+        if x.shape[-1] == 1 and not is_spread(x):  # Every column of every panel shares it.
+            return op.rebuild(source=x, width=1)
         if isinstance(blocks, ops.GatherOp) and blocks.axis == x.rank - 1:
             return move(folded(x))
         return _within_blocks(x, move, lambda own: own + (own >= op.axis))

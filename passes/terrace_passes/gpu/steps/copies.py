@@ -176,9 +176,11 @@ class Copier:
         zeros = values.splat(values.constant(0, self._factor.value.type), self._count)
 
         def compute() -> State:
-            mask = thread.lanes_below(position[-1], terms.extents[-1])
+            # Showing that a piece is aligned lets its lanes share the scale of their block.
+            first = position[-1] // self._count * self._count
+            mask = thread.lanes_below(first, terms.extents[-1])
             with thread.only(mask):
-                point = [*piece.point, *position[:-1], position[-1] + thread.lane]
+                point = [*piece.point, *position[:-1], first + thread.lane]
                 run = values.splat(thread.evaluate(self._factor, point), self._count)
             return [run if mask is None else values.select(mask, run, zeros)]
 
