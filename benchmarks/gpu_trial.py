@@ -63,7 +63,7 @@ class Trial:
         """cuDNN chooses its algorithms here by timing them, and keeps them for every peer."""
         module = self._module.to(self._device)
         self._inputs = inputs = tuple(x.to(self._device) for x in self._inputs)
-        self._expected = copy.deepcopy(module).double()(*cast(inputs, torch.float64))
+        self._expected = copy.deepcopy(module).double()(*cast(inputs, torch.float64)).double()
         self.result.error = self._add("terrace", partial(self._model, *inputs))
 
         torch.backends.cudnn.benchmark = True

@@ -53,14 +53,16 @@ class Case:
     least: dict[str, int]
     """Multiply-adds for each instruction."""
     is_also_fixed: bool = True
+    machine: str = "sm_90a"
+    """The name for ptxas, which has its letter only where there is a `wgmma`."""
 
 
 CASES = {
     "matmul": Case(matmul, SIZE, {"sm_80": 850, "sm_90": 2000}),
     "linear": Case(linear, SIZE, {"sm_80": 850, "sm_90": 2000}, is_also_fixed=False),
     "convolution": Case(convolution, 32, {"sm_80": 600, "sm_90": 1200}),
-    "int8 linear": Case(int8_linear, SIZE, {"sm_80": 1700, "sm_90": 1700}),
-    "int8 convolution": Case(int8_convolution, 32, {"sm_80": 1200, "sm_90": 1200}),
+    "int8 linear": Case(int8_linear, SIZE, {"sm_80": 1700, "sm_90": 1700}, machine="sm_90"),
+    "int8 convolution": Case(int8_convolution, 32, {"sm_80": 1200, "sm_90": 1200}, machine="sm_90"),
 }
 
 
@@ -75,7 +77,7 @@ def checked_contractions(case, rows, folder, emulate):
     kernels = describe_kernels(model, feed if emulate else None)
     assert [x.name for x in kernels if x.local_bytes or x.local_accesses] == []
     said = (folder / "ptxas.txt").read_text()
-    assert "for 'sm_90a'" in said
+    assert f"for '{case.machine}'" in said
     assert "serialized" not in said
     found = [x for x in kernels if x.loop and x.loop.multiply_adds_each]
     assert [x.architecture for x in found] == list(case.least)

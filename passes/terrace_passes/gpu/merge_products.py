@@ -1,5 +1,5 @@
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -54,28 +54,29 @@ def _row_of(op: ops.BinaryOp) -> Tensor | None:
     return next(rows, None) if op.kind in _NEUTRAL else None
 
 
-def _form_of(weights: Tensor) -> Hashable:
+def _form_of(weights: Tensor) -> object:
     """Weights that have the same one can be joined as they are stored."""
     op = weights.producer
-    if ops.is_constant(weights):
-        is_a_column = weights.size != 1 and weights.shape[-1] == 1  # It would become a matrix.
-        return weights if is_a_column else (weights.dtype, weights.shape[:-1])
-    if not isinstance(op, ops.GatherOp):
+    if isinstance(op, ops.CastOp | ops.DequantizeOp):
         return type(op), weights.dtype, *(_form_of(Tensor(x)) for x in op.operands)
-    if op.axis == weights.rank - 1:
-        return weights
-    return op.axis, np.asarray(ops.known_value(op.indices)).tobytes(), _form_of(op.source)
+    if isinstance(op, ops.GatherOp) and op.axis < weights.rank - 1:
+        return op.axis, np.asarray(ops.known_value(op.indices)).tobytes(), _form_of(op.source)
+    is_a_column = weights.size != 1 and weights.shape[-1] == 1  # It would become a matrix.
+    can_join = ops.is_constant(weights) and not is_a_column
+    return (weights.dtype, weights.shape[:-1]) if can_join else object()
 
 
 def _joined(parts: Sequence[Tensor], widths: Sequence[int], rank: int) -> Tensor:
     """Side by side. A scale that a layer's columns share is repeated for each of them."""
-    first, producers = parts[0], [x.producer for x in parts]
-    if isinstance(op := producers[0], ops.GatherOp):
-        return op.rebuild(source=_joined([x.source for x in producers], widths, rank))
-    if not ops.is_constant(first):
-        operands = zip(*(map(Tensor, x.operands) for x in producers), strict=True)
-        joined = (_joined(own, widths, rank) for own in operands)
-        return op.rebuild(**dict(zip(op.FIELDS, joined, strict=False)))
+    first, op = parts[0], parts[0].producer
+
+    def operand(number: int) -> Tensor:
+        return _joined([Tensor(x.value.owner.operands[number]) for x in parts], widths, rank)
+
+    if isinstance(op, ops.CastOp | ops.GatherOp):
+        return op.rebuild(source=operand(0))
+    if isinstance(op, ops.DequantizeOp):
+        return op.applied_to(*map(operand, range(len(op.operands))))
     arrays = [np.asarray(ops.known_value(x)) for x in parts]
     if all(x.ndim == 0 and x == arrays[0] for x in arrays):
         return ops.constant(arrays[0])
@@ -117,7 +118,7 @@ def _merge(layers: list[_Layer]) -> None:
     layers, first = [layer for layer, _ in pairs], pairs[0][0].product
     members = [op for layer in layers for op in (layer.product, *layer.epilogue)]
     with before(first, locations.merge(op.location for op in members)):
-        widths = [layer.product.shape[-1] for layer in layers]
+        widths = [layer.product.right.type.static_shape[-1] for layer in layers]
         right = _joined([layer.product.right for layer in layers], widths, first.right.rank)
         whole = first.rebuild(right=right, shape=(*first.shape[:-1], sum(widths)))
         for stage, *rows in zip(stages, *(rows for _, rows in pairs), strict=True):
