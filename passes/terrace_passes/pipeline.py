@@ -9,6 +9,7 @@ from terrace_dialects.ops import routines
 from terrace_passes.backend import Backend
 from terrace_passes.bufferize.convert_to_buffers import convert_to_buffers
 from terrace_passes.bufferize.free_buffers import free_buffers
+from terrace_passes.bufferize.place_state import place_state
 from terrace_passes.bufferize.place_weights import place_weights
 from terrace_passes.bufferize.plan_arena import plan_arena
 from terrace_passes.cpu.backend import CPU
@@ -21,6 +22,7 @@ from terrace_passes.legalize.isolate_results import isolate_results
 from terrace_passes.simplify.absorb_casts import absorb_casts
 from terrace_passes.simplify.apply_precision import apply_precision
 from terrace_passes.simplify.choose_signs import choose_signs
+from terrace_passes.simplify.fit_attention import fit_attention
 from terrace_passes.simplify.fold_batch_norm import fold_batch_norm
 from terrace_passes.simplify.fold_constants import fold_constants
 from terrace_passes.simplify.fold_dequantize import fold_dequantize
@@ -31,25 +33,31 @@ from terrace_passes.simplify.merge_reshapes import merge_reshapes
 from terrace_passes.simplify.note_symbol_origins import note_symbol_origins
 from terrace_passes.simplify.pack_small_weights import pack_small_weights
 from terrace_passes.simplify.propagate_layouts import propagate_layouts
+from terrace_passes.simplify.quantize_weights import quantize_weights
 from terrace_passes.simplify.share_concats import share_concats
 from terrace_passes.simplify.share_weights import share_weights
 from terrace_passes.simplify.sink_conversions import sink_conversions
 from terrace_passes.simplify.sink_reshapes import sink_reshapes
 from terrace_passes.simplify.stabilize_log_sums import stabilize_log_sums
 from terrace_passes.simplify.tabulate_levels import tabulate_levels
+from terrace_passes.simplify.update_state_by_rows import update_state_by_rows
 from terrace_passes.target import TARGET, Target
 from terrace_passes.vectorize.distribute_tasks import distribute_tasks
 
 BACKENDS = [CPU, GPU]
 
+
+def _ours(names: str) -> set[str]:
+    return {f"terrace.{name}" for name in names.split()}
+
+
 _SCALARS = {"func", "scf", "arith", "math", "affine", "terrace.check"}
-_NESTS = _SCALARS | {"linalg", "terrace.contract", "terrace.transform", "terrace.attend"}
-_NESTS |= set(routines.NAMES)
-_TENSORS = _NESTS | {"tensor", "terrace.weight"}
-_BUFFERS = {"memref"} | {
-    f"terrace.{name}"
-    for name in "weights prepared unprepared arena scratch alloc free output transfer".split()
-}
+_NESTS = _SCALARS | {"linalg", *routines.NAMES} | _ours("contract contract_blocks transform attend")
+_TENSORS = _NESTS | {"tensor"} | _ours("weight state assign duplicate")
+_BUFFERS = {"memref"} | _ours(
+    "weights prepared unprepared arena scratch alloc free output transfer"
+)
+_BUFFERS |= _ours("states change copy")
 
 _remove_dead_ops = upstream("trivial-dce")
 
@@ -61,6 +69,7 @@ def phases(backend: Backend) -> list[Phase]:
             [
                 _remove_dead_ops,
                 merge_requirements,
+                update_state_by_rows,
                 stabilize_log_sums,
                 *backend.prepare_layouts,
                 share_concats,
@@ -76,9 +85,11 @@ def phases(backend: Backend) -> list[Phase]:
                 merge_reshapes,
                 tabulate_levels,
                 fold_scales,
+                quantize_weights(backend.target),
                 apply_precision,
                 absorb_casts,
                 fold_constants,
+                fit_attention,
                 *backend.prepare_contractions,
                 fold_constants,
                 share_weights,
@@ -99,6 +110,7 @@ def phases(backend: Backend) -> list[Phase]:
             [
                 *backend.place_constants,
                 convert_to_buffers,
+                place_state,
                 *backend.place_buffers,
                 plan_arena,
                 free_buffers,

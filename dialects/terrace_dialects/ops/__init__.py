@@ -18,7 +18,14 @@ from terrace_dialects.ops.base import (
     shape_of,
     weight_name,
 )
-from terrace_dialects.ops.contraction import ConvOp, MatmulOp, PackOp, matmul, packed_terms
+from terrace_dialects.ops.contraction import (
+    BlockMatmulOp,
+    ConvOp,
+    MatmulOp,
+    PackOp,
+    matmul,
+    packed_terms,
+)
 from terrace_dialects.ops.control import GeneralizeOp, counted_loop, if_else, loop, stacked_types
 from terrace_dialects.ops.guards import (
     ReadSizesOp,
@@ -37,6 +44,7 @@ from terrace_dialects.ops.indexing import (
     gather,
     nonzero,
     positions_along,
+    put_along,
     put_at,
     scatter,
     take_along,
@@ -108,7 +116,16 @@ from terrace_dialects.ops.runtime import (
     UnpreparedOp,
     WeightsOp,
 )
+from terrace_dialects.ops.state import (
+    AssignOp,
+    ChangeOp,
+    CopyOp,
+    DuplicateOp,
+    ReadLengthOp,
+    StateOp,
+    StatesOp,
+)
 from terrace_dialects.ops.storage import GatherColumnsOp, UnpackOp, packed_bytes
-from terrace_dialects.ops.sums import AttendOp, ContractOp, TransformOp
+from terrace_dialects.ops.sums import AttendOp, ContractBlocksOp, ContractOp, TransformOp
 from terrace_dialects.ops.tiles import PIECE
 from terrace_dialects.ops.winograd import WinogradInputOp, WinogradOutputOp

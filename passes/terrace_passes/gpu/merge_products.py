@@ -7,6 +7,7 @@ from torch_mlir import ir
 
 from terrace_dialects import bindings, locations, ops
 from terrace_dialects.dtypes import DType
+from terrace_dialects.shapes.dims import Dim
 from terrace_dialects.tensor import Tensor
 from terrace_passes.analysis.stored_weights import is_known
 from terrace_passes.builders.rewriting import before, has_one_use, replace_and_prune
@@ -54,15 +55,16 @@ def _row_of(op: ops.BinaryOp) -> Tensor | None:
     return next(rows, None) if op.kind in _NEUTRAL else None
 
 
-def _form_of(weights: Tensor) -> object:
+def _form_of(weights: Tensor, width: Dim) -> object:
     """Weights that have the same one can be joined as they are stored."""
     op = weights.producer
     if isinstance(op, ops.CastOp | ops.DequantizeOp):
-        return type(op), weights.dtype, *(_form_of(Tensor(x)) for x in op.operands)
+        return type(op), weights.dtype, *(_form_of(Tensor(x), width) for x in op.operands)
     if isinstance(op, ops.GatherOp) and op.axis < weights.rank - 1:
-        return op.axis, np.asarray(ops.known_value(op.indices)).tobytes(), _form_of(op.source)
-    is_a_column = weights.size != 1 and weights.shape[-1] == 1  # It would become a matrix.
-    can_join = ops.is_constant(weights) and not is_a_column
+        indices = np.asarray(ops.known_value(op.indices)).tobytes()
+        return op.axis, indices, _form_of(op.source, width)
+    # A scale for each row would grow to one for each weight.
+    can_join = ops.is_constant(weights) and (weights.size == 1 or weights.shape[-1] == width)
     return (weights.dtype, weights.shape[:-1]) if can_join else object()
 
 
@@ -138,7 +140,7 @@ def merge_products(module: ir.Module) -> None:
     siblings = defaultdict[object, list[_Layer]](list)
     for op in bindings.walk(module.operation):
         if isinstance(op, ops.MatmulOp) and (layer := _layer_of(op)):
-            kind = op.operation.block, _origin(op.left), _form_of(op.right), op.dtype
+            kind = op.operation.block, _origin(op.left), _form_of(op.right, op.shape[-1]), op.dtype
             siblings[kind].append(layer)
     for layers in siblings.values():
         _merge(layers)
