@@ -5,7 +5,7 @@ from torch_mlir import ir
 from terrace_dialects import ops
 from terrace_dialects.dtypes import I8, U8, DType
 from terrace_dialects.tensor import Tensor
-from terrace_passes.builders.rewriting import folded, rewrite
+from terrace_passes.builders.rewriting import Pattern, folded, rewrite
 from terrace_passes.framework import target_pass
 from terrace_passes.target import Target
 
@@ -72,5 +72,7 @@ def choose_signs(module: ir.Module, target: Target) -> None:
     """Store 8-bit activations with the sign that the target multiplies. No real value changes."""
     if signs := target.activation_levels:
         moves = ops.TransposeOp, ops.ReshapeOp, ops.SliceOp, ops.PadOp, ops.GatherOp, ops.ConcatOp
-        sinks = dict.fromkeys([*moves, ops.PoolOp, ops.DequantizeOp], partial(_sink, signs=signs))
+        sinks: dict[type, Pattern] = dict.fromkeys(
+            [*moves, ops.PoolOp, ops.DequantizeOp], partial(_sink, signs=signs)
+        )
         rewrite(module, {ops.QuantizeOp: partial(_quantize, signs=signs), **sinks})
