@@ -1,5 +1,6 @@
 // RUN: terrace-opt %s --split-input-file --recognize-attention | FileCheck %s
 
+module attributes {terrace.target = {gpus = "sm_80"}} {
 // CHECK-LABEL: func @an_added_mask(
 // CHECK-NOT: terrace.matmul
 // CHECK: "terrace.attention"(%arg0, %{{.+}}, %arg2, %{{.+}}, %arg3)
@@ -14,9 +15,11 @@ func.func @an_added_mask(%q: tensor<2x8x4xf32>, %k: tensor<2x4x8xf32>, %v: tenso
   %r = "terrace.matmul"(%w, %v) {packed = false} : (tensor<2x8x8xf32>, tensor<2x8x4xf32>) -> tensor<2x8x4xf32>
   return %r : tensor<2x8x4xf32>
 }
+}
 
 // -----
 
+module attributes {terrace.target = {gpus = "sm_80"}} {
 // CHECK-LABEL: func @scores_that_the_op_cannot_compute(
 // CHECK-NOT: terrace.attention
 // CHECK: return
@@ -30,4 +33,5 @@ func.func @scores_that_the_op_cannot_compute(%q: tensor<2x8x4xf32>, %k: tensor<2
   %w = "terrace.binary"(%e, %t) {kind = "div"} : (tensor<2x8x8xf32>, tensor<2x8x1xf32>) -> tensor<2x8x8xf32>
   %r = "terrace.matmul"(%w, %v) {packed = false} : (tensor<2x8x8xf32>, tensor<2x8x4xf32>) -> tensor<2x8x4xf32>
   return %r : tensor<2x8x4xf32>
+}
 }

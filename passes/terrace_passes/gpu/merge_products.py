@@ -1,4 +1,5 @@
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -6,7 +7,9 @@ from torch_mlir import ir
 
 from terrace_dialects import bindings, locations, ops
 from terrace_dialects.dtypes import DType
+from terrace_dialects.shapes.dims import Dim
 from terrace_dialects.tensor import Tensor
+from terrace_passes.analysis.stored_weights import is_known
 from terrace_passes.builders.rewriting import before, has_one_use, replace_and_prune
 from terrace_passes.framework import module_pass
 
@@ -52,9 +55,41 @@ def _row_of(op: ops.BinaryOp) -> Tensor | None:
     return next(rows, None) if op.kind in _NEUTRAL else None
 
 
+def _form_of(weights: Tensor, width: Dim) -> object:
+    """Weights that have the same one can be joined as they are stored."""
+    op = weights.producer
+    if isinstance(op, ops.CastOp | ops.DequantizeOp):
+        return type(op), weights.dtype, *(_form_of(Tensor(x), width) for x in op.operands)
+    if isinstance(op, ops.GatherOp) and op.axis < weights.rank - 1:
+        indices = np.asarray(ops.known_value(op.indices)).tobytes()
+        return op.axis, indices, _form_of(op.source, width)
+    # A scale for each row would grow to one for each weight.
+    can_join = ops.is_constant(weights) and (weights.size == 1 or weights.shape[-1] == width)
+    return (weights.dtype, weights.shape[:-1]) if can_join else object()
+
+
+def _joined(parts: Sequence[Tensor], widths: Sequence[int], rank: int) -> Tensor:
+    """Side by side. A scale that a layer's columns share is repeated for each of them."""
+    first, op = parts[0], parts[0].producer
+
+    def operand(number: int) -> Tensor:
+        return _joined([Tensor(x.value.owner.operands[number]) for x in parts], widths, rank)
+
+    if isinstance(op, ops.CastOp | ops.GatherOp):
+        return op.rebuild(source=operand(0))
+    if isinstance(op, ops.DequantizeOp):
+        return op.applied_to(*map(operand, range(len(op.operands))))
+    arrays = [np.asarray(ops.known_value(x)) for x in parts]
+    if all(x.ndim == 0 and x == arrays[0] for x in arrays):
+        return ops.constant(arrays[0])
+    rows = first.type.static_shape[:-1] or (1,) * (rank - 1)
+    wide = [np.broadcast_to(x, (*rows, n)) for x, n in zip(arrays, widths, strict=True)]
+    return ops.constant(np.concatenate(wide, -1), name=ops.weight_name(first))
+
+
 def _layer_of(op: ops.MatmulOp) -> _Layer | None:
     """None if it has more of an epilogue, which would no longer fuse with it."""
-    if op.packed or not ops.is_constant(op.right) or set(op.right.shape[:-2]) - {1}:
+    if op.packed or not is_known(op.right) or set(op.right.shape[:-2]) - {1}:
         return None
     layer = _Layer(op, [])
     while has_one_use(layer.result):
@@ -85,16 +120,16 @@ def _merge(layers: list[_Layer]) -> None:
     layers, first = [layer for layer, _ in pairs], pairs[0][0].product
     members = [op for layer in layers for op in (layer.product, *layer.epilogue)]
     with before(first, locations.merge(op.location for op in members)):
-        weights = np.concatenate([np.asarray(ops.known_value(x.product.right)) for x in layers], -1)
-        right = ops.constant(weights, name=ops.weight_name(first.right))
-        whole = first.rebuild(right=right, shape=(*first.shape[:-1], weights.shape[-1]))
+        widths = [layer.product.right.type.static_shape[-1] for layer in layers]
+        right = _joined([layer.product.right for layer in layers], widths, first.right.rank)
+        whole = first.rebuild(right=right, shape=(*first.shape[:-1], sum(widths)))
         for stage, *rows in zip(stages, *(rows for _, rows in pairs), strict=True):
             if stage.kind == "cast":
                 whole = ops.cast(whole, stage.dtype)
             else:
                 row = np.concatenate(rows).reshape([1] * (whole.rank - 1) + [-1])
                 whole = ops.elementwise(stage.kind, whole, ops.constant(row))
-        parts = ops.split(whole, -1, [layer.product.shape[-1] for layer in layers])
+        parts = ops.split(whole, -1, widths)
     for layer, part in zip(layers, parts, strict=True):
         replace_and_prune(layer.result.producer, part)
 
@@ -105,6 +140,7 @@ def merge_products(module: ir.Module) -> None:
     siblings = defaultdict[object, list[_Layer]](list)
     for op in bindings.walk(module.operation):
         if isinstance(op, ops.MatmulOp) and (layer := _layer_of(op)):
-            siblings[op.operation.block, _origin(op.left), op.dtype].append(layer)
+            kind = op.operation.block, _origin(op.left), _form_of(op.right, op.shape[-1]), op.dtype
+            siblings[kind].append(layer)
     for layers in siblings.values():
         _merge(layers)

@@ -83,8 +83,8 @@ def attach(settings: Settings, module: ir.Module) -> None:
     attributes.verify(module)
     if not TARGET.is_on(module):
         targets.describe(name).attach(module)
-    elif name != "cpu" and (own := pipeline.target_of(module)) != targets.describe(name):
-        raise InputError(f"this IR was lowered for {own.name}, not {name}")
+    elif name != "cpu" and (own := pipeline.target_of(module).name) != targets.describe(name).name:
+        raise InputError(f"this IR was lowered for {own}, not {name}")
     if settings.emulate and not isinstance(pipeline.target_of(module), GpuTarget):
         raise InputError("emulate=True runs a GPU's kernels on the CPU, so it needs target='cuda'")
     if settings.options.precision:
