@@ -5,9 +5,13 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#include <errno.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 enum { EAX, EBX, ECX, EDX };
-enum { YMM = 0x06, ZMM = 0xe6 }; /* Registers, which the system must also save for a thread. */
+/* Registers, which the system must also save for a thread. */
+enum { YMM = 0x06, ZMM = 0xe6, TMM = 0x60000 };
 
 static const struct {
   const char *name;
@@ -37,7 +41,10 @@ static const struct {
     {"avx512vnni", 7, 0, ECX, 11, ZMM},
     {"avx512bitalg", 7, 0, ECX, 12, ZMM},
     {"avx512vpopcntdq", 7, 0, ECX, 14, ZMM},
+    {"amx-bf16", 7, 0, EDX, 22, TMM},
     {"avx512fp16", 7, 0, EDX, 23, ZMM},
+    {"amx-tile", 7, 0, EDX, 24, TMM},
+    {"amx-int8", 7, 0, EDX, 25, TMM},
     {"avxvnni", 7, 1, EAX, 4, YMM},
     {"avx512bf16", 7, 1, EAX, 5, ZMM},
     {"lzcnt", 0x80000001, 0, ECX, 5, 0},
@@ -61,6 +68,14 @@ static bool has(size_t i) {
          !(FEATURES[i].registers & ~saved_registers());
 }
 
+const char *terrace_cpu_request(const char *feature) {
+  enum { REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 }; /* ARCH_REQ_XCOMP_PERM, from Linux 5.16. */
+  if (strcmp(feature, "amx-tile") || !syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA))
+    return NULL;
+  return errno == ENOSPC ? "a thread's signal stack is too small for AMX"
+                         : "Linux does not let this process use AMX";
+}
+
 #else
 #include <sys/auxv.h>
 
@@ -75,6 +90,11 @@ static const struct {
 };
 
 static bool has(size_t i) { return getauxval(FEATURES[i].word) & FEATURES[i].bit; }
+
+const char *terrace_cpu_request(const char *feature) {
+  (void)feature;
+  return NULL;
+}
 #endif
 
 bool terrace_cpu_has(const char *feature) {

@@ -132,7 +132,14 @@ static bool runs_here(const json *target, FILE *reasons) {
     fprintf(reasons, "%s %s", missing++ ? "," : "", feature->text);
   }
   if (missing) fputs("; ", reasons);
-  return !missing;
+  if (missing) return false;
+  JSON_FOR(feature, json_get(target, "features")) {
+    const char *refusal = terrace_cpu_request(feature->text);
+    if (!refusal) continue;
+    fprintf(reasons, "for %s, %s; ", name, refusal);
+    return false;
+  }
+  return true;
 }
 
 terrace_status terrace_choose_target(const terrace_folder *folder, const json **target) {

@@ -17,6 +17,9 @@
 /* By LLVM's name. `codegen/targets.py` lists those that code may use, and any other is absent. */
 bool terrace_cpu_has(const char *feature);
 
+/* Asks for leave to use a feature in all threads, if that is needed. NULL, or why it is refused. */
+const char *terrace_cpu_request(const char *feature);
+
 /* The cores of the affinity mask, or fewer if a control group's quota pays for fewer. `root` goes
  * before /proc and /sys. It is exported for Terrace's Python package, and is not public. */
 TERRACE_API int32_t terrace_usable_cores(const char *root);

@@ -27,5 +27,5 @@ CPU = Backend(
     emit_kernels=[build_register_tiles],
     lower_calls=[lower_runtime_calls],
     tuning=TUNING,
-    leaves={"llvm.call_intrinsic", "llvm.inline_asm"},
+    leaves={"llvm.call_intrinsic", "llvm.inline_asm", "llvm.inttoptr"},
 )

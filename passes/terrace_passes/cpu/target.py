@@ -37,7 +37,12 @@ _DOT_PRODUCTS = [
 _BOUNDS = {"vpmaddubsw": 64}
 """It saturates a sum of two products at 32,767, which 2 * 255 * 64 stays below."""
 _SLOW_BF16 = ("cooperlake", "sapphirerapids", "emeraldrapids", "graniterapids")
-"""These take at least as long over `vdpbf16ps` as over two FMAs."""
+"""These take at least as long over `vdpbf16ps` as over two FMAs. With `+amx`, it is needed."""
+_TILE_PRODUCTS = {
+    "amx-int8": CpuInstruction("tdpbusd", U8, I32, (16, 16, 64), ("k",), 1024, I8),
+    "amx-bf16": CpuInstruction("tdpbf16ps", BF16, F32, (16, 16, 32), ("k",), 512, BF16),
+}
+"""By their features. They take the panels that are packed for `vpdpbusd` and `vdpbf16ps`."""
 _INTEGERS = [np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)]
 
 
@@ -46,6 +51,10 @@ class CpuTarget(Target):
     vector_bytes: int = 32
     vector_registers: int = 16
     l2_bytes: int = 512 * 1024
+
+    @property
+    def name(self) -> str:
+        return self.cpu + "+amx" * self.has("amx-tile")
 
     def has(self, feature: str) -> bool:
         is_x86 = self.triple.startswith("x86_64")
@@ -56,7 +65,7 @@ class CpuTarget(Target):
     def instructions(self) -> list[CpuInstruction]:
         found = []
         for name, features, left, right, rows, terms, pace in _DOT_PRODUCTS:
-            if any(map(self.has, features)) and not (left == BF16 and self.cpu in _SLOW_BF16):
+            if any(map(self.has, features)) and not (left == BF16 and self.name in _SLOW_BF16):
                 total, lanes = F32 if left == BF16 else I32, self.integer_lanes
                 shape, bound = (rows, lanes // rows, terms), _BOUNDS.get(name, 0)
                 pace *= lanes * terms
@@ -66,6 +75,10 @@ class CpuTarget(Target):
             shape, pace = (1, lanes, 1), lanes * (2 if dtypes.is_float(dtype) else 1)
             found.append(CpuInstruction("multiply-add", dtype, dtype, shape, ("mn",), pace, dtype))
         return found
+
+    @property
+    def tile_instructions(self) -> list[CpuInstruction]:
+        return [row for feature, row in _TILE_PRODUCTS.items() if self.has(feature)]
 
     def dot_products(self, right: DType, bound: int) -> list[CpuInstruction]:
         """Those that are exact for weights of at most `bound`, which is 0 if none is known."""

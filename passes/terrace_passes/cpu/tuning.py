@@ -126,7 +126,7 @@ class _Family:
 
 def _machine(module: ir.Module) -> str:
     target = CpuTarget.of(module)
-    return f"{target.cpu}-{8 * target.vector_bytes}bit-{target.l2_bytes // 1024}k"
+    return f"{target.name}-{8 * target.vector_bytes}bit-{target.l2_bytes // 1024}k"
 
 
 def _families(module: ir.Module) -> dict[str, Tunable]:

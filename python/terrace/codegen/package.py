@@ -129,7 +129,7 @@ def write(
     if launches is not None:
         summary["launches"] = {name: asdict(launch) for name, launch in launches.items()}
     build = Build(
-        name="cuda" if gpu else f"cpu:{target.cpu}",
+        name="cuda" if gpu else f"cpu:{target.name}",
         machine=machine,
         cpu=target.cpu,
         features=targets.features_of(target),

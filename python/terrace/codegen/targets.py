@@ -26,9 +26,11 @@ _X86_EXTRAS = [
     *("gfni", "avxvnni"),
     *(f"avx512{part}" for part in "vbmi vbmi2 ifma vnni bf16 fp16 bitalg vpopcntdq".split()),
 ]
+_AMX = ["amx-tile", "amx-int8", "amx-bf16"]
+"""Only a name that ends in `+amx` has these, since no real processor has run our tiles."""
 _ARMV8_2 = "neon fullfp16 dotprod rdm lse".split()
 _ARMV8_6 = [*_ARMV8_2, "i8mm", "bf16"]
-CHECKED_FEATURES = [*chain(*_X86_LEVELS.values()), *_X86_EXTRAS, *_ARMV8_6]
+CHECKED_FEATURES = [*chain(*_X86_LEVELS.values()), *_X86_EXTRAS, *_AMX, *_ARMV8_6]
 
 _X86_UNCHECKED = re.compile(
     r"sse4a|xop|fma4|tbm|avxneconvert|avxifma|avxvnniint.*|avx10.*|amx.*|movrs"
@@ -62,6 +64,14 @@ def describe(name: str) -> Target:
     kind, _, cpu = name.partition(":")
     if name == "cpu":
         return replace(_host(), l2_bytes=_host_l2_bytes())
+    if name == "cpu+amx" and not all(map(llvm.get_host_cpu_features().get, _AMX)):
+        raise UnsupportedError(
+            "this processor has no AMX; use cpu, or cpu:sapphirerapids+amx for one that has"
+        )
+    if name in ("cpu+amx", "cpu:sapphirerapids+amx"):
+        plain = describe(name.removesuffix("+amx"))
+        words = [word for word in plain.features.split(",") if word[1:] not in _AMX]
+        return replace(plain, features=",".join([*words, *(f"+{x}" for x in _AMX)]))
     if name == "cuda" or (kind == "cuda" and cpu in _GPUS):
         host = describe("cpu:x86-64-v3" if platform.machine() == "x86_64" else "cpu:aarch64")
         return GpuTarget(host.triple, host.cpu, host.features, cpu or "sm_80,sm_90")
@@ -73,7 +83,8 @@ def describe(name: str) -> Target:
         levels = list(_X86_LEVELS)[: list(_X86_LEVELS).index(highest) + 1]
         features = {feature: True for level in levels for feature in _X86_LEVELS[level]}
         return _x86(cpu, features | {x: x in extras for x in [*_X86_EXTRAS, "sse4a"]})
-    names = [*(f"cpu:{x}" for x in (*_X86_CPUS, *_ARM_CPUS)), "cuda", *(f"cuda:{x}" for x in _GPUS)]
+    cpus = [f"cpu:{x}" for x in (*_X86_CPUS, "sapphirerapids+amx", *_ARM_CPUS)]
+    names = ["cpu+amx", *cpus, "cuda", *(f"cuda:{x}" for x in _GPUS)]
     raise UnsupportedError(f"the target {name!r} is not supported; use cpu, {', '.join(names)}")
 
 
