@@ -1,4 +1,4 @@
-"""transformers' `generate()` in Terrace and eager PyTorch, and long prompts, as Markdown tables."""
+"""transformers' `generate()` in Terrace and eager PyTorch, and long prompts, as tables."""
 
 import argparse
 import ctypes
