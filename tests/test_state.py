@@ -13,7 +13,7 @@ import terrace
 from support.arrays import assert_matches, random
 from support.gpu import EMULATED
 from support.onnx_models import parse
-from support.torch_models import tensor
+from support.torch_models import Function, tensor
 
 TARGETS = pytest.mark.parametrize("target", [{}, EMULATED], ids=["cpu", "gpu"])
 
@@ -184,3 +184,41 @@ def test_a_seed_decides_a_sequence_of_draws(tmp_path):
     ]:
         again.reset()
         assert_matches(again(x), expected, 0)
+
+
+def test_an_input_that_the_module_changes(tmp_path):
+    def step(x, cache, place):
+        cache.index_copy_(0, place, x)
+        return cache.sum(0)
+
+    x, place, cache = torch.ones(1, 3), torch.tensor([2]), torch.arange(12.0).view(4, 3)
+    model = terrace.compile(Function(step), (x, cache.clone(), place))
+    model.save(tmp_path / "model")
+    expected = step(x, wanted := cache.clone(), place)
+    assert model(x, own := cache.clone(), place).equal(expected)
+    assert own.equal(wanted)
+    terrace.load(tmp_path / "model")(x.numpy(), array := cache.numpy().copy(), [2])
+    assert array.tolist() == wanted.tolist()
+    assert terrace.verify(Function(step), (x, own := cache.clone(), place)).ok
+    assert own.equal(cache)
+    with pytest.raises(terrace.InputError, match="changes 'cache', which overlaps 'x'"):
+        model(cache[:1], cache, place)
+    with pytest.raises(terrace.InputError, match="changes 'cache', so give a tensor"):
+        model(x, cache.tolist(), place)
+
+    tied = terrace.compile(Function(step), (x, cache, place), state={"cache": "cache.updated"})
+    assert [tied(x, torch.tensor([i])).tolist() for i in (0, 1)] == [[1] * 3, [2] * 3]
+
+
+def test_verifying_leaves_the_modules_buffers_alone():
+    class Total(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("total", torch.ones(4))
+
+        def forward(self, x):
+            return self.total.add_(x) * 2
+
+    module = Total()
+    assert terrace.verify(module, (torch.arange(4.0),)).ok
+    assert module.total.tolist() == [1] * 4

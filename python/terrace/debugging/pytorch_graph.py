@@ -67,6 +67,13 @@ def _without_tf32() -> Iterator[None]:
         yield
 
 
+def _leaving_buffers_alone(source: Any, args: Any, kwargs: Any) -> Any:
+    if not isinstance(source, torch.nn.Module) or isinstance(source, Script):
+        return source(*args, **kwargs)
+    buffers = {name: buffer.clone() for name, buffer in source.named_buffers()}
+    return torch.func.functional_call(source, buffers, tuple(args), kwargs)
+
+
 def _calls_around(node: Node) -> Iterator[str]:
     """The paths of the modules that it is in, innermost first. A second call ends in `@1`."""
     if place := node.meta.get("custom", {}).get(PLACE):  # TorchScript's calls are not counted.
@@ -204,7 +211,7 @@ class PyTorchGraph(SourceGraph):
             values = pytree.tree_map_only(torch.Tensor, lambda x: x.to(gpu), values)
         args, kwargs = pytree.tree_unflatten(values, layout)
         with torch.no_grad(), quietly(), _without_tf32():
-            leaves = pytree.tree_leaves(eager(*args, **kwargs))
+            leaves = pytree.tree_leaves(_leaving_buffers_alone(eager, args, kwargs))
         if len(leaves) != len(names):  # It has a key-value cache, which only tracing takes apart.
             return {}
         return {name: _as_array(leaf) for name, leaf in zip(names, leaves, strict=True) if name}

@@ -18,7 +18,7 @@ from terrace.errors import (
     TerraceError,
     UnsupportedError,
 )
-from terrace.loading import arrays, cuda_tensors, folder, key_values, structure
+from terrace.loading import arrays, cuda_tensors, folder, key_values, structure, updates
 from terrace.loading.manifest import MANIFEST, TensorSpec, read_manifest
 from terrace.loading.native import Library, Timing, usable_cores
 from terrace.loading.profile import Profile
@@ -128,6 +128,8 @@ class Model:
         if kwargs or not self._is_flat or len(args) != len(self._input_names):
             given = structure.name_arguments(nesting, args, kwargs)
             values = key_values.flatten_arguments(nesting, given, self._manifest.inputs)
+        if "updates" in nesting:
+            updates.check_can_change(self._manifest, values)
         results: list[Any]
         if self._is_on_a_gpu and (call := cuda_tensors.call_for(values, self._device)):
             results = call.run(self._open_library(), self._manifest, values)
@@ -135,6 +137,8 @@ class Model:
             results = list(map(arrays.to_torch, self._run(values, {})))
         else:
             results = self._run(values, {})
+        if "updates" in nesting:
+            results = updates.write_back(self._manifest, values, results)
         caches = key_values.update(nesting, given, results) if "caches" in nesting else []
         if self._rebuild_result:
             return self._rebuild_result(results + caches)

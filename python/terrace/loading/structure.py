@@ -11,6 +11,8 @@ first `n` parameters may be given by position. A tree is an object with one of t
 
 An optional key, `caches`, names the parameters that are key-value caches. For each of a cache's
 layers it gives `{"keys": n, "values": n}`, the positions of the outputs that replace those.
+Another, `updates`, pairs the position of each input that the source changes in place with that of
+the output that is its new value. Those outputs are the last, and are not in the result.
 """
 
 from collections.abc import Mapping, Sequence
@@ -48,7 +50,12 @@ def with_only(structure: Tree, inputs: Sequence[int], outputs: Sequence[int]) ->
     """Without the other tensors, and the containers that held only those."""
     trees = [[name, _renumbered(tree, inputs)] for name, tree in structure["parameters"]]
     result = _renumbered(structure["result"], outputs) or {"constant": None}
-    return {
+    updates = [
+        [inputs.index(old), outputs.index(new)]
+        for old, new in structure.get("updates", ())
+        if old in inputs and new in outputs
+    ]
+    return ({"updates": updates} if updates else {}) | {
         "positional": sum(tree is not None for _, tree in trees[: structure["positional"]]),
         "parameters": [entry for entry in trees if entry[1]],
         "result": result["tuple"][0] if len(result.get("tuple", ())) == 1 else result,
@@ -66,6 +73,7 @@ def check_structure(structure: Tree, input_count: int, output_count: int) -> Non
     inputs = [n for _, tree in structure["parameters"] for n in _positions(tree)]
     layers = [layer for cache in dict(structure.get("caches", {})).values() for layer in cache]
     updates = [layer[part] for layer in layers for part in ("keys", "values")]
+    updates += [new for old, new in structure.get("updates", ()) if old in inputs]
     if (
         not isinstance(structure["positional"], int)
         or set(inputs) != set(range(input_count))

@@ -63,7 +63,6 @@ def noise_in_a_loop(x):
         (lambda x: F.dropout(x), "dropout"),
         (noise_in_a_loop, "aten.rand.*: a random op in a loop"),
         (lambda x: x if x.sum() > 0 else -x, r"cannot trace the model at .*test_refusals.py:\d+"),
-        (lambda x: x.add_(1), "changes 'x' in place"),
     ],
 )
 def test_refused_by_name(function, expected, capfd):
@@ -94,10 +93,6 @@ def test_training_mode(layer):
     assert re.search(
         r"'0' .* training mode; call \.eval", refusal(nn.Sequential(layer), tensor(2, 3))
     )
-
-
-def test_an_input_that_changes():
-    assert "in place, which" in refusal(Function(lambda x: x.add_(1) * 2), tensor(2))
 
 
 def test_a_state_dict_is_not_a_model(tmp_path, capfd):

@@ -14,13 +14,13 @@ from torch.utils import _pytree as pytree
 from terrace.errors import InputError
 from terrace.frontends.assembly import Unknown, build_module
 from terrace.frontends.pytorch import calling, guards, key_values, recurrent, short_circuits
-from terrace.frontends.pytorch.buffers import take_updates
 from terrace.frontends.pytorch.converter import Converter, nodes_needed_for
 from terrace.frontends.pytorch.export import decompose, export
 from terrace.frontends.pytorch.results import Results
 from terrace.frontends.pytorch.sizes import Sizes, expression_of
 from terrace.frontends.pytorch.torch_dialect import TorchFunction, is_python, location_of, op_of
 from terrace.frontends.pytorch.types import dtype_of
+from terrace.frontends.pytorch.updates import Updates, take_updates
 from terrace.frontends.request import Imported, Request
 from terrace.loading.structure import Tree, flat_structure
 from terrace_dialects import dtypes, locations, ops, states
@@ -95,6 +95,13 @@ class _Inputs:
             for name, kind in self.types.items()
         }
 
+    def changed(self, updates: Updates, request: Request) -> Updates:
+        """The new values by the inputs' own names."""
+        found = {name: updates[x.name] for name, x in self.nodes.items() if x.name in updates}
+        for name in found.keys() & request.constants.keys():
+            raise InputError(f"the model changes {name!r} in place, so that cannot be a constant")
+        return found
+
     def bind_sizes(self, tensors: dict[str, Tensor], sizes: Sizes) -> None:
         pairs = [
             pair
@@ -156,7 +163,7 @@ def import_pytorch(source: torch.nn.Module | ExportedProgram, request: Request) 
 def _import(source: torch.nn.Module | ExportedProgram, request: Request) -> Imported:
     traced = source if isinstance(source, ExportedProgram) else export(source, request)
     program = decompose(traced, request)
-    updates = take_updates(program)
+    updates, new_inputs = take_updates(program)
     inputs = _Inputs(program, _positional_names(source, traced), request)
     _allow_keywords_by_position(source, inputs)
     ports = [Port(name, t) for name, t in inputs.types.items() if name not in request.constants]
@@ -170,10 +177,13 @@ def _import(source: torch.nn.Module | ExportedProgram, request: Request) -> Impo
     caches = key_values.describe(inputs.caches, outputs.cache_tensors(), wanted)
     specs = dict(zip(names, program.graph_signature.output_specs, strict=True))
     function = TorchFunction(program)
-    ends = [*(specs[name].arg.name for name in wanted), *(node.name for node in updates.values())]
+    changed = inputs.changed(new_inputs, request)
+    ends = [specs[name].arg.name for name in wanted]
+    ends += [node.name for node in (*updates.values(), *changed.values())]
     needed = nodes_needed_for(program.graph, ends)
     nodes = {node.name: node for node in program.graph.nodes}
     returned = {name: nodes[specs[name].arg.name] for name in wanted}
+    returned |= {f"{name}.updated": node for name, node in changed.items()}
     trace = TorchTrace(program, inputs.nodes, returned, names, {})
 
     def body(arguments: list[Tensor]) -> dict[str, Tensor]:
@@ -196,11 +206,14 @@ def _import(source: torch.nn.Module | ExportedProgram, request: Request) -> Impo
                 states.assign(converter.states[name], trace.values[node])
         found = {name: ops.as_tensor(results[name], dtypes.I64) for name in wanted}
         trace.values.update((trace.outputs[name], tensor) for name, tensor in found.items())
-        return found
+        return {name: trace.values[node] for name, node in returned.items()}
 
     if request.outputs:
         result = flat_structure([], len(request.outputs))["result"]
     structure = {"positional": inputs.positional, "parameters": inputs.parameters, "result": result}
     structure |= {"caches": caches} if caches else {}
+    if changed:
+        order = [port.name for port in ports]
+        structure["updates"] = [[order.index(x), i] for i, x in enumerate(changed, len(wanted))]
     module = build_module(request, ports, body, _ops_in(program), structure, inputs.example_sizes())
     return Imported(module, None if request.outputs else outputs.rebuilder(list(caches)), trace)
