@@ -27,6 +27,12 @@ MODELS = {
             vocab_size=97, n_embd=32, n_layer=2, n_head=4, initializer_range=0.3, **TOKENS
         )
     ),
+    "bart": lambda: transformers.BartForConditionalGeneration(
+        transformers.BartConfig(
+            vocab_size=97, d_model=32, encoder_layers=1, decoder_layers=1, init_std=0.3,
+            encoder_attention_heads=4, decoder_attention_heads=4,
+        )
+    ),
     "t5": lambda: transformers.T5ForConditionalGeneration(
         transformers.T5Config(
             vocab_size=97, d_model=32, d_kv=8, d_ff=48, num_layers=1, num_heads=4,
@@ -57,13 +63,13 @@ def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
 
 
-@pytest.mark.parametrize("name", ["llama", "t5", slow("window"), slow("gpt2")])
+@pytest.mark.parametrize("name", ["llama", slow("t5"), slow("window"), slow("gpt2")])
 def test_greedy_tokens_after_prompts_of_any_length(name):
     for count in (1, 2, 7):
         assert_same(name, PROMPT[:, :count], repetition_penalty=1.5)
 
 
-@pytest.mark.parametrize("name", ["llama", "t5"])
+@pytest.mark.parametrize("name", ["llama", slow("t5")])
 @pytest.mark.parametrize(
     "settings",
     [
@@ -78,6 +84,16 @@ def test_ways_of_generating_from_a_padded_batch(name, settings):
     mask = torch.tensor([[1] * 7, [0] * 3 + [1] * 4])
     mask = mask.flip(1) if name == "t5" else mask
     assert_same(name, PROMPT * mask, attention_mask=mask, repetition_penalty=1.5, **settings)
+
+
+def test_guidance_calls_the_model_by_position():
+    assert_same("llama", PROMPT.int(), guidance_scale=1.5)
+
+
+@pytest.mark.slow
+def test_an_encoder_that_counts_its_padding():
+    mask = torch.tensor([[0] * 3 + [1] * 4])
+    assert_same("bart", PROMPT * mask, attention_mask=mask, repetition_penalty=1.5)
 
 
 def test_guessed_tokens_are_taken_back():
@@ -98,7 +114,7 @@ def test_a_conversation_keeps_its_cache_and_streams():
     assert generator.generate(both, cache=cache, **given).equal(model.generate(both, **given))
 
 
-@pytest.mark.parametrize("name", ["llama", "t5"])
+@pytest.mark.parametrize("name", ["llama", slow("t5")])
 def test_saving_and_pickling(name, tmp_path):
     generator = pair(name)[1]
     for _ in range(2):
@@ -129,6 +145,8 @@ def test_what_cannot_be_done_is_named():
         generator.generate(
             PROMPT, max_new_tokens=2, output_attentions=True, return_dict_in_generate=True
         )
+    with pytest.raises(terrace.UnsupportedError, match="no other position_ids"):
+        generator.generate(PROMPT, max_new_tokens=2, position_ids=PROMPT)
     with pytest.raises(terrace.InputError, match="cannot use a DynamicCache"):
         generator.generate(PROMPT, max_new_tokens=2, cache=transformers.DynamicCache())
     with pytest.raises(terrace.InputError, match="a LlamaModel cannot generate"):

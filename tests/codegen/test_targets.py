@@ -147,6 +147,7 @@ def test_one_model_serves_both_architectures(on_arm, cpu, target):
     assert_right(terrace.load(on_arm[1]).run(FEED).values())
 
 
+@pytest.mark.slow
 @needs_arm
 @pytest.mark.parametrize("build", [small_models.convolutional, small_models.transformer])
 def test_networks_for_aarch64_use_neon_and_give_the_results_of_python(build, on_arm, tmp_path):

@@ -68,6 +68,7 @@ def test_a_wrong_importer_rule(tmp_path):
         assert terrace.verify(SOURCE, FEED, tolerance=0.02).ok
 
 
+@pytest.mark.slow
 def test_a_fault_that_needs_two_ops_to_fuse(tmp_path):
     right = terrace.dump(SOURCE, FEED)
     with faults.fusion_of("tanh", "exp"):
@@ -106,6 +107,7 @@ def mask_off_by_one():
     return faults.pytorch_rule("aten.index.Tensor", shift)
 
 
+@pytest.mark.slow
 def test_a_mask_that_selects_the_wrong_rows(tmp_path):
     torch.manual_seed(0)
     detector, image = Detector().eval(), tensor(1, 3, 9, 9)
@@ -176,6 +178,7 @@ def test_a_folder_that_is_not_a_reproducer_is_left_alone(name, tmp_path):
         terrace.verify(SOURCE, FEED, reproducer=tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:LSTM with projections")
 @pytest.mark.parametrize(
     ("layer", "options"),
@@ -208,6 +211,7 @@ def test_rounding_to_half_precision_is_no_mismatch_in_wider_tensors_after_it():
         assert terrace.verify(source).first_mismatch == "y"
 
 
+@pytest.mark.slow
 def test_rounding_to_tf32_is_no_mismatch_where_it_was_asked_for():
     feed, options = {"x": random((20, 8))}, terrace.Options(tf32=True)
     assert terrace.verify(SOURCE, feed, options=options, **EMULATED).ok
@@ -227,6 +231,7 @@ def test_any_answer_that_a_selection_allows():
     assert terrace.verify(parse(graph, k=[9])).ok
 
 
+@pytest.mark.slow
 def test_boxes_with_equal_scores_may_come_in_any_order():
     corners = torch.arange(6000.0)[:, None].repeat(1, 2) * 10
     inputs = torch.cat([corners, corners + 5], 1), tensor(6000).round(), torch.arange(6000) % 7

@@ -80,6 +80,7 @@ def test_one_model_serves_every_length(kind, size, gpu):
     assert_attends(attend, *calls, shapes=shapes, **gpu)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dtype", "size", "columns"),
     [
@@ -108,6 +109,7 @@ def test_tf32(gpu):
     assert_attends(function, heads(130, 130, 64, F32), tolerance=3e-3, options=options, **gpu)
 
 
+@pytest.mark.slow
 def test_a_lone_query_splits_a_growing_cache(gpu):
     def attend(q, k, v, mask):
         return F.scaled_dot_product_attention(q, k, v, mask, enable_gqa=True)
@@ -158,6 +160,7 @@ FORMS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "form", [pytest.param(x, marks=[pytest.mark.slow] * (x != "finite bias")) for x in FORMS]
 )
@@ -184,6 +187,7 @@ def test_a_mask_that_hides_a_nan_key_still_does():
     assert_attends(FORMS["infinite fill"], (q, k, v, mask), **EMULATED)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rows", "keys"), [(20, 40), (2, 300)])
 def test_a_guard_against_nan_weights_zeroes_every_such_row(rows, keys):
     def attend(q, k, v):

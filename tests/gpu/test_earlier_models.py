@@ -36,5 +36,5 @@ def test_in_a_stream(sample):
         return results[position].data_ptr()
 
     x = DeviceTensor(memory.upload(X).data_ptr(), X.dtype, X.shape)
-    Library(sample, 1, 0).run_on(memory.stream.value, [x], 2, allocate)
+    Library.load(sample, 1, 0).run_on(memory.stream.value, [x], 2, allocate)
     assert_right([results[0].read(), results[1].read()])

@@ -41,6 +41,7 @@ def test_it_gives_what_rounding_the_factors_does(precision, target):
     assert (ours - expected).norm() < 0.1 * (module(x) - expected).norm()
 
 
+@pytest.mark.slow
 def test_a_transformer_uses_tensor_cores_and_rounds_in_the_kernels_that_it_has(tmp_path):
     torch.manual_seed(0)
     layers = [nn.TransformerEncoderLayer(32, 2, 48) for _ in range(2)]

@@ -86,6 +86,7 @@ def test_a_running_product_overflows_only_where_the_cpus_does():
     assert_like_the_cpu(lambda x: x.cumprod(1), (x,))
 
 
+@pytest.mark.slow
 def test_one_scan_serves_every_length():
     calls = [(numbers((2, n)),) for n in (70, 0, 1, 1025, 20000)]
     length = terrace.Dim("n", typical=100_000)
@@ -108,6 +109,7 @@ def test_scatters_apply_their_updates_in_order(count):
     assert_like_the_cpu(scatters, (torch.randn(12, 5), index, torch.randn(count, 5)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [3, 40])
 def test_a_scatter_reports_an_index_that_is_out_of_range(count):
     index, x, rows = torch.zeros(count, dtype=torch.int64), torch.randn(4, 2), torch.randn(count, 2)
@@ -124,6 +126,7 @@ def detections(count, seed=0):
     return torch.cat([corners, corners + sizes], 1), numbers((count,), seed=seed), classes
 
 
+@pytest.mark.slow
 def test_nms_with_and_without_classes():
     def keep(boxes, scores, classes):
         by_class = torchvision.ops.batched_nms(boxes, scores, classes, 0.3)

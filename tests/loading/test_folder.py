@@ -254,6 +254,7 @@ def which_model(path):
     return "negation" if is_negation else "product"
 
 
+@pytest.mark.slow
 def test_a_save_that_is_killed_at_any_step_leaves_one_model_whole(model, saved, negation):
     found = set()
     for step in range(200):

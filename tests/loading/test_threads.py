@@ -185,7 +185,7 @@ def test_running_out_of_addresses_is_not_blamed_on_the_model(saved, tmp_path):
         for spare in range(0, 2**18, 2**12):
             resource.setrlimit(resource.RLIMIT_AS, (used + spare, resource.RLIM_INFINITY))
             with suppress(terrace.ResourceError):
-                Library(tmp_path, 1, 0)
+                Library.load(tmp_path, 1, 0)
 
     in_a_fork(check)
 

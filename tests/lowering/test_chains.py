@@ -41,7 +41,7 @@ def test_windows_overlap_tiles_and_reach_into_padding(seed):
         assert_matches_reference(model, *feeds, threads=3)
 
 
-def test_attention_is_one_kernel_after_packing_at_any_length():
+def test_attention_is_one_kernel_after_a_transpose_at_any_length():
     model = parse(ATTENTION)
     shapes = {"q": (1, 12, terrace.Dim("n", typical=128), 32)}
     feeds = [
@@ -49,7 +49,7 @@ def test_attention_is_one_kernel_after_packing_at_any_length():
         | {"k": random((1, 12, 32, n))}
         for n in (1, 131, 700, 17)
     ]
-    assert kernel_count(model, shapes=shapes) == 3
+    assert kernel_count(model, shapes=shapes) == 2
     assert_matches_reference(model, *feeds, shapes=shapes)
 
 

@@ -81,6 +81,7 @@ def test_onnx_from_the_dynamo_exporter(resnet18, tmp_path):
     assert_matches_eager(terrace.compile(path), resnet18, *batches(1, 3))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("frontend", [pytest.param("pytorch", marks=pytest.mark.slow), "onnx"])
 def test_symbolic_height_and_width(resnet18, frontend, tmp_path):
     shapes = {"x": ("batch", 3, "height", "width")}

@@ -88,10 +88,12 @@ def pretend_gpu():
     write, load = package.write, model.Model.__init__
 
     class Library(native.Library):
-        def __init__(self, folder, threads, device):
-            super().__init__(folder, threads, 0)
+        @classmethod
+        def load(cls, folder, threads, device):
+            self = super().load(folder, threads, 0)
             self.dtypes = [spec.dtype for spec in model.read_manifest(folder).outputs]
             gpu.devices.append(device)
+            return self
 
         def run_on(self, stream, inputs, output_count, allocate):
             """Each emulator knows only the memory that it allocated, so this copies."""

@@ -109,7 +109,7 @@ class OnDevice:
     """A saved model whose inputs and float32 outputs are in the emulated GPU's memory."""
 
     def __init__(self, folder, output_count=1):
-        self.driver, self.library = Driver(folder), Library(folder, 1, 0)
+        self.driver, self.library = Driver(folder), Library.load(folder, 1, 0)
         self.machine, self._output_count = self.driver.machine, output_count
 
     def enqueue(self, stream, *inputs, offset=0, meanwhile=lambda: None):

@@ -175,6 +175,7 @@ def bench(
     model.run(feed)
     times = []
     for _ in range(runs):
+        model.reset()
         started = time.perf_counter()
         model.run(feed)
         times.append(1000 * (time.perf_counter() - started))

@@ -84,7 +84,7 @@ def describe(name: str) -> Target:
         features = {feature: True for level in levels for feature in _X86_LEVELS[level]}
         return _x86(cpu, features | {x: x in extras for x in [*_X86_EXTRAS, "sse4a"]})
     cpus = [f"cpu:{x}" for x in (*_X86_CPUS, "sapphirerapids+amx", *_ARM_CPUS)]
-    names = ["cpu+amx", *cpus, "cuda", *(f"cuda:{x}" for x in _GPUS)]
+    names = [*cpus, "cpu+amx", "cuda", *(f"cuda:{x}" for x in _GPUS)]
     raise UnsupportedError(f"the target {name!r} is not supported; use cpu, {', '.join(names)}")
 
 

@@ -35,6 +35,10 @@ class _Tie:
             raise InputError(
                 f"the state {self.port.name!r} is {old}; fix all but one of its sizes in `shapes`"
             )
+        if free and old.shape[free[0]] == new.shape[free[0]]:
+            raise InputError(
+                f"the state {self.port.name!r} is {old}, and does not grow; fix it in `shapes`"
+            )
         return free[0] if free else None
 
 

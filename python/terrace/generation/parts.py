@@ -33,8 +33,9 @@ class _Encoder(torch.nn.Module):
         super().__init__()
         self.model = model
 
-    def forward(self, source: torch.Tensor) -> dict[str, torch.Tensor]:
-        encoded = self.model.get_encoder()(**{self.model.main_input_name: source})
+    def forward(self, source: torch.Tensor, mask: torch.Tensor | None = None) -> dict[str, Any]:
+        given = {self.model.main_input_name: source, "attention_mask": mask}
+        encoded = self.model.get_encoder()(**given)
         cache = EncoderDecoderCache(DynamicCache(), DynamicCache())
         token = source.new_zeros((1, 1), dtype=torch.long)
         self.model(encoder_outputs=encoded, decoder_input_ids=token, cache=cache, use_cache=True)
@@ -112,8 +113,9 @@ def compile_parts(
                 "source",
                 encoded["memory"].shape[-1],
             )
-        varying = {"source": (1, "source")} if is_text else None
-        encoder = api.compile(_Encoder(model), (source,), shapes=varying, **settings)
+        examples = (source, source > 0) if is_text else (source,)
+        varying = dict.fromkeys(("source", "mask"), (1, "source")) if is_text else None
+        encoder = api.compile(_Encoder(model), examples, shapes=varying, **settings)
     decoder, wanted = _Decoder(model), _example_tokens(model, 2)[0]
     with torch.no_grad():
         cache = decoder(_example_tokens(model, 5), wanted, [], **encoded)["grown"]

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from transformers import Cache, DynamicCache
 
+from terrace.errors import InputError
 from terrace.generation.parts import cache_of
 from terrace.loading import arrays
 from terrace.loading.model import Model
@@ -59,6 +60,8 @@ class Sequences(Cache):
         self.rows = []
 
     def crop(self, tokens_to_remove: int) -> None:
+        if tokens_to_remove > 0:
+            raise InputError("crop takes minus the number of tokens to remove")
         for row in self.rows if tokens_to_remove else ():
             row.forget(-tokens_to_remove)
 

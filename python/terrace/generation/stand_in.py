@@ -16,8 +16,7 @@ from terrace.generation.sequences import Sequence, Sequences
 from terrace.loading import arrays
 from terrace.loading.model import Model
 
-_IMPLIED = {"position_ids", "decoder_position_ids", "use_cache", "return_dict"}
-"""Positions are those that `generate()` derives from the mask."""
+_IMPLIED = {"use_cache", "return_dict"}
 
 
 def _refuse_others(given: dict[str, Any]) -> None:
@@ -32,6 +31,16 @@ def _real_tokens(tokens: torch.Tensor, mask: torch.Tensor | None) -> np.ndarray:
     return mask.numpy(force=True)[:, -tokens.shape[1] :] != 0
 
 
+def _check_positions(positions: torch.Tensor, is_real: np.ndarray, cache: Sequences) -> None:
+    own = np.array([[row.is_real.count(True)] for row in cache.rows]) + is_real.cumsum(1) - 1
+    given = positions.numpy(force=True)[..., -is_real.shape[1] :]
+    if (given != own)[..., is_real].any():
+        raise UnsupportedError(
+            "a compiled generator numbers the tokens from 0, so it takes no other position_ids; "
+            "pad prompts on the left"
+        )
+
+
 class _Encoding(torch.nn.Module):
     """Its result goes through `generate()`, which repeats rows, so it only numbers them."""
 
@@ -42,17 +51,21 @@ class _Encoding(torch.nn.Module):
     def forward(self, attention_mask: torch.Tensor | None = None, **given: Any) -> BaseModelOutput:
         source = given.pop(self.main_input_name).cpu()
         _refuse_others(given)
-        rows = list(source[:, None])
         if self.main_input_name == "input_ids":
-            rows = [
-                x[:, i] for x, i in zip(rows, _real_tokens(source, attention_mask), strict=True)
-            ]
-        elif not (attention_mask is None or self._ignores_masks or attention_mask.all()):
+            rows = list(map(self._of_text, source.long(), _real_tokens(source, attention_mask)))
+        elif attention_mask is None or self._ignores_masks or attention_mask.all():
+            kind = arrays.torch_dtype(torch, self._encoder.inputs[0].dtype)
+            rows = [self._encoder.run({"source": row[None].to(kind)}) for row in source]
+        else:
             raise UnsupportedError(f"a compiled generator cannot mask its {self.main_input_name}")
-        kind = arrays.to_torch(np.zeros(0, self._encoder.inputs[0].dtype)).dtype
         result = BaseModelOutput(torch.arange(len(rows)).view(-1, 1, 1))
-        result["rows"] = [self._encoder.run({"source": row.to(kind)}) for row in rows]
+        result["rows"] = rows
         return result
+
+    def _of_text(self, tokens: torch.Tensor, is_real: np.ndarray) -> dict[str, np.ndarray]:
+        """An encoder may count padding in its positions, so that is dropped only afterwards."""
+        encoded = self._encoder.run({"source": tokens[None], "mask": is_real[None]})
+        return {name: x.compress(is_real, -2) for name, x in encoded.items()}
 
 
 def stand_in(kind: Any, config: Any, decoder: Model, encoder: Model | None) -> Any:
@@ -68,7 +81,8 @@ def stand_in(kind: Any, config: Any, decoder: Model, encoder: Model | None) -> A
             return encoding
 
         @functools.wraps(kind.forward)
-        def forward(self, **given: Any) -> Seq2SeqLMOutput:
+        def forward(self, *first: Any, **given: Any) -> Seq2SeqLMOutput:
+            given.update(zip(parameters, first, strict=False))
             prefix = "decoder_" if encoder else ""
             tokens = given.pop(f"{prefix}input_ids", None)
             if tokens is None:
@@ -83,14 +97,17 @@ def stand_in(kind: Any, config: Any, decoder: Model, encoder: Model | None) -> A
                     "out, or pass one from its `new_cache()` or an earlier result"
                 )
             encoded = _take_encoded(given) if encoding else [{}] * len(tokens)
+            positions = given.pop(f"{prefix}position_ids", None)
             _refuse_others(given)
             cache.rows = cache.rows or [Sequence(decoder.clone(), x) for x in encoded]
             if len(cache.rows) != len(tokens):
                 raise InputError(f"the cache has {len(cache.rows)} sequences, not {len(tokens)}")
+            if positions is not None:
+                _check_positions(positions, is_real, cache)
             logits = [
                 row.extend(own, real, min(count or len(own), len(own)))
                 for row, own, real in zip(
-                    cache.rows, tokens.numpy(force=True), is_real, strict=True
+                    cache.rows, tokens.long().numpy(force=True), is_real, strict=True
                 )
             ]
             joined = logits[0] if len(logits) == 1 else np.concatenate(logits)
@@ -104,6 +121,7 @@ def stand_in(kind: Any, config: Any, decoder: Model, encoder: Model | None) -> A
             raise UnsupportedError("a compiled generator runs its own encoder")
         return [encoded["rows"][i] for i in encoded[0].flatten().tolist()]
 
+    parameters = list(inspect.signature(kind.forward).parameters)[1:]
     StandIn.__name__, StandIn.__module__ = kind.__name__, kind.__module__
     with torch.device("meta"):
         model = StandIn(config).eval()

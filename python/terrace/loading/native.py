@@ -12,7 +12,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -155,9 +155,9 @@ class Library:
         _check(open_into(ctypes.byref(self._handle)))
         self.target: str = self._loader.terrace_target(self._handle).decode(errors="replace")
 
-    @staticmethod
-    def load(folder: Path, threads: int, device: int) -> "Library":
-        return Library(partial(_loader().terrace_load_on, os.fsencode(folder), threads, device))
+    @classmethod
+    def load(cls, folder: Path, threads: int, device: int) -> Self:
+        return cls(partial(_loader().terrace_load_on, os.fsencode(folder), threads, device))
 
     def clone(self) -> "Library":
         return Library(partial(self._loader.terrace_clone, self._handle))

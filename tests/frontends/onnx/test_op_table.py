@@ -24,8 +24,8 @@ def test_the_page_tells_rules_from_functions_and_from_refusals():
 
 
 def test_every_rule_is_for_an_op_that_exists():
-    others = [schema for schema in get_all_operator_schema() if schema.domain]
-    schemas = [*onnx.defs.get_all_schemas_with_history(), *others]
+    """ONNX Runtime has put SimplifiedLayerNormalization in the default domain."""
+    schemas = [*onnx.defs.get_all_schemas_with_history(), *get_all_operator_schema()]
     assert RULES.keys() <= {qualified(schema.domain, schema.name) for schema in schemas}
 
 

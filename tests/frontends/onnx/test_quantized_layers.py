@@ -397,6 +397,7 @@ def encoder():
     return with_domain(model)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("weight", "per_channel"),
     [

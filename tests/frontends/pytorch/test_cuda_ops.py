@@ -74,6 +74,7 @@ def test_recurrent_layers(kind, mode):
     check(cudnn, ordinary, tensor(1, 5, 3), tensor(2, 1, 4))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_convolutions():
     """`torch.jit.optimize_for_inference` is where most of these come from."""

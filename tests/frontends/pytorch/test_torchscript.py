@@ -171,6 +171,7 @@ class Encoder(nn.Module):
         return self.attention(x, x, x, attn_mask=torch.ones(5, 5, dtype=torch.bool).triu(1))
 
 
+@pytest.mark.slow
 def test_transformer_layers_that_were_traced_on_their_fast_path():
     call = tensor(2, 5, 8), torch.arange(5) > torch.tensor([[2], [4]])
     with torch.no_grad():

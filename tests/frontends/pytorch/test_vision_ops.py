@@ -30,6 +30,7 @@ def test_an_overlap_is_compared_with_the_threshold_as_it_was_given():
     assert_matches_eager(lambda x: ops.nms(x, torch.ones(2), 0.3), (pair,))
 
 
+@pytest.mark.slow
 def test_pooling_regions():
     def function(x, regions):
         return (

@@ -1,6 +1,6 @@
 """From the torch dialect to ours, by applying each op's rule."""
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -24,7 +24,7 @@ from terrace.frontends.pytorch.torch_dialect import (
 )
 from terrace.frontends.pytorch.types import converted, dtype_of
 from terrace.loading import arrays
-from terrace_dialects import bindings, dtypes, ops, states
+from terrace_dialects import bindings, dtypes, ops
 from terrace_dialects.errors import NotSupported
 from terrace_dialects.shapes import dims
 from terrace_dialects.tensor import Tensor, TensorType
@@ -54,10 +54,8 @@ def nodes_needed_for(graph: torch.fx.Graph, results: Iterable[str]) -> set[torch
 class Converter:
     """Each torch value becomes a `Tensor`, a `Dim`, or the Python value that it spells."""
 
-    def __init__(self, source: TorchFunction, sizes: Sizes, changed: Container[str]) -> None:
-        self._source, self._sizes, self._changed = source, sizes, changed
-        self.states: dict[str, Tensor] = {}
-        """For the buffers that are `changed`."""
+    def __init__(self, source: TorchFunction, sizes: Sizes, states: Mapping[str, Tensor]) -> None:
+        self._source, self._sizes, self._states = source, sizes, states
         self._values: dict[ir.Value, Any] = {}
         self.refusals = Refusals()
 
@@ -122,12 +120,10 @@ class Converter:
         if origin is None:
             return self._convert_glue(op, operands)
         if isinstance(origin, Weight):
+            if origin.name in self._states:
+                return [self._states[origin.name]]
             dtype_of(origin.tensor.dtype)
-            array = arrays.from_torch(origin.tensor)
-            if origin.name not in self._changed:
-                return [ops.constant(array, name=origin.name)]
-            kind = TensorType(array.shape, array.dtype)
-            return [self.states.setdefault(origin.name, states.declare(origin.name, kind, array))]
+            return [ops.constant(arrays.from_torch(origin.tensor), name=origin.name)]
         if has_rule(origin):
             return self._apply_rule(origin, operands)
         if is_control_flow(origin):

@@ -11,7 +11,7 @@ from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
 from terrace.errors import InputError, InvalidModelError, UnsupportedError
-from terrace.frontends.pytorch import calling, cuda_ops, devices, quantized
+from terrace.frontends.pytorch import assignments, calling, cuda_ops, devices, quantized
 from terrace.frontends.pytorch.aliasing import observes_view_or_copy
 from terrace.frontends.pytorch.custom_ops import Decomposing, decomposition_table
 from terrace.frontends.pytorch.registry import RULES
@@ -84,13 +84,17 @@ def export(module: torch.nn.Module, request: Request) -> ExportedProgram:
     def trace(guard_aliasing: bool) -> ExportedProgram:
         with (
             tracing(guard_aliasing, module),
+            assignments.keeping_assignments(module),
             decomposing if request.decompositions else nullcontext(),
         ):
             return torch.export.export(module, args, kwargs, dynamic_shapes=free_sizes)
 
-    program = trace(guard_aliasing=False)
-    is_uncertain = free_sizes is not None and observes_view_or_copy(program.graph)
-    return trace(guard_aliasing=True) if is_uncertain else program
+    with assignments.watching_attributes(module):
+        program = trace(guard_aliasing=False)
+        if free_sizes is not None and observes_view_or_copy(program.graph):
+            program = trace(guard_aliasing=True)
+    assignments.merge_aliases(program)
+    return program
 
 
 def _unbind(x: torch.Tensor, dim: int = 0) -> list[torch.Tensor]:

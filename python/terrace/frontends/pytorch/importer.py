@@ -20,7 +20,7 @@ from terrace.frontends.pytorch.results import Results
 from terrace.frontends.pytorch.sizes import Sizes, expression_of
 from terrace.frontends.pytorch.torch_dialect import TorchFunction, is_python, location_of, op_of
 from terrace.frontends.pytorch.types import dtype_of
-from terrace.frontends.pytorch.updates import Updates, take_updates
+from terrace.frontends.pytorch.updates import Updates, declare_states, take_updates
 from terrace.frontends.request import Imported, Request
 from terrace.loading.structure import Tree, flat_structure
 from terrace_dialects import dtypes, locations, ops, states
@@ -193,7 +193,8 @@ def _import(source: torch.nn.Module | ExportedProgram, request: Request) -> Impo
         )
         inputs.bind_sizes(tensors, sizes)
         guards.require_assumptions(program, sizes)
-        converter = Converter(function, sizes, updates)
+        kept = declare_states(program, updates)
+        converter = Converter(function, sizes, kept)
         for name, reason in inputs.refused.items():
             converter.refusals.add(f"an input: {reason}", locations.source_location(name))
         values = [Unknown if name in inputs.refused else x for name, x in tensors.items()]
@@ -203,7 +204,7 @@ def _import(source: torch.nn.Module | ExportedProgram, request: Request) -> Impo
         trace.values.update((inputs.nodes[name], tensor) for name, tensor in tensors.items())
         for name, node in updates.items():
             with location_of(node):
-                states.assign(converter.states[name], trace.values[node])
+                states.assign(kept[name], trace.values[node])
         found = {name: ops.as_tensor(results[name], dtypes.I64) for name in wanted}
         trace.values.update((trace.outputs[name], tensor) for name, tensor in found.items())
         return {name: trace.values[node] for name, node in returned.items()}

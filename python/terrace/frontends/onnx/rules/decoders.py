@@ -44,8 +44,13 @@ def matmul_n_bits(
     block_size: int,
     bits: int = 4,
     accuracy_level: int = 0,
+    weight_prepacked: int = 0,
 ) -> Tensor:
     """`accuracy_level` is only the least precision that would do."""
+    if weight_prepacked:
+        raise NotSupported(
+            "weights that are packed for one of ONNX Runtime's kernels cannot be read"
+        )
     expect(min(K, N, block_size) > 0 and a.rank > 0, "K, N and block_size must be positive")
     blocks = math.ceil(K / block_size)
     places = ops.constant(np.arange(K) // block_size) if groups is None else groups
@@ -193,7 +198,7 @@ def group_query_attention(
     sin: Tensor | None = None,
     positions: Tensor | None = None,
     bias: Tensor | None = None,
-    *,
+    *others: Tensor | None,
     num_heads: int,
     kv_num_heads: int,
     do_rotary: int = 0,
@@ -202,10 +207,26 @@ def group_query_attention(
     scale: float = 0.0,
     smooth_softmax: int = 0,
     softcap: float = 0.0,
+    causal: int = 1,
+    sliding_window_cache: int = 0,
+    k_quant_type: str = "NONE",
+    v_quant_type: str = "NONE",
+    kv_cache_bit_width: int = 0,
+    qk_output: int = 0,
+    qk_norm_epsilon: float = 0.0,
+    q_norm_epsilon: float = 0.0,
+    k_norm_epsilon: float = 0.0,
 ) -> list[Tensor]:
     """Sequences are padded on the right. The past may be a buffer with room for the new keys."""
-    if smooth_softmax > 0 or node.output_count > 3:
-        raise NotSupported("smooth_softmax and output_qk are not supported")
+    unusual = {
+        "smooth_softmax": smooth_softmax > 0,
+        "causal=0": not causal,
+        "sliding_window_cache": sliding_window_cache,
+        "a quantized cache": {k_quant_type, v_quant_type} != {"NONE"},
+        "an input after attention_bias": others,
+    }
+    if feature := next(filter(unusual.get, unusual), None):
+        raise NotSupported(f"{feature} is not supported")
     expect(query.rank == 3 and min(num_heads, kv_num_heads) > 0, "it takes rank 3, and some heads")
     if key is None or value is None:
         packed = split_heads(query, num_heads + 2 * kv_num_heads, "num_heads")
