@@ -10,7 +10,7 @@ from terrace_passes.analysis.stored_weights import is_spread, stored_form
 from terrace_passes.builders.rewriting import rewrite
 from terrace_passes.cpu.target import CpuTarget
 from terrace_passes.framework import module_pass
-from terrace_passes.simplify.quantize_weights import BLOCK, WEIGHTS
+from terrace_passes.simplify.quantize_weights import BLOCK, WEIGHTS, last_layer
 
 
 @dataclass(frozen=True)
@@ -61,17 +61,27 @@ class _Weights:
         }
 
 
-def _quantized(left: Tensor, dtype: DType, zero_point: int) -> dict[str, Tensor]:
-    """Each block's largest magnitude becomes the level 127."""
+def _in_blocks(left: Tensor) -> tuple[Tensor, Tensor]:
+    """Levels and scales. Each block's largest magnitude becomes the level 127."""
     *outer, depth = left.shape
     blocks = ops.reshape(left, (*outer, depth // BLOCK, BLOCK))
     scales = ops.reduce("max", ops.elementwise("abs", blocks), [-1]) * (1 / 127)
-    steps = ops.quantize(
-        blocks, ops.maximum(scales, float(np.finfo(F32).tiny)), ops.constant(0, I8)
-    )
+    least = float(np.finfo(F32).tiny)
+    return ops.quantize(blocks, ops.maximum(scales, least), ops.constant(0, I8)), scales
+
+
+def _quantized(left: Tensor, dtype: DType, zero_point: int) -> dict[str, Tensor]:
+    steps, scales = _in_blocks(left)
     levels, none = ops.cast(steps, dtype), ops.constant(0, I32)
     sums = ops.reduce("add", ops.cast(levels, I32), [-1]) * -zero_point if zero_point else none
     return {"left": levels, "left_scales": scales, "starts": sums}
+
+
+def _with_remainder(left: Tensor) -> Tensor:
+    """Stacked on what rounding will take from it, so that two rows carry 15 bits between them."""
+    steps, scales = _in_blocks(left)
+    rest = left - ops.reshape(ops.cast(steps, F32) * scales, left.shape)
+    return ops.concat([ops.unsqueeze(x, [0]) for x in (left, rest)], 0)
 
 
 @module_pass
@@ -81,6 +91,7 @@ def use_block_products(module: ir.Module) -> None:
     That changes results, so it is only done where the module asks for quantized weights.
     """
     target, lefts = CpuTarget.of(module), dict[tuple[object, ...], dict[str, Tensor]]()
+    last = last_layer(module)
 
     def convert(op: ops.MatmulOp) -> Tensor | None:
         """matmul(x, dequantize(w)) -> block_matmul(quantize(x), pack(w))"""
@@ -90,10 +101,14 @@ def use_block_products(module: ir.Module) -> None:
             return None
         is_small = dtypes.is_small(weights.levels.dtype)
         weights = weights.as_type(dtypes.U4 if is_small else target.weight_levels)
-        key = op.left.value, op.operation.block, row.factors == I16, weights.zero_point
-        if key not in lefts:
-            lefts[key] = _quantized(op.left, I16 if key[2] else I8, weights.zero_point)
         packed = weights.packed(2 * target.integer_lanes, row.terms)
+        form = I16 if row.factors == I16 else I8, weights.zero_point
+        if op.result in last:
+            left = _quantized(_with_remainder(op.left), *form)
+            both = ops.BlockMatmulOp.build(**left, **packed, shape=(2, *op.shape))
+            return ops.reshape(ops.narrow(both, 0, 0, 1) + ops.narrow(both, 0, 1, 1), op.shape)
+        if (key := (op.left.value, op.operation.block, *form)) not in lefts:
+            lefts[key] = _quantized(op.left, *form)
         return ops.BlockMatmulOp.build(**lefts[key], **packed, shape=op.shape)
 
     if WEIGHTS.get(module):

@@ -89,6 +89,12 @@ def _name_of(weights: Tensor) -> str:
     return ops.weight_name(weights if (stored := stored_form(weights)) is None else stored)
 
 
+def last_layer(module: ir.Module) -> list[ir.Value]:
+    """The result of the last matmul with weights, if there is one."""
+    products = (op for op in bindings.walk(module.operation) if isinstance(op, ops.MatmulOp))
+    return [op.result for op in products if is_known(op.right)][-1:]
+
+
 @target_pass
 def quantize_weights(module: ir.Module, target: Target) -> None:
     """Store the weights of matmuls and embeddings in blocks with scales, if the module asks for it.
@@ -99,8 +105,7 @@ def quantize_weights(module: ir.Module, target: Target) -> None:
         return
     byte = target.weight_levels
     usual = byte if wanted == "int8" else dtypes.U4
-    products = (op for op in bindings.walk(module.operation) if isinstance(op, ops.MatmulOp))
-    last = [op.result for op in products if is_known(op.right)][-1:]
+    last = last_layer(module)
 
     def in_a_product(op: ops.MatmulOp) -> Tensor | None:
         """matmul(x, w) -> matmul(x, dequantize(levels of w))"""
