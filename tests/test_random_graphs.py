@@ -19,20 +19,24 @@ def check(seed, symbolic, **options):
             np.testing.assert_allclose(results[value.name], expected, 0, 1e-4 * scale, strict=True)
 
 
+def seeds(first, end):
+    return [pytest.param(n, marks=[pytest.mark.slow] * (n % 2)) for n in range(first, end)]
+
+
 @pytest.mark.parametrize("symbolic", [False, True], ids=["fixed", "symbolic"])
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", seeds(0, 20))
 def test_matches_the_reference_evaluator(seed, symbolic):
     check(seed, symbolic)
 
 
 @pytest.mark.parametrize("symbolic", [False, True], ids=["fixed", "symbolic"])
-@pytest.mark.parametrize("seed", range(20, 32))
+@pytest.mark.parametrize("seed", seeds(20, 32))
 def test_matches_it_with_every_step_chained(seed, symbolic):
     with chaining_everything(seed):
         check(seed, symbolic)
 
 
 @pytest.mark.parametrize("symbolic", [False, True], ids=["fixed", "symbolic"])
-@pytest.mark.parametrize("seed", range(32, 40))
+@pytest.mark.parametrize("seed", seeds(32, 40))
 def test_matches_it_on_the_emulated_gpu(seed, symbolic):
     check(seed, symbolic, **EMULATED)
