@@ -28,6 +28,7 @@ GROUPS = {
 }
 """`bf16` is the f32 file with `precision="bf16"`, and with OpenVINO's setting of the same name."""
 ERROR_INPUTS = 16
+PEERS = "onnxruntime", "openvino"
 
 
 def errors_of(runners: dict[str, harness.Engine], feed: dict[str, np.ndarray]) -> dict[str, float]:
@@ -57,15 +58,16 @@ def measure(name: str, target: str, threads: int, rounds: int) -> tuple[float, l
         "terrace": engines.running(ours, subject.feed),
         "f32": engines.running(engines.compiled(original, threads, target=target), subject.feed),
         "onnxruntime": engines.onnx_runtime(subject, threads),
-        "openvino": engines.open_vino(subject, threads, precision or "f32"),
     }
+    if form != "qoperator":  # OpenVINO cannot read that.
+        runners["openvino"] = engines.open_vino(subject, threads, precision or "f32")
     errors, times = errors_of(runners, subject.feed), harness.take_turns(runners, rounds)
-    score = min(times["onnxruntime"], times["openvino"]) / times["terrace"]
+    score = min(times[x] for x in PEERS if x in times) / times["terrace"]
     return score, [
-        *(f"{time:.2f}" for time in times.values()),
+        *(f"{times[x]:.2f}" if x in times else "" for x in ("terrace", "f32", *PEERS)),
         f"{score:.2f}",
         f"{times['f32'] / times['terrace']:.2f}",
-        ", ".join(f"{100 * errors[x]:.2f}%" for x in ("terrace", "onnxruntime", "openvino")),
+        ", ".join(f"{100 * errors[x]:.2f}%" for x in ("terrace", *PEERS) if x in errors),
         f"{saved_bytes(ours) / subject.path.stat().st_size:.2f}",
     ]
 
