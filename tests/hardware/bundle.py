@@ -17,7 +17,16 @@ from terrace.loading.native import loader_name, runtime_file
 
 LIMIT_BYTES = 50_000_000
 TOO_LARGE = {"resnet18"}
-LOADER = ["__init__.py", "api.py", "errors.py", "options.py", "report.py", "version.py"]
+LOADER = [
+    "__init__.py",
+    "api.py",
+    "cache_objects.py",
+    "errors.py",
+    "options.py",
+    "quantized.py",
+    "report.py",
+    "version.py",
+]
 
 
 def write_case(case: Case, folder: Path, emulate: bool) -> None:
