@@ -21,6 +21,7 @@ from terrace.frontends.pytorch.export import export
 from terrace.frontends.pytorch.importer import TorchTrace
 from terrace.frontends.pytorch.torch_dialect import location_of, op_of
 from terrace.frontends.pytorch.torchscript.module import Script
+from terrace.frontends.pytorch.records import with_records
 from terrace.frontends.pytorch.tracing import PLACE, quietly
 from terrace.frontends.request import Request
 from terrace.loading import arrays
@@ -211,7 +212,7 @@ class PyTorchGraph(SourceGraph):
             values = pytree.tree_map_only(torch.Tensor, lambda x: x.to(gpu), values)
         args, kwargs = pytree.tree_unflatten(values, layout)
         with torch.no_grad(), quietly(), _without_tf32():
-            leaves = pytree.tree_leaves(_leaving_buffers_alone(eager, args, kwargs))
+            leaves = pytree.tree_leaves(with_records(_leaving_buffers_alone(eager, args, kwargs)))
         if len(leaves) != len(names):  # It has a key-value cache, which only tracing takes apart.
             return {}
         return {name: _as_array(leaf) for name, leaf in zip(names, leaves, strict=True) if name}

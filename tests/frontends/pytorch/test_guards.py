@@ -1,9 +1,13 @@
 """What tracing assumed is checked when the model runs, and nothing else is."""
 
+import threading
+
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
+from torchvision import transforms
+from torchvision.transforms import v2
 
 import terrace
 from support.torch_models import Function, assert_matches_eager, assert_same, tensor
@@ -175,3 +179,80 @@ def test_a_channels_last_input_keeps_its_symbolic_batch(example):
         *calls(*((n, 6, 8, 3) for n in (example, 1, 3))),
         shapes={"x": ("n", 6, 8, 3)},
     )
+
+
+def on_boxes(x):
+    y, z = x.clone(), x.new_zeros(x.shape[0], 3, 4)
+    y[:, [0, 2]] *= 640
+    z[:, torch.tensor([1])] = x[:, None]
+    z[torch.arange(x.shape[0]), 0] = x
+    if x.shape[0] >= 4:
+        y = y.contiguous()
+    products = torch.einsum("nd,md->nm", x, x), torch.outer(x[:, 0], x[:, 1]), torch.kron(x, x)
+    count = x.shape[0]
+    ramps = (
+        torch.linspace(-1, 2, count),
+        torch.hann_window(count),
+        torch.hamming_window(count, False),
+    )
+    alike = F.cosine_similarity(x[:, None], x[None], dim=-1)
+    return y, z, products, ramps, alike, x.take_along_dim(x.argsort(0)[:, :1], 0)
+
+
+@pytest.mark.parametrize("example", [1, 5])
+def test_assignments_and_composite_ops_hold_for_one_row(example):
+    rows = calls(*((n, 4) for n in (example, 1, 2, 5)))
+    assert_matches_eager(on_boxes, *rows, shapes={"x": ("n", 4)})
+
+
+@pytest.mark.parametrize(
+    "example", [(1, 3, 3, 3), pytest.param((2, 3, 6, 8), marks=pytest.mark.slow)]
+)
+def test_a_map_may_shrink_to_one_pixel(example):
+    weight = tensor(8, 3, 3, 3)
+
+    def network(x):
+        y = F.conv2d(x, weight)
+        return F.pixel_shuffle(y, 2), F.channel_shuffle(y, 2), F.rms_norm(y.movedim(1, -1), (8,))
+
+    shapes = example, (1, 3, 3, 3), (2, 3, 3, 7), (1, 3, 5, 4)
+    assert_matches_eager(network, *calls(*shapes), shapes={"x": ("n", 3, "h", "w")})
+
+
+@pytest.mark.parametrize("library", [transforms, pytest.param(v2, marks=pytest.mark.slow)])
+def test_image_transforms_take_any_image(library):
+    steps = [
+        library.Resize((6, 6)),
+        library.Resize(5, max_size=8),
+        library.Compose([library.CenterCrop((4, 7)), library.Normalize([1, 2, 3], [2, 3, 4])]),
+    ]
+    shapes = (3, 9, 12), (3, 12, 9), (3, 6, 6), (3, 3, 14), (3, 11, 3)
+    assert_matches_eager(
+        lambda x: [step(x) for step in steps], *calls(*shapes), shapes={"x": (3, "h", "w")}
+    )
+
+
+def test_the_line_that_fixes_a_size_is_named():
+    with pytest.raises(terrace.UnsupportedError, match=r"test_guards.py:\d+: its code fixes"):
+        terrace.lower(Function(lambda x: x * int(x.shape[0])), (tensor(3),), shapes={"x": ("n",)})
+
+
+def test_threads_take_turns_to_trace():
+    untouched, inside, overlaps = torch.Tensor.contiguous, [], []
+
+    def forward(x):
+        inside.append(x)
+        if threading.current_thread() is not other:
+            other.start()
+            other.join(0.5)
+        overlaps.append(len(inside))
+        return inside.pop() + 1
+
+    def trace():
+        terrace.lower(Function(forward), (tensor(3),), until="import")
+
+    other = threading.Thread(target=trace)
+    trace()
+    other.join()
+    assert overlaps == [1, 1]
+    assert torch.Tensor.contiguous is untouched

@@ -13,6 +13,7 @@ from torch.export.graph_signature import InputKind
 from torch.nn.modules.module import register_module_buffer_registration_hook
 
 from terrace.errors import UnsupportedError
+from terrace.frontends.pytorch.questions import on_the_general_path
 
 _DATA, _SET_ITEM = torch.Tensor.data, torch.Tensor.__setitem__
 
@@ -28,12 +29,7 @@ def _check_fits(name: str, old: torch.Tensor, new: torch.Tensor) -> None:
 
 def _set_item(tensor: torch.Tensor, key: Any, value: Any) -> None:
     """PyTorch's own asks whether the value's first size is 1, which would fix the answer."""
-    parts = key if isinstance(key, tuple) else (key,)
-    is_a_view = all(x is None or x is ... or type(x) in (int, slice) for x in parts)
-    is_free = isinstance(value, torch.Tensor) and torch.SymInt in map(type, value.shape[:1])
-    if is_a_view and is_free and (view := tensor[key]).ndim >= value.ndim:
-        view.copy_(value)
-    else:
+    with on_the_general_path():
         _SET_ITEM(tensor, key, value)
 
 

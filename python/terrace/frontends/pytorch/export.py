@@ -11,9 +11,10 @@ from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
 from terrace.errors import InputError, InvalidModelError, UnsupportedError
-from terrace.frontends.pytorch import assignments, calling, cuda_ops, devices, quantized
+from terrace.frontends.pytorch import assignments, calling, cuda_ops, devices, quantized, records
 from terrace.frontends.pytorch.aliasing import observes_view_or_copy
 from terrace.frontends.pytorch.custom_ops import Decomposing, decomposition_table
+from terrace.frontends.pytorch.free_sizes import KeepingSizesFree
 from terrace.frontends.pytorch.registry import RULES
 from terrace.frontends.pytorch.replayed_views import restore_places
 from terrace.frontends.pytorch.tracing import quietly, tracing
@@ -85,6 +86,8 @@ def export(module: torch.nn.Module, request: Request) -> ExportedProgram:
         with (
             tracing(guard_aliasing, module),
             assignments.keeping_assignments(module),
+            records.returning_records(module),
+            KeepingSizesFree() if free_sizes is not None else nullcontext(),
             decomposing if request.decompositions else nullcontext(),
         ):
             return torch.export.export(module, args, kwargs, dynamic_shapes=free_sizes)

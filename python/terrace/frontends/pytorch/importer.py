@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -151,8 +152,17 @@ def _ops_in(program: ExportedProgram) -> list[str]:
     return [op_of(node) for m in modules for node in m.graph.nodes if not is_python(node)]
 
 
+_TRACING = threading.RLock()
+"""Tracing patches PyTorch and other libraries for the whole process, so threads take turns."""
+
+
 def import_pytorch(source: torch.nn.Module | ExportedProgram, request: Request) -> Imported:
-    with key_values.flattening(), recurrent.as_loops(), short_circuits.asking_length_last():
+    with (
+        _TRACING,
+        key_values.flattening(),
+        recurrent.as_loops(),
+        short_circuits.asking_length_last(),
+    ):
         if isinstance(source, torch.nn.Module):
             request = key_values.with_growing_caches(source, request)
         else:

@@ -11,7 +11,7 @@ from torch.utils import _pytree as pytree
 
 from terrace.cache_objects import is_cache, layers_of
 from terrace.errors import UnsupportedError
-from terrace.frontends.pytorch import calling, key_values
+from terrace.frontends.pytorch import calling, key_values, records
 from terrace.loading.structure import Tree
 
 
@@ -63,6 +63,8 @@ class Results:
             if layout.type in (tuple, list) and all(x.is_leaf() for x in layout.children()):
                 return layout.type
 
+        has_records = records.has_records(layout)
+
         def rebuild(outputs: list[Any]) -> Any:
             given = iter(outputs)
             leaves = [constants[n] if n in constants else next(given) for n in range(count)]
@@ -75,6 +77,7 @@ class Results:
                     return cache
                 return key_values.new_cache(pytree.tree_map(leaves.__getitem__, layers_of(item)))
 
-            return pytree.tree_unflatten(map(value_of, items), layout)
+            result = pytree.tree_unflatten(map(value_of, items), layout)
+            return records.with_objects(result) if has_records else result
 
         return rebuild

@@ -10,8 +10,9 @@ from torch_mlir import ir
 from torch_mlir.extras import fx_importer
 
 from terrace.frontends.pytorch import control_flow
+from terrace.frontends.pytorch.questions import TORCH_FOLDER
 from terrace.frontends.pytorch.registry import RULES
-from terrace.frontends.pytorch.tracing import PLACE, TORCH_FOLDER
+from terrace.frontends.pytorch.tracing import PLACE
 from terrace.frontends.pytorch.types import dtype_of
 from terrace_dialects import bindings, locations
 from terrace_dialects.dtypes import DType

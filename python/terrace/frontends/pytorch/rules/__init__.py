@@ -6,6 +6,7 @@ from terrace.frontends.pytorch.rules import (  # noqa: F401
     attention,
     creation,
     cuda_attention,
+    experts,
     indexing,
     movement,
     normalization,

@@ -177,6 +177,20 @@ def bincount(node: Node, x: Tensor, weights: Tensor | None, minlength: Dim) -> T
     return tally(bins, count, None if weights is None else ops.cast(weights, dtype))
 
 
+@rule("histc")
+def histogram(node: Node, x: Tensor, bins: int, min: float, max: float) -> Tensor:
+    """Equal limits stand for the data's own. Values beyond the limits are not counted."""
+    x = ops.reshape(ops.widen(x) if dtypes.is_float(x.dtype) else ops.cast(x, dtypes.F64), [x.size])
+    low, high = (ops.as_tensor(limit, x.dtype) for limit in (min, max))
+    if min == max:
+        low, high = (ops.reduce(kind, x, [0]) for kind in ("min", "max"))
+        margin = ops.cast(ops.equal(low, high), x.dtype)
+        low, high = low - margin, high + margin
+    is_counted = (x >= low) & (x <= high)
+    places = ops.cast(ops.select(is_counted, (x - low) * bins / (high - low), 0), dtypes.I64)
+    return tally(ops.minimum(places, bins - 1), bins, ops.cast(is_counted, dtypes.I64))
+
+
 @rule("_embedding_bag", "_embedding_bag_forward_only")
 def embedding_bag(
     node: Node,

@@ -13,13 +13,14 @@ from torch.fx import traceback
 
 from terrace.errors import TerraceError, UnsupportedError
 from terrace.frontends.pytorch import devices
+from terrace.frontends.pytorch.questions import TORCH_FOLDER
 from terrace.frontends.pytorch.torchscript import branching, primitives
 from terrace.frontends.pytorch.torchscript.operators import (
     CannotInterpret,
     call_operator,
 )
 from terrace.frontends.pytorch.torchscript.traced_sizes import TracedSizes, untraced
-from terrace.frontends.pytorch.tracing import PLACE, TORCH_FOLDER, explain
+from terrace.frontends.pytorch.tracing import PLACE, explain
 
 Scope = ChainMap[int, Any]
 """Each graph value's Python value, by its number."""

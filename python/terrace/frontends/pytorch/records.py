@@ -1,0 +1,111 @@
+"""Results in classes that torch cannot flatten, such as dataclasses and libraries' mappings.
+
+A trace returns a `Record` in the place of each, and a call makes the object again.
+"""
+
+import copy
+import dataclasses
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from terrace import cache_objects
+from terrace.frontends.pytorch import key_values
+
+_VARYING = (torch.Tensor, torch.SymInt)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Form:
+    """All of an object but its parts that a call computes."""
+
+    kind: type
+    keys: tuple[Any, ...]
+    fixed: dict[str, Any]
+
+    def filled(self, values: list[Any]) -> Any:
+        parts = dict(zip(self.keys, values, strict=True))
+        if issubclass(self.kind, Mapping):
+            build: Any = self.kind
+            return build(**parts) if dataclasses.is_dataclass(self.kind) else build(parts)
+        # A constructor may compute, and what it computed is among the parts already.
+        made: Any = self.kind.__new__(self.kind)
+        for name, value in ({k: copy.copy(x) for k, x in self.fixed.items()} | parts).items():
+            object.__setattr__(made, name, value)
+        return made
+
+
+@dataclasses.dataclass
+class Record:
+    values: list[Any]
+    form: _Form
+
+
+pytree.register_pytree_node(
+    Record,
+    lambda record: (record.values, record.form),
+    lambda values, form: Record(list(values), form),
+    flatten_with_keys_fn=lambda record: (
+        list(zip(map(pytree.MappingKey, record.form.keys), record.values, strict=True)),
+        record.form,
+    ),
+)
+
+
+def _needs_a_record(value: Any) -> bool:
+    if cache_objects.is_cache(value):
+        is_given = key_values.argument_of(value) is not None
+        return not is_given and cache_objects.unusual_feature(value) is not None
+    if node := pytree.SUPPORTED_NODES.get(pytree._get_node_type(value)):
+        return node.flatten_with_keys_fn is None
+    if isinstance(value, (*_VARYING, type, torch.nn.Module)) or callable(value):
+        return False
+    return (
+        isinstance(value, Mapping) or dataclasses.is_dataclass(value) or hasattr(value, "__dict__")
+    )
+
+
+def _record_of(value: Any) -> Any:
+    if not _needs_a_record(value):
+        return value
+    if isinstance(value, Mapping):
+        return Record(with_records(list(value.values())), _Form(type(value), tuple(value), {}))
+    names = (
+        [field.name for field in dataclasses.fields(value)]
+        if dataclasses.is_dataclass(value)
+        else []
+    )
+    given = {name: getattr(value, name) for name in [*names, *getattr(value, "__dict__", ())]}
+    parts = {name: with_records(part) for name, part in given.items()}
+    kept = {
+        name: part
+        for name, part in parts.items()
+        if any(isinstance(leaf, _VARYING) for leaf in pytree.tree_leaves(part))
+        or (name in names and isinstance(part, bool | int | float | str | None))
+    }
+    fixed = {name: part for name, part in given.items() if name not in kept}
+    return Record(list(kept.values()), _Form(type(value), tuple(kept), fixed))
+
+
+def with_records(result: Any) -> Any:
+    return pytree.tree_map(_record_of, result, is_leaf=_needs_a_record)
+
+
+def with_objects(result: Any) -> Any:
+    def restore(item: Any) -> Any:
+        return item.form.filled(with_objects(item.values)) if isinstance(item, Record) else item
+
+    return pytree.tree_map(restore, result, is_leaf=lambda item: isinstance(item, Record))
+
+
+def has_records(layout: pytree.TreeSpec) -> bool:
+    return layout.type is Record or any(map(has_records, layout.children()))
+
+
+@contextmanager
+def returning_records(module: torch.nn.Module) -> Iterator[None]:
+    with module.register_forward_hook(lambda _, __, result: with_records(result)):
+        yield
