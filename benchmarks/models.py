@@ -16,7 +16,7 @@ FOLDER = Path(__file__).parents[1] / "build" / "benchmarks"
 @dataclass(frozen=True)
 class Subject:
     name: str
-    build: Callable[[], Any]
+    build: Callable[[], Any] | None
     feed: dict[str, np.ndarray]
     published: tuple[str, str] | None = None
     """The repository and name of an ONNX file to download, in place of exporting one."""
@@ -124,6 +124,39 @@ def _minilm() -> Any:
     return Encoder()
 
 
+def _deeplab() -> Any:
+    import torch
+    from torchvision.models.segmentation import deeplabv3_mobilenet_v3_large
+
+    class Scores(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = deeplabv3_mobilenet_v3_large(weights_backbone=None)
+
+        def forward(self, x: torch.Tensor) -> torch.Tensor:
+            return self.model(x)["out"]
+
+    return enlivened(Scores(), 520)
+
+
+def _voices() -> list[Subject]:
+    """piper's noise is turned off. Kokoro's phase is ill-conditioned, so its samples vary."""
+    rng = np.random.default_rng(0)
+    phonemes = rng.integers(4, 40, (1, 64))
+    piper = {"input": phonemes, "input_lengths": np.array([64]), "scales": np.float32([0, 1, 0])}
+    style = rng.normal(0, 0.1, (1, 256)).astype(np.float32)
+    kokoro = {"input_ids": phonemes[:, :32] + 40, "style": style, "speed": np.float32([1])}
+    files = {
+        "piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
+        "kokoro": ("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
+    }
+    unable = ("openvino", "eager", "inductor")
+    return [
+        Subject("piper", None, piper, files["piper"], True, unable),
+        Subject("kokoro", None, kokoro, files["kokoro"], True, unable),
+    ]
+
+
 def classifier(name: str, batch: int = 1, is_symbolic: bool = False) -> Subject:
     label = name + f"-batch{batch}" * (batch > 1) + "-symbolic" * is_symbolic
     return Subject(label, partial(_classifier, name), _images(batch, 224), None, is_symbolic)
@@ -141,6 +174,8 @@ def subjects() -> dict[str, Subject]:
         Subject("ssd300-whole", partial(_ssd, True), _images(1, 300), unable=("inductor",)),
         Subject("minilm", _minilm, tokens, file),
         Subject("minilm-symbolic", _minilm, tokens, file, is_symbolic=True),
+        Subject("deeplabv3", _deeplab, _images(1, 520)),
+        *_voices(),
         classifier("resnet50", batch=8),
         classifier("resnet18", is_symbolic=True),
     ]
@@ -155,6 +190,7 @@ def find(name: str) -> Subject:
 GROUPS = {
     "suite": "resnet18 resnet50 mobilenet_v2 vit_b_16 yolox_s ssd300-trunk minilm".split(),
     "forms": "resnet18-symbolic resnet50-batch8 minilm-symbolic ssd300-whole".split(),
+    "dense": "deeplabv3 piper kokoro".split(),
     "others": "vgg11 googlenet densenet121 squeezenet1_1 resnext50_32x4d regnet_y_400mf "
     "efficientnet_b0 mobilenet_v3_large shufflenet_v2_x1_0 convnext_tiny swin_t".split(),
 }

@@ -77,6 +77,6 @@ func.func @right_changes_along_the_rows(%a: tensor<4x4xf16>, %c: tensor<4x4xf32>
 
 func.func @outside_a_nest(%x: f32) {
   // expected-error @+1 {{must stand in the body of a linalg.generic}}
-  %s = "terrace.transform"(%x, %x, %x) {matrix = dense<1.0> : tensor<2x2xf32>, loops = [0, 1]} : (f32, f32, f32) -> f32
+  %s = "terrace.transform"(%x, %x, %x) {matrix = dense<1.0> : tensor<2x2xf32>, loops = [0, 1], step = 1} : (f32, f32, f32) -> f32
   return
 }

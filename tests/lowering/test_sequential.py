@@ -28,6 +28,36 @@ def test_argsort_is_stable_in_both_directions_and_puts_nan_last(dtype):
             )
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bool"])
+def test_the_first_few_positions_are_those_of_a_whole_sort(dtype):
+    def heads(x, like):
+        return [ops.argsort(x, 0, d, like.shape[0]) for d in (False, True)]
+
+    model = compile_builders(heads, (dtype, ["n", 3]), ("bool", ["k"]))
+    for length in LENGTHS:
+        x = random((length, 3), "uint8").astype(dtype)
+        x[:, 0].sort()
+        if x.dtype.kind == "f":
+            x[x == 4] = np.nan
+        for count in {0, min(length, 1), min(length, 6), length // 2, length}:
+            for actual, descending in zip(
+                model(x, np.ones(count, bool)), (False, True), strict=True
+            ):
+                order = torch.tensor(x).argsort(dim=0, descending=descending, stable=True)
+                assert_matches(actual, order[:count])
+
+
+def test_a_long_scan_keeps_its_precision():
+    model = compile_builders(
+        lambda x: [ops.scan(k, x, 0) for k in ("add", "mul")], ("float32", ["n"])
+    )
+    for value in (0.1, 1.000001):
+        x = np.full(3_000_000, value, np.float32)
+        for actual, ufunc in zip(model(x), (np.add, np.multiply), strict=True):
+            expected = ufunc.accumulate(x, dtype=np.float64).astype(np.float32)
+            np.testing.assert_allclose(actual, expected, rtol=2e-7)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "int32"])
 def test_scan(dtype):
     model = compile_builders(

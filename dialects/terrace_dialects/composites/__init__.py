@@ -33,6 +33,7 @@ from terrace_dialects.composites.formulas import (
 )
 from terrace_dialects.composites.narrowing import power_of_two, saturating_cast
 from terrace_dialects.composites.quantized import centred, spread
+from terrace_dialects.composites.transposed import transposed_convolution
 from terrace_dialects.composites.windows import (
     Window,
     adaptive_average_pool,
@@ -42,5 +43,4 @@ from terrace_dialects.composites.windows import (
     convolution,
     max_pool,
     pool,
-    transposed_convolution,
 )

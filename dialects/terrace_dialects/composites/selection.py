@@ -10,7 +10,6 @@ from terrace_dialects.ops.guards import require
 from terrace_dialects.ops.indexing import gather, nonzero, scatter, take_along
 from terrace_dialects.ops.movement import broadcast, move_axis, reshape, squeeze
 from terrace_dialects.ops.ordering import argsort, scan
-from terrace_dialects.ops.parts import narrow
 from terrace_dialects.ops.pointwise import cast, equal, maximum, not_equal
 from terrace_dialects.ops.reduction import reduce
 from terrace_dialects.shapes import dims
@@ -24,7 +23,7 @@ def top_k(x: Tensor, k: Dim, axis: int, largest: bool = True) -> tuple[Tensor, T
     size = x.shape[axis]
     fits = dims.less_equal(0, k) * dims.less_equal(k, size)
     require(fits, "cannot take the top {} of {} elements", k, size)
-    positions = narrow(argsort(x, axis, descending=largest), axis, 0, k)
+    positions = argsort(x, axis, descending=largest, count=k)
     return take_along(x, positions, axis, wrap=False), positions
 
 

@@ -24,7 +24,7 @@ from terrace_dialects.ops.movement import (
     transpose,
     unsqueeze,
 )
-from terrace_dialects.ops.parts import narrow, pad, strided_slice
+from terrace_dialects.ops.parts import narrow, pad
 from terrace_dialects.ops.pointwise import cast, equal, maximum, minimum, not_equal, select, widen
 from terrace_dialects.ops.reduction import AdaptivePoolOp, PoolOp, reduce, window_count
 from terrace_dialects.shapes import dims
@@ -87,13 +87,13 @@ class Window:
         return replace(self, high=tuple(high))
 
 
-def _spatial(source: Tensor, rank: int) -> Shape:
+def spatial_shape(source: Tensor, rank: int) -> Shape:
     expect(source.rank == rank + 2 >= 3, f"a {rank}-d window cannot move over {source.type}")
     return source.shape[2:]
 
 
 def _padded_channels_last(source: Tensor, window: Window, fill: float) -> Tensor:
-    window.counts(_spatial(source, len(window.sizes)))
+    window.counts(spatial_shape(source, len(window.sizes)))
     return pad(move_axis(source, 1, -1), (0, *window.low, 0), (0, *window.high, 0), fill)
 
 
@@ -108,7 +108,7 @@ def convolution(
     source: Tensor, weights: Tensor, bias: Tensor | None, window: Window, groups: int
 ) -> Tensor:
     """`weights` is `[filters, channels / groups, window...]`."""
-    _spatial(source, len(window.sizes))
+    spatial_shape(source, len(window.sizes))
     if groups != 1 and not weights.type.is_static:
         raise NotSupported("a grouped convolution needs weights of a fixed shape")
     source = conform(source, replaced(source.shape, 1, weights.shape[1] * groups), "the input")
@@ -128,37 +128,6 @@ def convolution(
     return cast(result, source.dtype)
 
 
-def transposed_convolution(
-    source: Tensor, weights: Tensor, bias: Tensor | None, window: Window, groups: int
-) -> Tensor:
-    """`weights` is `[channels, filters / groups, window...]`, and the padding crops the result."""
-    _spatial(source, len(window.sizes))
-    channels, filters, *sizes = weights.shape
-    expect(groups > 0, "the number of groups must be positive")
-    weights = move_axis(reshape(weights, (groups, channels // groups, filters, *sizes)), 2, 1)
-    weights = reshape(weights, (groups * filters, channels // groups, *sizes))
-    for axis, stride in enumerate(window.strides, start=2):
-        weights = strided_slice(weights, axis, None, None, -1)
-        source = _spread(source, axis, stride)
-    low, high = (
-        tuple(window.reach(axis) - 1 - amount for axis, amount in enumerate(side))
-        for side in (window.low, window.high)
-    )
-    plain = replace(window, strides=(1,) * len(sizes), low=low, high=high)
-    return convolution(source, weights, bias, plain, groups)
-
-
-def _spread(source: Tensor, axis: int, stride: int) -> Tensor:
-    """Put `stride - 1` zeros between neighbours along an axis."""
-    if stride == 1:
-        return source
-    size, none = source.shape[axis], (0,) * (source.rank + 1)
-    require(dims.less(0, size), "cannot upsample an axis of size 0")
-    spaced = pad(unsqueeze(source, [axis + 1]), none, replaced(none, axis + 1, stride - 1))
-    merged = reshape(spaced, replaced(source.shape, axis, size * stride))
-    return narrow(merged, axis, 0, (size - 1) * stride + 1)
-
-
 def pool(kind: str, source: Tensor, window: Window, fill: float) -> Tensor:
     if any(isinstance(size, dims.Expr) for size in window.sizes):
         raise NotSupported("a pooling window must have a fixed size")
@@ -174,7 +143,7 @@ def pool(kind: str, source: Tensor, window: Window, fill: float) -> Tensor:
 
 def max_pool(source: Tensor, window: Window, ceil_mode: bool) -> Tensor:
     if ceil_mode:
-        window = window.rounded_up(_spatial(source, len(window.sizes)))
+        window = window.rounded_up(spatial_shape(source, len(window.sizes)))
     return pool("max", source, window, dtypes.lowest(source.dtype))
 
 
@@ -199,7 +168,7 @@ def average_pool(
     source: Tensor, window: Window, ceil_mode: bool, count_padding: bool, divisor: int | None = None
 ) -> Tensor:
     """Padding that `ceil_mode` adds is never counted, even with `count_padding`."""
-    spatial = _spatial(source, len(window.sizes))
+    spatial = spatial_shape(source, len(window.sizes))
     rounded = window.rounded_up(spatial) if ceil_mode else window
     total = pool("add", widen(source), rounded, 0)
     if divisor is not None:
@@ -229,7 +198,7 @@ def _divide_by_counts(total: Tensor, counts: Sequence[Tensor | Dim]) -> Tensor:
 
 
 def adaptive_pool(kind: str, source: Tensor, sizes: Shape) -> Tensor:
-    spatial = _spatial(source, len(sizes))
+    spatial = spatial_shape(source, len(sizes))
     require_sizes(sizes)
     for size in spatial:
         require(dims.less(0, size), "cannot pool an axis of size 0")

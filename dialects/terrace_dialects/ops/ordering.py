@@ -10,6 +10,7 @@ from terrace_dialects.ops.movement import broadcast, move_axis, reshape
 from terrace_dialects.ops.pointwise import cast, widen
 from terrace_dialects.ops.reduction import check_reduction
 from terrace_dialects.shapes import dims
+from terrace_dialects.shapes.dims import Dim, Shape
 from terrace_dialects.tensor import Tensor, TensorType
 
 
@@ -21,7 +22,7 @@ def _as_rows(source: Tensor, axis: int) -> Tensor:
 def _from_rows(rows: Tensor, like: Tensor, axis: int) -> Tensor:
     axis = like.axis(axis)
     others = like.shape[:axis] + like.shape[axis + 1 :]
-    return move_axis(reshape(rows, (*others, like.shape[axis])), -1, axis)
+    return move_axis(reshape(rows, (*others, rows.shape[1])), -1, axis)
 
 
 class ScanOp(TensorOp, name="scan", traits=PURE):
@@ -53,20 +54,31 @@ def scan(kind: str, source: Tensor, axis: int) -> Tensor:
 class ArgSortOp(TensorOp, name="argsort", traits=PURE):
     """The positions that sort each row of a matrix. Ties keep their order, and NaN is largest.
 
+    A result with fewer columns has only the first of them.
+
     `"terrace.argsort"(%x) {descending = false} : (tensor<2x9xf32>) -> tensor<2x9xi64>`
     """
 
     source: Tensor
     descending: bool
+    shape: Shape
 
     def infer(self) -> TensorType:
         expect(self.source.rank == 2, f"needs a matrix, not {self.source.type}")
-        return TensorType(self.source.shape, dtypes.I64)
+        (rows, length), count = self.source.shape, self.shape[-1] if self.shape else 0
+        expect(dims.less_equal(count, length) != 0, f"cannot give {count} of {length} positions")
+        return TensorType((rows, count), dtypes.I64)
 
 
-def argsort(source: Tensor, axis: int, descending: bool = False) -> Tensor:
-    rows = ArgSortOp.build(source=_as_rows(source, axis), descending=descending)
-    return _from_rows(rows, source, axis)
+def argsort(
+    source: Tensor, axis: int, descending: bool = False, count: Dim | None = None
+) -> Tensor:
+    """The caller has made sure that `count` elements exist."""
+    rows = _as_rows(source, axis)
+    shape = (rows.shape[0], rows.shape[1] if count is None else count)
+    return _from_rows(
+        ArgSortOp.build(source=rows, descending=descending, shape=shape), source, axis
+    )
 
 
 class NmsOp(TensorOp, name="nms", traits=PURE):

@@ -113,12 +113,13 @@ class ContractBlocksOp(Op, name="contract_blocks", traits=PURE):
 
 
 class TransformOp(Op, name="transform", traits=PURE):
-    """`total + term * weight`, in a sum that a constant matrix can do in two passes.
+    """`total + term * weight`, in a sum that a constant matrix can do in a pass for each axis.
 
     The weight is `matrix[a % rows, i] * matrix[b % rows, j]`, for the two `loops` a and b and the
-    reduced loops i and j. The term follows only `a // rows` and `b // rows` of those two.
+    reduced loops i and j. The term follows only `a // rows` and `b // rows` of those two. A lone
+    loop may have a `step`: then `a // step` stands for a, and the term also follows `a % step`.
 
-    `"terrace.transform"(%x, %w, %sum) {matrix = dense<...>, loops = [0, 1]}
+    `"terrace.transform"(%x, %w, %sum) {matrix = dense<...>, loops = [0, 1], step = 1}
     : (f32, f32, f32) -> f32`
     """
 
@@ -127,11 +128,14 @@ class TransformOp(Op, name="transform", traits=PURE):
     total: ir.Value
     matrix: np.ndarray
     loops: Ints
+    step: int
 
     def check(self) -> None:
         reduced, loops = _reduced_loops(self), self.loops
-        are_results = len(loops) == 2 and 0 <= loops[0] < loops[1] < reduced.count(False)
-        expect(are_results and reduced.count(True) == 2, "needs two loops of each kind")
+        are_results = list(loops) == [i for i in range(reduced.count(False)) if i in loops]
+        are_paired = reduced.count(True) == len(loops) in (1, 2)
+        expect(are_results and are_paired, "needs one or two loops of each kind")
+        expect(self.step == 1 or (self.step > 1 and len(loops) == 1), "cannot have that step")
         expect(self.matrix.ndim == 2, "needs a matrix")
 
 

@@ -9,17 +9,26 @@ from terrace_passes.cpu.lower_runtime_calls import lower_runtime_calls
 from terrace_passes.cpu.pack_weights import pack_weights
 from terrace_passes.cpu.plan_scratch import plan_scratch
 from terrace_passes.cpu.prepare_weights import prepare_weights
+from terrace_passes.cpu.skip_padding import skip_padding
 from terrace_passes.cpu.target import CpuTarget
 from terrace_passes.cpu.tile_kernels import tile_kernels
 from terrace_passes.cpu.tuning import TUNING
 from terrace_passes.cpu.use_block_products import use_block_products
 from terrace_passes.cpu.use_winograd import use_winograd
+from terrace_passes.cpu.use_winograd_1d import use_winograd_1d
 from terrace_passes.cpu.widen_factors import widen_factors
 
 CPU = Backend(
     CpuTarget,
     prepare_layouts=[recognize_attention, expand_attention],
-    prepare_contractions=[use_block_products, widen_factors, use_winograd, pack_weights],
+    prepare_contractions=[
+        use_block_products,
+        widen_factors,
+        skip_padding,
+        use_winograd,
+        use_winograd_1d,
+        pack_weights,
+    ],
     legalize=[convert_to_linalg],
     fuse=[fuse_producers, fuse_tiles],
     tile=[choose_tiles, tile_kernels],

@@ -1,5 +1,6 @@
 from torch_mlir import ir
 
+from terrace_passes.cpu import sorts  # noqa: F401  # Importing registers its rule.
 from terrace_passes.cpu.sequential import SEQUENTIAL
 from terrace_passes.framework import module_pass
 from terrace_passes.legalize.conversion import convert

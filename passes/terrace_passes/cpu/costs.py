@@ -14,6 +14,8 @@ SHARED_CACHE_BYTES = 8 * 2**20
 """What a model's activations can count on of the last cache, which weights pass through too."""
 TRANSFORM_CYCLES = 10
 """For one vector into, or out of, Winograd's domain."""
+LINE_TRANSFORM_CYCLES = 4
+"""The same along one axis."""
 LAUNCH_CYCLES = 5000
 TASK_CYCLES = 200
 IDLE_TASKS = 1.0

@@ -32,7 +32,7 @@ def _as_one_task(
     return to.kernel(control.forall([1], [destination], task))[0]
 
 
-def _by_rows(
+def by_rows(
     to: Lowering, results: Sequence[TensorType], body: Callable[[Index, State], State]
 ) -> State:
     """One task for each row. `body` fills that row of each result, which it sees as row 0."""
@@ -47,7 +47,7 @@ def _by_rows(
     return to.kernel(control.forall([to.size(results[0].shape[0])], destinations, task))
 
 
-def _insert_index(position: Index, tensor: ir.Value, place: Point) -> ir.Value:
+def insert_index(position: Index, tensor: ir.Value, place: Point) -> ir.Value:
     return shaped.insert(Scalar.from_index(position).value, tensor, place)
 
 
@@ -68,7 +68,7 @@ def _nonzero(to: Lowering, op: ops.NonZeroOp) -> ir.Value:
         def append() -> State:
             result, row = state[0], index.of(state[1])
             for axis, coordinate in enumerate(point):
-                result = _insert_index(coordinate, result, [row, axis])
+                result = insert_index(coordinate, result, [row, axis])
             return [result, index.value(row + 1)]
 
         return control.if_else(to.read(mask, point).value, append, lambda: state)
@@ -110,70 +110,21 @@ def _scatter(to: Lowering, op: ops.ScatterOp) -> ir.Value:
 
 @SEQUENTIAL.lowers(ops.ScanOp)
 def _scan(to: Lowering, op: ops.ScanOp) -> ir.Value:
+    """A total of floats is kept in f64, or a long one would stop growing."""
     source, dtype = op.source, op.source.dtype
+    rounds = dtypes.is_float(dtype) and op.kind in ("add", "mul")
+    wide = dtypes.F64 if rounds else dtypes.arithmetic_type(dtype)
 
     def scan_row(row: Index, results: State) -> State:
         def step(i: Index, state: State) -> State:
-            before = Scalar(state[1], dtypes.arithmetic_type(dtype))
-            total = SCALAR_RULES[op.kind](before, to.read(source, [row, i]))
+            term = to.read(source, [row, i]).cast(wide)
+            total = SCALAR_RULES[op.kind](Scalar(state[1], wide), term)
             return [shaped.insert(total.store(dtype), state[0], [0, i]), total.value]
 
-        start = Scalar.constant(ops.identity_of(op.kind, dtype), dtype)
+        start = Scalar.constant(ops.identity_of(op.kind, dtype), wide)
         return control.scf_for(to.size(source.shape[1]), [*results, start.value], step)[:1]
 
-    return _by_rows(to, [source.type], scan_row)[0]
-
-
-def _precedes(a: Scalar, b: Scalar) -> Scalar:
-    return (a < b) | (b.ne(b) & a.eq(a)) if a.is_float else a < b
-
-
-@SEQUENTIAL.lowers(ops.ArgSortOp)
-def _argsort(to: Lowering, op: ops.ArgSortOp) -> ir.Value:
-    """A bottom-up merge sort, whose passes go back and forth between two halves of a buffer."""
-    source, count = op.source, to.size(op.source.shape[1])
-
-    def merge(row: Index, order: ir.Value, side: Index, start: Index, width: Index) -> ir.Value:
-        middle, end = (index.minimum(start + n * width, count) for n in (1, 2))
-
-        def take_next(k: Index, state: State) -> State:
-            left = index.of(state[1])
-            right = middle + (k - left)
-            positions = [
-                to.load(state[0], I64, [0, side, index.minimum(i, end - 1)]) for i in (left, right)
-            ]
-            keys = [to.read(source, [row, position.to_index()]) for position in positions]
-            jumps_ahead = _precedes(*keys) if op.descending else _precedes(*reversed(keys))
-            left_is_done, right_remains = (
-                Scalar(index.compare(*test), dtypes.BOOL)
-                for test in (("eq", left, middle), ("slt", right, end))
-            )
-            from_right = left_is_done | (right_remains & jumps_ahead)
-            chosen = from_right.select(positions[1], positions[0])
-            following = index.select(from_right.value, left, left + 1)
-            return [shaped.insert(chosen.value, state[0], [0, 1 - side, k]), index.value(following)]
-
-        return control.for_range(start, end, [order, index.value(start)], take_next)[0]
-
-    def sort_row(row: Index, state: State) -> State:
-        leading_zeros = Scalar.from_index(index.maximum(count - 1, 0)).op("math.ctlz")
-        passes = 64 - leading_zeros.to_index()
-
-        def merge_runs(number: Index, state: State) -> State:
-            width, side = index.operate("arith.shli", 1, number), (passes - number) % 2
-            runs = index.ceildiv(count, 2 * width)
-            return control.scf_for(
-                runs, state, lambda i, s: [merge(row, s[0], side, 2 * i * width, width)]
-            )
-
-        # Start on the side that makes the last pass end on side 0.
-        state = control.scf_for(
-            count, state, lambda i, s: [_insert_index(i, s[0], [0, passes % 2, i])]
-        )
-        return control.scf_for(passes, state, merge_runs)
-
-    (both,) = _by_rows(to, [TensorType((source.shape[0], 2, source.shape[1]), I64)], sort_row)
-    return to.map(op.tensor.type, lambda i: to.load(both, I64, [i[0], 0, i[1]]))
+    return by_rows(to, [source.type], scan_row)[0]
 
 
 @SEQUENTIAL.lowers(ops.NmsOp)
@@ -202,9 +153,9 @@ def _nms(to: Lowering, op: ops.NmsOp) -> ir.Value:
                 index.select(eligible.value, count, 0), [eligible.value], compare
             )
             flags = shaped.insert(Scalar(keep, dtypes.BOOL).store(dtypes.BOOL), flags, [0, i])
-            kept = _insert_index(i, kept, [0, count])
+            kept = insert_index(i, kept, [0, count])
             return [flags, kept, index.value(index.select(keep, count + 1, count))]
 
         return control.scf_for(to.size(op.boxes.shape[1]), [*results, index.value(0)], visit)[:2]
 
-    return _by_rows(to, [op.tensor.type, TensorType(op.tensor.shape, I64)], suppress_row)[0]
+    return by_rows(to, [op.tensor.type, TensorType(op.tensor.shape, I64)], suppress_row)[0]

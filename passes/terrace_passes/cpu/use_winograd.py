@@ -19,7 +19,7 @@ from terrace_passes.framework import module_pass
 
 WINOGRAD = Attribute("winograd", bool, MODULE)
 """False to leave every convolution as it is."""
-_LEAST_GAIN = 1.1
+LEAST_GAIN = 1.1
 """Less would not repay the larger weights and the coarser rounding."""
 _MOST_INTEGER_CHANNELS = 2**31 // (4 * 9 * 255 * 128)
 """The filters' transform has quarters, so integer totals are computed four times as large."""
@@ -55,19 +55,19 @@ class Layer:
 
     def best_tile(self, target: CpuTarget, phases: int = 1) -> int:
         tiles = [2] if self.is_integer else list(winograd.POINTS)
-        times = {tile: self.cycles(tile, target, phases) * _LEAST_GAIN for tile in tiles}
+        times = {tile: self.cycles(tile, target, phases) * LEAST_GAIN for tile in tiles}
         times[1] = self.cycles(1, target)
         return min(times, key=times.__getitem__)
 
 
-def _extended(source: Tensor, height: Dim, width: Dim) -> Tensor:
-    """Below and to the right, in the same step as the layer's own padding."""
+def extended(source: Tensor, *sizes: Dim) -> Tensor:
+    """At the far end of each spatial axis, in the same step as the layer's own padding."""
     op, fill = source.producer, ops.constant(0, source.dtype)
-    low: dims.Shape = (0,) * 4
-    if isinstance(op, ops.PadOp) and op.mode == "constant" and op.high[0] == op.high[3] == 0:
+    low: dims.Shape = (0,) * source.rank
+    if isinstance(op, ops.PadOp) and op.mode == "constant" and op.high[0] == op.high[-1] == 0:
         is_harmless = source.dtype == dtypes.I16 or ops.known_value(op.fill) == 0
         source, low, fill = (op.source, op.low, op.fill) if is_harmless else (source, low, fill)
-    high = [height - low[1] - source.shape[1], width - low[2] - source.shape[2]]
+    high = [size - low[axis] - source.shape[axis] for axis, size in enumerate(sizes, start=1)]
     if all(amount == 0 for amount in (*low, *high)):
         return source
     return ops.PadOp.build(source=source, fill=fill, low=low, high=(0, *high, 0), mode="constant")
@@ -90,7 +90,7 @@ def _convolve(source: Tensor, weights: Tensor, tile: int) -> Tensor:
     (batch, *sizes, _), is_integer = source.shape, source.dtype == dtypes.I16
     right = _transformed(weights, tile)
     whole = [dims.ceildiv(size - 2, tile) * tile + 2 for size in sizes]
-    left = winograd.WinogradInputOp.build(source=_extended(source, *whole), tile=tile)
+    left = winograd.WinogradInputOp.build(source=extended(source, *whole), tile=tile)
     products = ops.matmul(left, right, dtypes.I32 if is_integer else None)
     shape = (batch, *(size - 2 for size in sizes), weights.shape[-1])
     result = winograd.WinogradOutputOp.build(source=products, tile=tile, shape=shape)
@@ -123,7 +123,7 @@ def _convolve_phases(op: ops.ConvOp, tile: int, step: int) -> Tensor:
         dims.ceildiv(width, step),
         op.source.shape[3],
     )
-    source = _extended(op.source, (rows + 2) * step, (columns + 2) * step)
+    source = extended(op.source, (rows + 2) * step, (columns + 2) * step)
     source = ops.reshape(source, (batch, rows + 2, step, columns + 2, step, channels))
     source = ops.transpose(source, [0, 2, 4, 1, 3, 5])
     source = ops.reshape(source, (batch * step * step, rows + 2, columns + 2, channels))

@@ -61,8 +61,8 @@ def _terms(kernel: func.FuncOp) -> list[Term]:
     terms, arguments = [], list(kernel.arguments)
     for nest in map(Nest, filter(is_nest, kernel.entry_block.operations)):
         extents = [_extent(*source, arguments) for source in nest.extent_sources()]
-        if isinstance(nest.accumulator, ops.TransformOp):  # Two passes, mostly of additions.
-            terms.append([2, *extents[:-1]])
+        if isinstance(nest.accumulator, ops.TransformOp):  # Its passes are mostly additions.
+            terms.append([len(nest.accumulator.loops), *extents[: nest.rank + 1]])
         elif count := _per_point(nest):
             terms.append([count, *extents])
     return terms

@@ -8,6 +8,9 @@ from terrace_dialects.tensor import Tensor
 from terrace_passes.builders.rewriting import has_one_use, rewrite
 from terrace_passes.framework import module_pass
 
+_SWAMPING = 128
+"""Adding a number that is so many times as large costs a sum its last seven bits."""
+
 
 @dataclass(frozen=True)
 class _Layer:
@@ -47,13 +50,37 @@ def _fold_into_layer(op: ops.ElementwiseOp) -> Tensor | None:
     layer = split and _match_layer(split[0])
     if not split or not layer:
         return None
-    factor = split[1]
+    factor, given = split[1], getattr(layer.op, layer.weights_field)
     if op.kind == "add":
-        return None if layer.bias is None else layer.op.tensor + _folded("add", layer.bias, factor)
+        if layer.bias is None or _is_meant_to_round(given, layer.bias, factor):
+            return None
+        return layer.op.tensor + _folded("add", layer.bias, factor)
+    if not all(_stays_in_range(x, factor) for x in (given, layer.bias) if x is not None):
+        return None
     with locations.merge([layer.op.location, op.location]):
-        weights = _folded("mul", getattr(layer.op, layer.weights_field), factor)
-        product = layer.op.rebuild(**{layer.weights_field: weights})
+        product = layer.op.rebuild(**{layer.weights_field: _folded("mul", given, factor)})
     return product if layer.bias is None else product + _folded("mul", layer.bias, factor)
+
+
+def _sizes(tensor: Tensor) -> np.ndarray:
+    """As a matrix with a column for each channel."""
+    array = np.abs(np.atleast_1d(np.asarray(ops.known_value(tensor))))
+    return array.reshape(-1, array.shape[-1]) if array.size else np.zeros((1, 1))
+
+
+def _is_meant_to_round(weights: Tensor, bias: Tensor, shift: Tensor) -> bool:
+    """Whether a bias that swamps the layer's sums is taken away, as in `(x + 2**23) - 2**23`."""
+    first, second = (np.asarray(ops.known_value(x), np.float64).ravel() for x in (bias, shift))
+    cancelled = np.where(np.abs(first + second) * _SWAMPING < np.abs(first), np.abs(first), 0)
+    return cancelled.any() and cancelled.max() > _SWAMPING * _sizes(weights).sum(0).max()
+
+
+def _stays_in_range(constant: Tensor, factor: Tensor) -> bool:
+    """Whether the largest product is far from both ends of its type, as a trained layer's is."""
+    limit = float(np.finfo(constant.dtype).max) ** 0.5
+    with np.errstate(over="ignore"):
+        largest = (_sizes(constant).max(0).astype(np.float64) * _sizes(factor)).max()
+    return largest == 0 or 1 / limit < largest < limit
 
 
 def _folded(kind: str, left: Tensor, right: Tensor) -> Tensor:
@@ -66,6 +93,7 @@ def _folded(kind: str, left: Tensor, right: Tensor) -> Tensor:
 def fold_batch_norm(module: ir.Module) -> None:
     """Fold a per-channel scale and shift into the convolution or matmul before it.
 
-    Batch norm arrives as that product and sum. Expects folded constants and channels-last layouts.
+    Batch norm arrives as that product and sum. Constants so extreme that folding them would change
+    the result are left alone. Expects folded constants and channels-last layouts.
     """
     rewrite(module, {ops.ElementwiseOp: _fold_into_layer})

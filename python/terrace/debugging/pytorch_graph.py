@@ -19,9 +19,9 @@ from terrace.debugging.graph import Selection, SourceGraph, SourceTensor, Values
 from terrace.frontends.pytorch import devices
 from terrace.frontends.pytorch.export import export
 from terrace.frontends.pytorch.importer import TorchTrace
+from terrace.frontends.pytorch.records import with_records
 from terrace.frontends.pytorch.torch_dialect import location_of, op_of
 from terrace.frontends.pytorch.torchscript.module import Script
-from terrace.frontends.pytorch.records import with_records
 from terrace.frontends.pytorch.tracing import PLACE, quietly
 from terrace.frontends.request import Request
 from terrace.loading import arrays

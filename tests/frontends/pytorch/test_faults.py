@@ -139,3 +139,20 @@ def test_bad_data_is_an_error_that_the_model_survives(checked, name, value, mess
         model(*(inputs | {name: torch.tensor(value)}).values())
     good = inputs | {"k": torch.tensor(4)}
     assert_same(model(*good.values()), function(**good))
+
+
+def test_extreme_constants_are_not_folded():
+    identity = torch.eye(2)
+
+    def function(x):
+        return (
+            (x[:1] @ identity + 12582912.0) + -12582912.0,
+            (x[:1] @ identity + 4096.0) * 2 + -8192.0,
+            (x[1:2] @ (identity * 1e30)) * 1e20,
+            (x[2:] @ (identity * 1e-30)) * 1e-20,
+        )
+
+    x = torch.tensor([[1.3, 2.7], [1e-30, 2e-30], [1e30, 2e30]])
+    torch.testing.assert_close(
+        terrace.compile(Function(function), (x,))(x), function(x), rtol=1e-6, atol=0
+    )

@@ -234,7 +234,7 @@ def test_image_transforms_take_any_image(library):
 
 def test_the_line_that_fixes_a_size_is_named():
     with pytest.raises(terrace.UnsupportedError, match=r"test_guards.py:\d+: its code fixes"):
-        terrace.lower(Function(lambda x: x * int(x.shape[0])), (tensor(3),), shapes={"x": ("n",)})
+        terrace.compile(Function(lambda x: x * int(x.shape[0])), (tensor(3),), shapes={"x": ("n",)})
 
 
 def test_threads_take_turns_to_trace():

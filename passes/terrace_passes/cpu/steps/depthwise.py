@@ -1,11 +1,11 @@
-"""Depthwise convolutions of bytes. Neighbouring windows share their loads and their weights."""
+"""Depthwise convolutions in which neighbouring windows share their loads and their weights."""
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from terrace_dialects.dtypes import I32, U8
+from terrace_dialects.dtypes import F32, I32, U8
 from terrace_passes.analysis.contraction import Contraction
 from terrace_passes.analysis.extents import extents_of
 from terrace_passes.builders import control
@@ -18,17 +18,21 @@ from terrace_passes.cpu.steps.maps import Map
 from terrace_passes.cpu.steps.task import Task
 
 _MOST_POINTS = 8
-_WIDEST_WINDOW = 11
-"""A row of the window is unrolled."""
+_UNROLLED_COLUMNS = 8
+"""A wider row of the window is taken in parts."""
+_NARROWEST_FOR_FLOATS = 5
+"""Below this, it gains more to read the unpadded source in place."""
 
 
 def is_depthwise(nest: Nest) -> bool:
     contraction = Contraction.of(nest)
-    if not contraction or contraction.op.group != 1 or contraction.total_type != I32:
+    if not contraction or contraction.op.group != 1 or contraction.op.panel:
         return False
+    columns = nest.static_extents()[-1] if nest.loop_count > nest.rank else 0
+    if contraction.total_type == F32:
+        return columns >= _NARROWEST_FOR_FLOATS
     are_bytes = contraction.left.dtype.itemsize == contraction.right.dtype.itemsize == 1
-    has_window = nest.loop_count > nest.rank and 0 < nest.static_extents()[-1] <= _WIDEST_WINDOW
-    return are_bytes and has_window and not contraction.op.panel
+    return are_bytes and contraction.total_type == I32 and columns > 0
 
 
 class Depthwise(Map):
@@ -49,7 +53,9 @@ class Depthwise(Map):
 
     def schedule(self) -> Schedule:
         extents, rank = extents_of(self.step), self.step.first.rank
-        width = self.target.integer_lanes * self.target.vector_registers // 16
+        is_float = self._contraction.total_type == F32
+        lanes = self.target.lanes(4) if is_float else self.target.integer_lanes
+        width = lanes * self.target.vector_registers // 16
         schedule = schedule_map(extents[:rank], 1, rank - 1, width)
         return replace(schedule, rows=self._points_at_once(schedule.tile))
 
@@ -88,11 +94,19 @@ class Depthwise(Map):
         has_pairs = self.target.has("sse2") and self._contraction.left.dtype == U8
         multiplier = (ChannelProducts if has_pairs else Multiplier)(task.lanes, self._contraction)
 
-        def row(inner: Point, held: State) -> State:
-            assert isinstance(columns, int)
-            for column in range(columns):
-                held = multiplier.multiply([[*x, *inner, column] for x in points], held)
+        assert isinstance(columns, int)
+        parts = -(-columns // _UNROLLED_COLUMNS)
+        size = -(-columns // parts)
+
+        def take_in(inner: Point, first: Index, count: int, held: State) -> State:
+            for column in range(count):
+                held = multiplier.multiply([[*x, *inner, first + column] for x in points], held)
             return held
+
+        def row(inner: Point, held: State) -> State:
+            whole = columns // size
+            held = control.affine_for(whole, held, lambda i, s: take_in(inner, i * size, size, s))
+            return take_in(inner, whole * size, columns % size, held)
 
         held = control.nested_loops(outer, multiplier.start(task.start(len(points))), row)
         return multiplier.finish(held, len(points))

@@ -2,21 +2,21 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from torch_mlir import ir
 
 from terrace_dialects import ops
 from terrace_passes.analysis.extents import extents_of
-from terrace_passes.builders import control, index
+from terrace_passes.builders import control, index, values
 from terrace_passes.builders.control import State
 from terrace_passes.builders.index import Index, Point, placed
 from terrace_passes.cpu import costs
 from terrace_passes.cpu.schedule import Schedule, schedule_map
 from terrace_passes.cpu.steps.maps import Map
 from terrace_passes.cpu.steps.task import CACHE_LINE, Task
-from terrace_passes.cpu.steps.two_passes import Transformer
+from terrace_passes.cpu.steps.two_passes import Transformer, multiply
 
 _LINES_AHEAD = 2
 """A transform moves along more streams at once than a processor's own prefetcher follows."""
@@ -35,6 +35,8 @@ class Transform(Map):
     def _summing_cycles(self, sizes: Sequence[int]) -> float:
         rows, columns = self._matrix.shape
         vectors = math.prod(sizes[: self.step.first.rank]) / self.target.lanes(self._element_bytes)
+        if len(self._op.loops) == 1:
+            return vectors * costs.LINE_TRANSFORM_CYCLES * columns / rows
         return vectors * costs.TRANSFORM_CYCLES * (columns / rows) ** 2
 
     def schedule(self) -> Schedule:
@@ -43,11 +45,33 @@ class Transform(Map):
 
     def emit(self, task: Task) -> None:
         task.fit_lanes_to_their_loop()
+        task.lanes.lookahead = _LINES_AHEAD * CACHE_LINE // self._element_bytes
+        (self._along_one_axis if len(self._op.loops) == 1 else self._along_two_axes)(task)
+
+    def _along_one_axis(self, task: Task) -> None:
+        (loop,), step, (rows, columns) = self._op.loops, self._op.step, self._matrix.shape
+        extent, width = task.extents[loop], task.lanes.width if task.lanes.width > 1 else None
+
+        def one_tile(tile: Point) -> None:
+            first = tile[loop] // step * (rows * step) + tile[loop] % step
+            point = placed(tile, [loop], [first])
+            terms = (task.lanes.elements(self.step.first, [*point, i]).term for i in range(columns))
+            totals = multiply(self._matrix, [values.splat(term, width) for term in terms])
+            for row, total in enumerate(totals):
+                own = first + row * step
+                exists = None if extent % (rows * step) == 0 else index.compare("slt", own, extent)
+                points = [placed(tile, [loop], [own])]
+                control.when(exists, partial(task.lanes.finish, self.step, points, [total]))
+
+        last = index.minimum(extent % (rows * step), step)
+        count = index.computed(extent // (rows * step) * step + last)
+        task.around(placed(task.extents, [loop], [count]), [], one_tile, may_narrow=False)
+
+    def _along_two_axes(self, task: Task) -> None:
         nest, loops, matrix = self.step.first, self._op.loops, self._matrix
         size = len(matrix)
         height, width = (task.extents[loop] for loop in loops)
         element = nest.destination.type.element_type
-        task.lanes.lookahead = _LINES_AHEAD * CACHE_LINE // (element.width // 8)
         transformer = Transformer(matrix, element, task.lanes.width)
 
         def one_tile(tile: Point) -> None:

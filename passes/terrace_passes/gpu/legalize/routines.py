@@ -5,12 +5,12 @@ from typing import Any
 
 from torch_mlir import ir
 
-from terrace_dialects import bindings, dtypes, ops
+from terrace_dialects import dtypes, ops
 from terrace_dialects.dtypes import I64, DType
 from terrace_dialects.ops import routines
 from terrace_dialects.shapes import dims
 from terrace_dialects.shapes.dims import Dim
-from terrace_dialects.tensor import Tensor, TensorType
+from terrace_dialects.tensor import TensorType
 from terrace_passes.builders import control, index, shaped
 from terrace_passes.builders.index import Point
 from terrace_passes.builders.scalar import Scalar
@@ -122,22 +122,10 @@ def _sorted_pairs(
     return result
 
 
-def _count_needed(order: Tensor) -> int:
-    """How many of each row's first positions are read, as by `topk`, or 0 for all of them."""
-    users = bindings.users(order.value)
-    while len(users) == 1 and isinstance(users[0], ops.ReshapeOp):
-        if users[0].shape[-1:] != order.shape[-1:]:
-            return 0
-        users = bindings.users(users[0].result)
-    if not all(isinstance(x, ops.SliceOp) and (x.starts[-1], x.steps[-1]) == (0, 1) for x in users):
-        return 0
-    most = max((dims.bounds(x.shape[-1])[1] for x in users), default=0)
-    return int(most) if most < 2**62 else 0
-
-
 @ROUTINES.lowers(ops.ArgSortOp)
 def _argsort(to: Lowering, op: ops.ArgSortOp) -> ir.Value:
-    source, count = op.source, _count_needed(op.tensor)
+    source, most = op.source, dims.bounds(op.shape[1])[1]
+    count = int(most) if op.shape != source.shape and most < 2**62 else 0
     pairs = _sorted_pairs(to, to.value(source), source.type, op.descending, count)
     return to.map(op.tensor.type, lambda point: to.load(pairs, I64, [*point, 1]))
 
