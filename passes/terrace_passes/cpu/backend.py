@@ -5,6 +5,7 @@ from terrace_passes.cpu.convert_to_linalg import convert_to_linalg
 from terrace_passes.cpu.expand_attention import expand_attention, recognize_attention
 from terrace_passes.cpu.fuse_producers import fuse_producers
 from terrace_passes.cpu.fuse_tiles import fuse_tiles
+from terrace_passes.cpu.inline_sines import inline_sines
 from terrace_passes.cpu.lower_runtime_calls import lower_runtime_calls
 from terrace_passes.cpu.pack_weights import pack_weights
 from terrace_passes.cpu.plan_scratch import plan_scratch
@@ -29,7 +30,7 @@ CPU = Backend(
         use_winograd_1d,
         pack_weights,
     ],
-    legalize=[convert_to_linalg],
+    legalize=[convert_to_linalg, inline_sines],
     fuse=[fuse_producers, fuse_tiles],
     tile=[choose_tiles, tile_kernels],
     place_buffers=[prepare_weights, plan_scratch],
