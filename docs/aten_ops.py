@@ -59,8 +59,8 @@ bf16, f32, f64, 8- to 64-bit integers and bool. An op is imported either by a *r
 or through a *decomposition* that PyTorch or torch-mlir applies first. Each is tested against eager
 PyTorch.
 
-Random ops have PyTorch's distributions, but not its values. A model keeps no state, so every call
-draws the same ones, and `torch.manual_seed` has no effect. They are refused inside a loop, and with
+Random ops have PyTorch's distributions, but not its values. Each call draws new ones, from the
+model's [seed](generating.md#random-ops). They are refused inside a loop, and with
 a `torch.Generator`.
 
 ## Core ATen

@@ -186,6 +186,32 @@ def test_a_seed_decides_a_sequence_of_draws(tmp_path):
         assert_matches(again(x), expected, 0)
 
 
+def test_random_ops_draw_anew_by_default_and_alike_on_every_target():
+    source = Function(lambda x, at: torch.rand_like(x)[at])
+    x, at = tensor(8), torch.arange(8)
+    on_cpu, on_gpu = (terrace.compile(source, (x, at), **target) for target in ({}, EMULATED))
+    with pytest.raises(terrace.InputError):
+        on_cpu(x, at + 1)
+    draws = torch.stack([on_cpu(x, at) for _ in range(3)])
+    assert draws.unique().numel() == draws.numel()
+    assert draws.equal(torch.stack([on_gpu(x, at) for _ in range(3)]))
+    with ThreadPoolExecutor(4) as pool:
+        assert len({tuple(y.tolist()) for y in pool.map(on_cpu, [x] * 200, [at] * 200)}) == 200
+
+
+def test_a_model_without_random_ops_keeps_no_seed():
+    assert not terrace.compile(parse("(float[8] x) => (y) { y = Neg(x) }")).state
+
+
+def test_a_quantized_model_draws_anew_and_can_be_verified():
+    graph = "(float[2,8] x) => (y) { p = MatMul(x, w)  r = RandomNormalLike(p)  y = Add(p, r) }"
+    x = random((2, 8))
+    quantized = terrace.quantize(parse(graph, w=random((8, 8))), [x])
+    model = terrace.compile(quantized)
+    assert not np.isin(model(x), model(x)).any()
+    assert terrace.verify(quantized, (x,))
+
+
 def test_an_input_that_the_module_changes(tmp_path):
     def step(x, cache, place):
         cache.index_copy_(0, place, x)

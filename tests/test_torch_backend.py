@@ -6,13 +6,14 @@ import subprocess
 import sys
 import weakref
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
 
 import terrace
 from support.torch_models import assert_same, tensor
-from terrace.dynamo import graph, snapshot
+from terrace.dynamo import graph, weights
 
 
 @pytest.fixture(autouse=True)
@@ -161,66 +162,177 @@ def test_a_mutated_buffer(compiles):
     assert len(compiles) == 1
 
 
-CHANGES = {
+def step(module, **options):
+    module.weight.grad = torch.ones(3, 3)
+    torch.optim.AdamW([module.weight], **options).step()
+
+
+COUNTED_CHANGES = {
     "load_state_dict": lambda m: m.load_state_dict(nn.Linear(3, 3).state_dict()),
     "in place": lambda m: m.weight[1].add_(1),
-    "through data": lambda m: m.weight.data.mul_(2),
-    "through numpy": lambda m: m.weight.detach().numpy().fill(3),
+    "optimizer": step,
     "new data": lambda m: setattr(m.weight, "data", tensor(3, 3)),
     "new parameter": lambda m: setattr(m, "bias", nn.Parameter(tensor(3))),
+    "swapped": lambda m: torch.utils.swap_tensors(m.weight, nn.Parameter(tensor(3, 3, seed=1))),
+    "assigned": lambda m: m.load_state_dict(nn.Linear(3, 3).state_dict(), assign=True),
+}
+CHANGES = COUNTED_CHANGES | {
+    "fused optimizer": lambda m: step(m, fused=True),
+    "through data": lambda m: m.weight.data[2, 1].add_(1),
+    "through numpy": lambda m: m.weight.detach().numpy().fill(3),
+    "through DLPack": lambda m: torch.from_dlpack(m.weight.detach()).neg_(),
 }
 
 
-def test_changed_weights_never_give_stale_answers(compiles):
+@pytest.mark.parametrize(
+    ("name", "frozen"), [*((x, False) for x in CHANGES), *((x, True) for x in COUNTED_CHANGES)]
+)
+def test_a_changed_weight_never_gives_a_stale_answer(name, frozen, monkeypatch):
+    """A library that only remembers its weights stands in, which spares two compiles a case."""
+
+    def library(source, results, example, constants, **_):
+        return lambda given: source(*(constants.get(at, x) for at, x in enumerate(given)))
+
+    monkeypatch.setattr(graph, "Library", library)
     module, x = nn.Linear(3, 3), tensor(2, 3)
-    run = compiled(module)
-    run(x)
-    for change in CHANGES.values():
-        change(module)
-        assert_same(run(x), module(x))
-    assert [len(model.inputs) for model in compiles] == [1, 1, 2, 1]
-
-
-@pytest.mark.parametrize("name", CHANGES)
-def test_a_snapshot_sees_each_change(name):
-    module = nn.Linear(3, 3)
-    snapshots = [snapshot.Snapshot(p) for p in module.parameters()]
-    assert all(map(snapshot.Snapshot.matches, snapshots, module.parameters()))
+    run = compiled(module, options={"frozen": frozen})
+    before = run(x)
     CHANGES[name](module)
-    later = [snapshot.Snapshot(p) for p in module.parameters()]
-    assert not all(map(snapshot.Snapshot.matches, snapshots, module.parameters()))
-    assert all(map(snapshot.Snapshot.matches, later, module.parameters()))
+    assert not module(x).equal(before)
+    assert_same([run(x), run(x)], [module(x)] * 2)
 
 
-def test_a_snapshot_sees_a_write_through_an_older_array():
-    weight = torch.tensor([0.0, torch.nan])
-    array = weight.numpy()
-    old = snapshot.Snapshot(weight)
-    assert old.matches(weight)
-    array[0] = -0.0
-    assert not old.matches(weight)
-
-
-def test_unchanged_weights_are_not_read(monkeypatch):
+def test_a_weight_that_keeps_changing_becomes_an_input(compiles):
     module, x = nn.Linear(3, 3), tensor(2, 3)
     run = compiled(module)
+    for _ in range(5):
+        assert_same(run(x), module(x))
+        module.weight.data.mul_(2)
+    assert [len(model.inputs) for model in compiles] == [1, 1, 2]
+
+
+def test_a_fingerprint_sees_every_bit_and_every_move():
+    def print_of(x, threads=3):
+        return weights.fingerprints([x[:0], x, x[:5]], threads)[1]
+
+    x = torch.zeros(3 * 2**16 + 21, dtype=torch.uint8)
+    prints = [print_of(x)]
+    for place in {*range(130), *range(7, len(x), 2**12), *range(len(x) - 21, len(x))}:
+        for bit in (1, 128):
+            x[place] = bit
+            prints.append(print_of(x))
+        x[place] = 0
+    assert len(set(prints)) == len(prints)
+    assert print_of(x, threads=1) == prints[0]
+    strided = x[:12].view(3, 4).t()[::3]
+    before = print_of(strided)
+    strided[-1, -1] = 1
+    assert print_of(strided) != before
+
+
+def test_the_users_tensors_are_left_as_they_were():
+    module, x = nn.Linear(3, 3), tensor(2, 3).clone()
+    alias, address = np.from_dlpack(module.weight.detach()), module.weight.data_ptr()
+    run = compiled(module)
     run(x)
-    monkeypatch.delattr(snapshot, "_bits_of")
+    assert not torch._C._is_cow_tensor(module.weight)
+    assert module.weight.data_ptr() == address
+    torch.from_dlpack(module.weight.detach()).add_(1)
     assert_same(run(x), module(x))
+    assert alias.tolist() == module.weight.tolist()
+    assert all(t.untyped_storage().resizable() for t in (x, *module.parameters()))
+
+
+def test_frozen_weights_are_not_read(monkeypatch, compiles):
+    monkeypatch.delattr(weights, "native")
+    module, x = nn.Linear(3, 3), tensor(2, 3)
+    assert_same(compiled(module, options={"frozen": True})(x), module(x))
+    assert [len(model.inputs) for model in compiles] == [1]
+
+
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(3, 3)
+        self.register_buffer("h", torch.zeros(3))
+
+    def forward(self, x):
+        self.h = torch.tanh(self.layer(self.h) + x)
+        return self.h
+
+
+def test_a_tensor_that_each_call_replaces_becomes_an_input(compiles):
+    ours, x = Recurrent(), tensor(3)
+    theirs, run = copy.deepcopy(ours), compiled(ours)
+    assert_same([run(x) for _ in range(8)], [theirs(x) for _ in range(8)])
+    assert len(compiles) <= 2
+    assert len(compiles[-1].inputs) == 2
+
+
+@pytest.mark.parametrize(("calls", "count"), [(1, 2), (2, 3)])
+def test_weights_that_are_assigned_again_and_again(calls, count, compiles):
+    module, x = nn.Linear(3, 3), tensor(2, 3)
+    run = compiled(module)
+    for _ in range(6):
+        module.load_state_dict(nn.Linear(3, 3).state_dict(), assign=True)
+        for _ in range(calls):
+            assert_same(run(x), module(x))
+    assert len(compiles) == count
 
 
 def test_modules_that_share_a_graph(compiles, monkeypatch):
-    monkeypatch.setattr(graph, "_MAX_INSTANCES", 2)
+    monkeypatch.setattr(graph, "_MAX_INSTANCES", 3)
     modules, x = [nn.Linear(3, 3) for _ in range(4)], tensor(2, 3)
     run = compiled(lambda module, x: module(x))
-    for index in [0, 1, 2, 3] * 2:
+    for index in [0, 1, 2, 3] * 3:
         assert_same(run(modules[index], x), modules[index](x))
-    assert [len(model.inputs) for model in compiles] == [1, 1, 3]
+    assert [len(model.inputs) for model in compiles] == [1, 3, 1]
 
-    library = weakref.ref(compiles.pop(1))
+    library = weakref.ref(compiles.pop())
     del modules[1]
     gc.collect()
     assert library() is None
+
+
+def test_random_ops_draw_anew_and_follow_pytorchs_seed():
+    def function(x):
+        first = torch.rand_like(x)
+        torch._dynamo.graph_break()
+        return first, torch.rand_like(x)
+
+    run, x = compiled(function), torch.zeros(8)
+
+    def draws(seed):
+        torch.manual_seed(seed)
+        return torch.cat([*run(x), *run(x)])
+
+    first, other, again = map(draws, (1, 2, 1))
+    assert torch.cat([first, other]).unique().numel() == 64
+    assert again.equal(first)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_result_can_be_resized(dynamic):
+    x = tensor(2, 3)
+    y, z = compiled(lambda x: (x + 1, x.t() * 2), dynamic=dynamic)(x)
+    assert_same(y.resize_(100)[:6], x.flatten() + 1)
+    assert_same(torch.add(tensor(50), 1, out=z.resize_(0)), tensor(50) + 1)
+
+
+@torch.library.custom_op("terrace_tests::opaque", mutates_args=())
+def opaque(x: torch.Tensor) -> torch.Tensor:
+    return x * 3
+
+
+opaque.register_fake(torch.empty_like)
+
+
+def test_suppress_errors_leaves_a_refused_graph_to_pytorch():
+    run, x = compiled(lambda x: opaque(x.add_(1)).t()), tensor(2, 3)
+    with torch._dynamo.config.patch(suppress_errors=True):
+        with pytest.warns(UserWarning, match="(?s)leaves a graph to PyTorch.*opaque"):
+            assert_same((run(x), x), ((tensor(2, 3) + 1).t() * 3, tensor(2, 3) + 1))
+        assert_same(run(x), x.t() * 3)
 
 
 def test_gradients_are_refused_when_they_are_asked_for(compiles):
@@ -250,6 +362,7 @@ def test_an_unsupported_op_is_named_with_its_line():
     [
         ({"options": {"thread": 2}}, "'thread' is not an option"),
         ({"options": {"threads": 0}}, "threads must be"),
+        ({"options": {"frozen": "yes"}}, "frozen must be"),
         ({"mode": "max-autotune"}, "no mode"),
     ],
 )

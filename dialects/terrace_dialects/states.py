@@ -27,6 +27,8 @@ class State:
     length: str = ""
     """If it grows: the state that counts how much of `axis` is filled. Users never see that one."""
     axis: int = 0
+    is_seed: bool = False
+    """Each call leaves `random.next_seed` of it, which the loader can also compute."""
 
 
 _STATES = Attribute("states", list[State], MODULE)
@@ -44,7 +46,9 @@ def _module() -> ir.Operation:
     return ir.InsertionPoint.current.block.owner.operation.parent
 
 
-def declare(key: str, kind: TensorType, start: np.ndarray | None = None) -> Tensor:
+def declare(
+    key: str, kind: TensorType, start: np.ndarray | None = None, is_seed: bool = False
+) -> Tensor:
     """Build a new state, in the entry function's own block."""
     module = _module()
     states, end = states_of(module), block_bytes(module)
@@ -52,7 +56,7 @@ def declare(key: str, kind: TensorType, start: np.ndarray | None = None) -> Tens
         raise IllFormed(f"the model would have two states named {key!r}")
     shape = list(kind.static_shape)
     size = math.prod(shape) * kind.dtype.itemsize
-    state = State(key, kind.dtype.name, shape, end + -end % _ALIGNMENT, size)
+    state = State(key, kind.dtype.name, shape, end + -end % _ALIGNMENT, size, is_seed=is_seed)
     if start is not None and start.view(f"u{start.itemsize}").any():
         state = replace(state, start=Workspace.current().weights.add(key, start.copy()))
     _STATES.set(module, [*states, state])

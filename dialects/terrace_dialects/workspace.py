@@ -23,7 +23,7 @@ class Workspace:
         self.context = bindings.new_context()
         self.weights = Weights()
         self.seed: Tensor | None = None
-        """What random ops draw from, in a model whose calls each draw anew."""
+        """What random ops draw from, while the entry function is being built."""
         self._numbers = itertools.count()
         with self.context:
             TerraceDialect.load()

@@ -82,7 +82,7 @@ def compile(
         outputs: The names to compute, when they are not the model's own outputs.
         state: Input name to the output that the next call would be given there. The model then
             keeps that tensor itself, and both stop being ports.
-        seed: With one, random ops draw new values on each call, in a sequence that it decides.
+        seed: Decides the sequence of values that random ops draw, call after call. By default, 0.
         target: `"cpu"` for this machine, `"cpu:<name>"` such as `"cpu:x86-64-v3"`, `"cuda"`, or
             `"cuda:sm_80"`. A model for hardware that is not here can be saved, but not called.
             With a list of CPU targets, the model runs the best one that the machine can.

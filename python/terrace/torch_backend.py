@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,13 +10,14 @@ from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch.utils import _pytree as pytree
 
-from terrace.dynamo import gradients
+from terrace.dynamo import gradients, weights
 from terrace.dynamo.graph import Graph
 from terrace.errors import InputError, UnsupportedError
 from terrace.loading.model import checked_threads
+from terrace.loading.native import usable_cores
 from terrace.options import Options
 
-_ARGUMENTS = ("threads", "cache")
+_ARGUMENTS = ("threads", "cache", "frozen")
 
 
 def _settings_from(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -25,6 +27,8 @@ def _settings_from(options: Mapping[str, Any]) -> dict[str, Any]:
     for name in options:
         if name not in known:
             raise InputError(f"{name!r} is not an option of Terrace, which has {', '.join(known)}")
+    if not isinstance(frozen := options.get("frozen", False), bool):
+        raise InputError(f"frozen must be True or False, not {frozen!r}")
     return {
         "threads": checked_threads(options.get("threads")),
         "cache": options.get("cache", True),
@@ -77,8 +81,12 @@ def compile_graph(
 
     def compile_forward(functional: fx.GraphModule, inputs: Sequence[Any]) -> Graph:
         gpu = _gpu_of(functional.graph)
-        settings = on_cpu if gpu is None else on_gpu
-        return Graph(functional, _weights_of(functional.graph), settings, gpu)
+        settings, fixed = on_cpu if gpu is None else on_gpu, _weights_of(functional.graph)
+        if given.get("frozen") or (gpu is not None and given.get("weights")):
+            return Graph(functional, fixed, weights.versions, settings, gpu)
+        marker = partial(weights.fingerprints, threads=settings["threads"] or usable_cores())
+        # To learn of a change on a GPU, each call would have to wait. So its weights stay inputs.
+        return Graph(functional, fixed if gpu is None else [], marker, settings, gpu)
 
     backend = aot_autograd(
         fw_compiler=compile_forward,

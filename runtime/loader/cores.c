@@ -1,11 +1,10 @@
 #include <limits.h>
-#include <sched.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
+#include "affinity.h"
 #include "machine.h"
-
-enum { MOST_CORES = 8192 };
 
 static int read_numbers(const char *group, const char *name, long *first, long *second) {
   char path[2 * PATH_MAX];
@@ -26,12 +25,14 @@ static long quota_of(const char *group) {
   return is_set && quota > 0 && period > 0 ? (quota - 1) / period + 1 : LONG_MAX;
 }
 
-/* A group is held to its ancestors' quotas too. A container may see its own group as the top. */
+/* A group is held to its ancestors' quotas too. A container has one of those as the top of its
+ * hierarchy, so the name's first parts are dropped until it is found. */
 static long within_quotas(long cores, const char *root, const char *hierarchy, const char *name) {
   char group[PATH_MAX];
-  if (snprintf(group, sizeof group, "%s%s%s", root, hierarchy, name) >= PATH_MAX) return cores;
-  char *below_top = group + strlen(root) + strlen(hierarchy);
-  for (char *end = strchr(group, '\0'); end; end = strrchr(below_top, '/')) {
+  int top = snprintf(group, sizeof group, "%s/sys/fs/cgroup/%s", root, hierarchy);
+  if ((size_t)top + strlen(name) >= sizeof group) return cores;
+  while (strcpy(group + top, name), *name && access(group, F_OK)) name = strchrnul(name + 1, '/');
+  for (char *end = strchr(group, '\0'); end; end = strrchr(group + top, '/')) {
     *end = '\0';
     long quota = quota_of(group);
     if (quota < cores) cores = quota;
@@ -39,9 +40,16 @@ static long within_quotas(long cores, const char *root, const char *hierarchy, c
   return cores;
 }
 
+static bool lists_cpu(const char *controllers) {
+  char list[128];
+  snprintf(list, sizeof list, ",%s,", controllers);
+  return strstr(list, ",cpu,");
+}
+
 int32_t terrace_usable_cores(const char *root) {
-  cpu_set_t mask[MOST_CORES / CPU_SETSIZE];
-  long cores = sched_getaffinity(0, sizeof mask, mask) ? 1 : CPU_COUNT_S(sizeof mask, mask);
+  terrace_affinity own;
+  terrace_read_affinity(&own);
+  long cores = CPU_COUNT_S(sizeof own, own.sets);
   char line[PATH_MAX];
   snprintf(line, sizeof line, "%s/proc/self/cgroup", root);
   FILE *groups = fopen(line, "re");
@@ -49,11 +57,13 @@ int32_t terrace_usable_cores(const char *root) {
     char *rest = line;
     strsep(&rest, ":");
     char *controllers = strsep(&rest, ":"), *name = strsep(&rest, "\n");
-    if (name && !*controllers) cores = within_quotas(cores, root, "/sys/fs/cgroup", name);
-    for (char *controller; name && (controller = strsep(&controllers, ","));)
-      if (!strcmp(controller, "cpu"))
-        cores = within_quotas(cores, root, "/sys/fs/cgroup/cpu", name);
+    if (name && !*controllers) cores = within_quotas(cores, root, "", name);
+    if (!name || !lists_cpu(controllers)) continue;
+    /* Version 1 has a folder that is named for its controllers, in either order, or a link to it. */
+    const char *hierarchies[] = {controllers, "cpuacct,cpu", "cpu,cpuacct", "cpu"};
+    for (size_t i = 0; i < sizeof hierarchies / sizeof *hierarchies; i++)
+      cores = within_quotas(cores, root, hierarchies[i], name);
   }
   if (groups) fclose(groups);
-  return (int32_t)cores;
+  return cores ? (int32_t)cores : 1;
 }

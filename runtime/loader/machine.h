@@ -20,7 +20,7 @@ bool terrace_cpu_has(const char *feature);
 /* Asks for leave to use a feature in all threads, if that is needed. NULL, or why it is refused. */
 const char *terrace_cpu_request(const char *feature);
 
-/* The cores of the affinity mask, or fewer if a control group's quota pays for fewer. `root` goes
+/* The cores that `affinity.h` gives, or as few as a control group's quota pays for. `root` goes
  * before /proc and /sys. It is exported for Terrace's Python package, and is not public. */
 TERRACE_API int32_t terrace_usable_cores(const char *root);
 

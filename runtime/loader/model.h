@@ -29,6 +29,7 @@ typedef struct {
   terrace_state_place *places;
   const void *starts;
   size_t start_bytes, state_bytes;
+  bool has_only_a_seed; /* And that is in the host's memory. */
 } terrace_shared;
 
 struct terrace_model {

@@ -1,6 +1,7 @@
 /* What a model keeps between calls. The block is in the library's memory, which may be a GPU's. */
 #include <dlfcn.h>
 #include <inttypes.h>
+#include <stdalign.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -55,6 +56,9 @@ terrace_status terrace_describe_state(terrace_shared *shared, const terrace_fold
     shared->places[position] = (terrace_state_place){
         FIELD(offset), FIELD(start), FIELD(length_offset), FIELD(axis), FIELD(capacity)};
     is_whole &= is_sound(shared, position++);
+    shared->has_only_a_seed = json_whole(json_get(entry, "is_seed")) > 0 &&
+                              shared->state_bytes == sizeof(uint64_t) && shared->state_count == 1 &&
+                              json_get(shared->target, "gpu")->kind != JSON_OBJECT;
   }
   if (is_whole) return TERRACE_OK;
   return terrace_fail(TERRACE_BAD_MODEL, "%s is damaged: its state does not fit", folder->path);
@@ -125,8 +129,34 @@ static terrace_status end_turn(terrace_model *model, terrace_status status) {
   return status;
 }
 
+/* A step of SplitMix64, as `next_seed` in the dialect's `composites/random.py` builds it. */
+static uint64_t next_seed(uint64_t seed) {
+  seed += 0x9E3779B97F4A7C15;
+  seed = (seed ^ seed >> 30) * 0xBF58476D1CE4E5B9;
+  seed = (seed ^ seed >> 27) * 0x94D049BB133111EB;
+  return seed ^ seed >> 31;
+}
+
+/* A call needs its turn only to take a seed, and then runs on a copy, side by side with others. */
+static terrace_status run_with_own_seed(terrace_model *model, const terrace_request *request) {
+  uint64_t *kept = model->state.block;
+  pthread_mutex_lock(&model->turn);
+  uint64_t taken = *kept;
+  *kept = next_seed(taken);
+  pthread_mutex_unlock(&model->turn);
+  alignas(64) uint64_t copy = taken;
+  terrace_state own = {&copy, sizeof copy, false};
+  const terrace_shared *shared = model->shared;
+  terrace_status status = shared->stateful->run(shared->instance, request, &own, terrace_message);
+  if (!status) return status;
+  pthread_mutex_lock(&model->turn);
+  if (*kept == next_seed(taken)) *kept = taken;
+  return end_turn(model, status);
+}
+
 terrace_status terrace_run_with_state(terrace_model *model, const terrace_request *request) {
   const terrace_shared *shared = model->shared;
+  if (shared->has_only_a_seed) return run_with_own_seed(model, request);
   terrace_status status = take_turn(model);
   if (status) return end_turn(model, status);
   model->state.has_changed = false;

@@ -19,6 +19,7 @@
 #include <unistd.h>
 
 #include "../common.h"
+#include "affinity.h"
 
 enum {
   CACHE_LINE = 64,
@@ -136,6 +137,8 @@ terrace_team *terrace_team_create(int32_t threads) {
 }
 
 void terrace_team_start(terrace_team *team) {
+  terrace_affinity cores;
+  bool is_widened = terrace_read_affinity(&cores);
   /* Workers inherit this mask, which leaves the program's signals to the program's threads. */
   sigset_t all, before;
   sigfillset(&all);
@@ -144,6 +147,7 @@ void terrace_team_start(terrace_team *team) {
     share *own = &team->shares[team->started];
     own->team = team;
     if (pthread_create(&own->thread, NULL, serve, own)) break;
+    if (is_widened) pthread_setaffinity_np(own->thread, sizeof cores, cores.sets);
   }
   pthread_sigmask(SIG_SETMASK, &before, NULL);
 }

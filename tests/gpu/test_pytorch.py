@@ -200,13 +200,14 @@ def test_arguments_on_the_host_are_copied_to_the_gpu():
     assert_placed_alike(model(x, np.float32([1, 2, 3]), 0.5), x * x.new_tensor([1, 2, 3]) + 0.5)
 
 
-def test_the_backend_compiles_weights_in_and_notices_a_change(compiles):
+@pytest.mark.parametrize("frozen", [False, True])
+def test_the_backend_compiles_only_frozen_weights_in(frozen, compiles):
     network, x = Network().cuda(), cuda(2, 2, 5, 5)
-    fast = torch.compile(network, backend="terrace")
+    fast = torch.compile(network, backend="terrace", options={"frozen": frozen})
     for _ in range(2):
         assert_placed_alike(fast(x), network(x))
-    assert [len(settings["shapes"]) for settings in compiles] == [1]
-    network.conv.weight.data.mul_(2)
+    assert [len(settings["shapes"]) == 1 for settings in compiles] == [frozen]
+    (network.conv.weight if frozen else network.conv.weight.data).mul_(2)
     assert_placed_alike(fast(x), network(x))
 
 

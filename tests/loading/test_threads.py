@@ -4,7 +4,10 @@ import gc
 import multiprocessing
 import os
 import pickle
+import re
 import resource
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -68,6 +71,26 @@ def test_workers_flush_tiny_numbers_only_while_their_caller_does():
             torch.set_flush_denormal(False)
 
 
+def test_calls_of_a_model_with_random_ops_run_side_by_side():
+    """One call lasts until its input changes, and that waits for the end of another call."""
+    graph = """(int64[1] flag, int64 limit) => (count, draw) {
+        draw = RandomUniform<shape = [4]>()
+        count = Loop(limit, yes, zero) <body = b (int64 i, bool c, int64 n) => (bool on, int64 m) {
+            at = Mod(i, size)  seen = Gather(flag, at)  on = Equal(seen, zero)  m = Add(n, one) }>
+    }"""
+    model = terrace.compile(parse(graph, yes=True, zero=0, one=1, size=1), threads=1)
+    flag, limit = np.zeros(1, np.int64), 10**10
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(model, flag, limit)
+        while not model.state["random_seed"]:
+            pass
+        _, second = model([1], 1)
+        flag.fill(1)
+        count, first = waiting.result()
+    assert count < limit
+    assert not np.isin(first, second).any()
+
+
 def test_a_call_releases_the_gil():
     """The loop ends only when another thread of Python changes its input."""
     graph = """(int64[1] flag, int64 limit) => (count) {
@@ -115,7 +138,32 @@ def test_the_default_follows_the_affinity_of_whoever_loads_or_unpickles(saved):
     in_a_fork(check)
 
 
+BOUND = """
+import ctypes, os, sys
+before = os.sched_getaffinity(0)
+ctypes.CDLL(sys.argv[2])
+import terrace
+assert len(os.sched_getaffinity(0)) == 1
+earlier = set(os.listdir("/proc/self/task"))
+model = terrace.load(sys.argv[1])
+workers = set(os.listdir("/proc/self/task")) - earlier
+print(model.threads, [os.sched_getaffinity(int(x)) for x in workers] == [before] * len(workers))
+"""
+
+
+def test_a_thread_that_openmp_has_bound_still_gets_every_core(saved):
+    """It is PyTorch's OpenMP that binds the thread, as soon as it is loaded."""
+    openmp = re.search(r"/\S*/libgomp\S*", Path("/proc/self/maps").read_text())[0]
+    binding = os.environ | {"OMP_PROC_BIND": "close", "OMP_PLACES": "threads"}
+    printed = subprocess.check_output([sys.executable, "-c", BOUND, saved, openmp], env=binding)
+    assert printed.decode().split() == [str(usable_cores()), "True"]
+
+
 V1 = {"cpu/cpu.cfs_period_us": "100000"}
+
+
+def one_core(group):
+    return {f"{group}/cpu.cfs_{name}_us": "100000" for name in ("period", "quota")}
 
 
 @pytest.mark.parametrize(
@@ -129,6 +177,13 @@ V1 = {"cpu/cpu.cfs_period_us": "100000"}
         ("0::/a", {"b/cpu.max": "50000 50000"}, None),
         ("3:cpuset:/\n2:cpu,cpuacct:/docker/1f", V1 | {"cpu/cpu.cfs_quota_us": "100000"}, 1),
         ("2:cpu,cpuacct:/", V1 | {"cpu/cpu.cfs_quota_us": "-1"}, None),
+        ("2:cpu,cpuacct:/", one_core("cpu,cpuacct"), 1),
+        ("2:cpu,cpuacct:/a", one_core("cpuacct,cpu/a"), 1),
+        ("2:cpu,net_cls:/a/b", one_core("cpu,net_cls/a") | {"cpu,net_cls/a/b/tasks": ""}, 1),
+        ("2:cpu,cpuacct:/docker/1f/job", one_core("cpu/job"), 1),
+        ("2:cpu,cpuacct:/docker/1f/job", one_core("cpu/other"), None),
+        ("2:cpuset:/", one_core("cpu"), None),
+        ("0::/docker/1f/job", {"job/cpu.max": "50000 50000"}, 1),
         ("nonsense", {"cpu.max": "1 0"}, None),
     ],
 )

@@ -1,7 +1,6 @@
 """Random tensors, as a hash of the seed, the trips of enclosing loops, and each position.
 
-So threads make no difference. Unless it is compiled with a seed, which then changes from call to
-call, a model draws the same values on every call.
+So threads make no difference. The seed is a state, which changes from call to call.
 """
 
 import hashlib
@@ -40,6 +39,7 @@ def _split_mix(key: Tensor, counter: Tensor) -> Tensor:
 
 
 def next_seed(seed: Tensor) -> Tensor:
+    """`runtime/loader/state.c` has the same step."""
     return _split_mix(seed, constant(0, _U64))
 
 

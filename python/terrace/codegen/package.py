@@ -70,6 +70,8 @@ def _write_state(module: ir.Module, folder: Path) -> list[dict[str, Any]]:
             shape = [state.length if i == state.axis else n for i, n in enumerate(state.shape)]
             entry |= {"shape": shape, "axis": state.axis, "capacity": state.shape[state.axis]}
             entry |= {"length_offset": states[state.length].offset}
+        if state.is_seed:
+            entry |= {"is_seed": 1}
         if state.start:
             entry |= {"start": len(starts)}
             starts += Workspace.current().weights[state.start].tobytes()

@@ -15,6 +15,7 @@ from terrace.errors import UnsupportedError
 from terrace.frontends.pytorch.converter import nodes_needed_for
 from terrace.frontends.pytorch.sizes import expression_of
 from terrace.loading.model import run_in_torch
+from terrace.loading.state import SEED
 
 aten = torch.ops.aten
 
@@ -166,6 +167,7 @@ class Library:
             settings = {"target": placement.target_of(gpu), **settings}
         inputs = self._inputs(example)
         self._model = terrace.compile(module, inputs, shapes=builder.shapes, **settings)
+        self._draws = SEED in list(self._model.state)
 
     def _inputs(self, arguments: Sequence[Any]) -> list[Any]:
         _check_strides_are_plain(self._stride_readers, arguments)
@@ -177,7 +179,11 @@ class Library:
         return argument.permute(order) if order else argument
 
     def __call__(self, arguments: Sequence[Any]) -> list[Any]:
-        tensors = run_in_torch(self._model, self._inputs(arguments))
+        inputs = self._inputs(arguments)
+        if self._draws:
+            # Another thread's call may take this seed, but then leaves its successor for this one.
+            self._model.state[SEED] = int(torch.randint(2**63 - 1, (), device="cpu"))
+        tensors = run_in_torch(self._model, inputs)
         return [
             x.item() if layout is None else layout.restore(x, arguments)
             for x, layout in zip(tensors, self._layouts, strict=True)

@@ -13,7 +13,7 @@ from terrace.errors import InvalidModelError, UnsupportedError
 from terrace.frontends.request import Request
 from terrace.loading.state import SEED
 from terrace.loading.text import printable
-from terrace_dialects import dtypes, limits, locations, ops, program, states
+from terrace_dialects import bindings, dtypes, limits, locations, ops, program, states
 from terrace_dialects.composites import random
 from terrace_dialects.errors import IllFormed, NotSupported
 from terrace_dialects.program import Port, Signature
@@ -95,7 +95,7 @@ def build_module(
     with ir.InsertionPoint(function.add_entry_block()):
         _require_ranges(request, used)
         try:
-            with _seeded(request.seed):
+            with _seeded(request.seed, function.entry_block):
                 results = body([Tensor(argument) for argument in function.arguments])
         except Refused as error:
             error.inputs, error.ops = inputs, counts
@@ -115,17 +115,21 @@ def build_module(
 
 
 @contextmanager
-def _seeded(seed: int | None) -> Iterator[None]:
-    workspace = Workspace.current()
-    if seed is not None:
-        workspace.seed = states.declare(
-            SEED, TensorType((), dtypes.U64), np.array(seed, dtypes.U64)
-        )
-        states.assign(workspace.seed, random.next_seed(workspace.seed))
+def _seeded(seed: int | None, block: ir.Block) -> Iterator[None]:
+    """Without a `seed`, only a model that turns out to have random ops gets that state."""
+    workspace, kind = Workspace.current(), TensorType((), dtypes.U64)
+    pending = ops.StateOp.create([kind.to_mlir()], key=SEED)
+    workspace.seed = Tensor(pending.result)
     try:
         yield
     finally:
         workspace.seed = None
+    if seed is not None or not bindings.is_unused(pending):
+        with ir.InsertionPoint.at_block_begin(block):
+            state = states.declare(SEED, kind, np.array(seed or 0, dtypes.U64), is_seed=True)
+        pending.result.replace_all_uses_with(state.value)
+        states.assign(state, random.next_seed(state))
+    pending.erase()
 
 
 def _check_ports(kind: str, ports: Sequence[Port]) -> None:

@@ -1,5 +1,6 @@
 """From what callers pass to the arrays that a library reads, and back. Types are never changed."""
 
+import ctypes
 import sys
 import zipfile
 from collections.abc import Mapping
@@ -22,6 +23,8 @@ _TORCH_BITS = {
     **{f"float8_{form}": "int8" for form in "e4m3fn e4m3fnuz e5m2 e5m2fnuz e8m0fnu".split()},
 }
 """PyTorch exchanges these types with NumPy only as integers of the same width."""
+_Anywhere = ctypes.c_char * 2**62
+"""One type for memory of every size, since ctypes is slow to make each."""
 
 
 def is_torch_tensor(value: object) -> bool:
@@ -37,6 +40,31 @@ def from_torch(tensor: Any) -> np.ndarray:
     return bits.numpy(force=True).view(dtype_named(name))
 
 
+def borrow(value: Any, spec: TensorSpec) -> Any:
+    """A tensor as an array for one call, after which its owner may resize it and so move it.
+
+    `Tensor.numpy` would forbid that for good. Anything else is left for `as_input` to judge.
+    """
+    torch = sys.modules.get("torch")
+    if torch is None or type(value) not in (torch.Tensor, torch.nn.Parameter):
+        return value
+    is_plain = value.is_cpu and value.layout is torch.strided and not value.is_nested
+    if not is_plain or not torch_has(spec.dtype) or value.dtype != torch_dtype(torch, spec.dtype):
+        return value
+    if not value.is_contiguous() or value.is_neg():
+        value = value.detach().resolve_neg().contiguous()
+    try:
+        address, size = value.const_data_ptr(), value.nbytes
+    except RuntimeError:
+        return value
+    if not address:
+        return value if size else np.empty(value.shape, spec.dtype)
+    memory = _Anywhere.from_address(address)
+    memory.owner = value  # type: ignore[attr-defined]
+    return np.ndarray(value.shape, spec.dtype, memory)  # type: ignore[arg-type]
+
+
+@cache
 def torch_has(dtype: np.dtype[Any]) -> bool:
     """Its types of under 8 bits are placeholders, or are packed."""
     return dtype.name in _TORCH_BITS or plain_dtype(dtype) == dtype

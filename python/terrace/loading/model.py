@@ -3,6 +3,7 @@
 import math
 import os
 import reprlib
+import sys
 import tempfile
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from functools import partial
@@ -134,7 +135,7 @@ class Model:
         if self._is_on_a_gpu and (call := cuda_tensors.call_for(values, self._device)):
             results = call.run(self._open_library(), self._manifest, values)
         elif any(map(arrays.is_torch_tensor, values)):
-            results = list(map(arrays.to_torch, self._run(values, {})))
+            results = self._run_on_tensors(values)
         else:
             results = self._run(values, {})
         if "updates" in nesting:
@@ -170,6 +171,10 @@ class Model:
             else:
                 outputs.append(None if shape is None else np.empty(shape, spec.dtype))
         return library.run(inputs, outputs, self._output_types)
+
+    def _run_on_tensors(self, values: Sequence[Any]) -> list[Any]:
+        borrowed = list(map(arrays.borrow, values, self._manifest.inputs))
+        return list(map(arrays.to_torch, self._run(borrowed, {})))
 
     def profile(self, feed: Mapping[str, Any], *, runs: int = 20) -> Profile:
         """Time each kernel over `runs` calls, after one that warms the model up."""
@@ -225,11 +230,25 @@ class Model:
 
 
 def run_in_torch(model: Model, values: Sequence[Any]) -> list[Any]:
-    """From flat inputs to flat tensors, which a GPU leaves on it even if no input was."""
-    if not model._is_on_a_gpu:
-        return list(map(arrays.to_torch, model._run(values, {})))
-    call = cuda_tensors.TorchCall(model._device)
-    return call.run(model._open_library(), model._manifest, values)
+    """From flat inputs to flat tensors, which a GPU leaves on it even if no input was.
+
+    Their memory is PyTorch's own, since it can resize no other.
+    """
+    library, manifest, torch = model._open_library(), model._manifest, sys.modules["torch"]
+    if model._is_on_a_gpu:
+        return cuda_tensors.TorchCall(model._device).run(library, manifest, values)
+    borrowed = map(arrays.borrow, values, manifest.inputs)
+    inputs = list(map(arrays.as_input, borrowed, manifest.inputs))
+    made = [
+        None
+        if str in map(type, spec.shape)
+        else torch.empty(spec.shape, dtype=arrays.torch_dtype(torch, spec.dtype), device="cpu")
+        for spec in manifest.outputs
+    ]
+    places = list(map(arrays.borrow, made, manifest.outputs))
+    results = library.run(inputs, places, model._output_types)
+    pairs = zip(made, results, strict=True)
+    return [arrays.to_torch(array).clone() if own is None else own for own, array in pairs]
 
 
 def time_kernels(model: Model, feed: Mapping[str, Any]) -> list[Timing]:
@@ -251,7 +270,7 @@ def _check_names(role: str, given: Any, specs: Sequence[TensorSpec], complete: b
 def _with_seed(model: Model, seed: int | None) -> Model:
     if seed is not None:
         if SEED not in list(model.state):
-            raise InputError("the model was compiled with no seed, so it cannot be given another")
+            raise InputError("the model keeps no seed, so it cannot be given another")
         model._seed = seed
         model.reset()
     return model

@@ -11,6 +11,7 @@ import time
 import weakref
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache, partial
+from itertools import starmap
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -50,6 +51,7 @@ _libc.free.restype = None
 _TENSOR = struct.Struct(f"@Pii{MAX_RANK}q")
 """A `terrace_tensor`: data, dtype, rank and shape. Packing is faster than a ctypes structure."""
 _POINTER = struct.Struct("@P")
+_SPAN = struct.Struct("@Pq")
 _ZEROS = (0,) * MAX_RANK
 _ABSENT = bytes(_TENSOR.size)
 
@@ -139,6 +141,14 @@ def _check(status: int) -> None:
 def usable_cores(root: str = "") -> int:
     """Within the process's affinity and its container's quota."""
     return _loader().terrace_usable_cores(os.fsencode(root))
+
+
+def fingerprints(spans: Sequence[tuple[int, int]], threads: int) -> list[int]:
+    """A hash of each piece of memory, which is given by its address and its size in bytes."""
+    prints = (ctypes.c_uint64 * len(spans))()
+    packed = b"".join(starmap(_SPAN.pack, spans))
+    _check(_loader().terrace_fingerprint(packed, prints, len(spans), threads))
+    return prints[:]
 
 
 def check_folder(path: Path) -> None:

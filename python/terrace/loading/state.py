@@ -11,7 +11,7 @@ from terrace.loading.manifest import TensorSpec
 from terrace.loading.native import Library
 
 SEED = "random_seed"
-"""The state from which random ops draw, in a model that was compiled with a seed."""
+"""The state from which random ops draw, in a model that has any or was given a seed."""
 
 
 def checked_seed(seed: object) -> int | None:

@@ -1,7 +1,6 @@
 """Random ops, and dropout.
 
-Values have PyTorch's distribution, and each op draws its own. They are not PyTorch's values:
-`torch.manual_seed` has no effect, and since a model keeps no state, every call draws the same ones.
+Values have PyTorch's distribution, and each op draws its own. They are not PyTorch's values.
 """
 
 from collections.abc import Sequence
