@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 
@@ -17,6 +18,7 @@ def private_cache(tmp_path_factory):
 
 def pytest_addoption(parser):
     parser.addoption("--guard-pages", action="store_true", help="put one around every buffer")
+    parser.addoption("--guarded", action="append", default=[], help="the same, under this path")
     parser.addoption("--real-gpu", action="store_true", help="run kernels on it, unemulated")
     parser.addoption("--gpu-seeds", type=int, default=6, help="how many random GPU kernels")
 
@@ -33,9 +35,12 @@ def gpu(request):
     }
 
 
-@pytest.fixture(scope="session", autouse=True)
+@pytest.fixture(scope="module", autouse=True)
 def optional_guard_pages(request):
-    if not request.config.getoption("--guard-pages"):
+    paths = (Path(path).resolve() for path in request.config.getoption("--guarded"))
+    if not (
+        request.config.getoption("--guard-pages") or any(map(request.path.is_relative_to, paths))
+    ):
         yield
         return
     from support.guard_pages import guard_pages

@@ -1,8 +1,15 @@
 """Reusing earlier compiles."""
 
+import ctypes
+import gc
 import os
 import platform
+import signal
+import subprocess
+import sys
+import tempfile
 
+import numpy as np
 import pytest
 
 import terrace
@@ -10,6 +17,7 @@ from support.arrays import assert_matches, random
 from support.onnx_models import parse
 from terrace.codegen import linking
 from terrace.driver import cache
+from terrace.loading.scratch import scratch_folder
 
 X = random((2, 1000))  # Wide enough that the weight is not written into the IR.
 
@@ -123,3 +131,43 @@ def test_a_model_too_large_to_keep_works_and_evicts_nothing(is_hit, entries, mon
     terrace.compile(parse(graph, w=w)).save(tmp_path / "large")
     assert entries() == {small}
     assert_matches(terrace.load(tmp_path / "large")([1.0]), w + 1)
+
+
+KILLED = """
+import os, signal, sys, terrace
+from terrace.driver import cache
+cache.Path.rename = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+terrace.compile(sys.argv[1])
+"""
+
+
+def test_the_next_compile_clears_away_what_a_killed_one_left(tmp_path, monkeypatch):
+    def folders():
+        return {*tmp_path.glob("terrace-*"), *tmp_path.glob("cache/incoming-*")}
+
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    monkeypatch.setattr(tempfile, "tempdir", None)
+    (source := tmp_path / "model.onnx").write_bytes(adding(0).SerializeToString())
+    assert subprocess.run([sys.executable, "-c", KILLED, source]).returncode == -signal.SIGKILL
+    assert len(folders()) == 2
+    (mine := tmp_path / "terrace-scratch-pad" / "notes").mkdir(parents=True)
+    with scratch_folder() as in_use:
+        (in_use / "weights.bin").touch()
+        terrace.compile(source)
+        assert folders() == {mine.parent, in_use}
+
+
+class _Heap(ctypes.Structure):
+    """glibc's `mallinfo2`, whose fifth and eighth numbers count the bytes in use."""
+
+    _fields_ = (("numbers", ctypes.c_size_t * 10),)
+
+
+def test_a_compile_gives_its_memory_back():
+    def in_use_after_compiling():
+        terrace.compile(adding(0), cache=False)
+        gc.collect()
+        numbers = ctypes.CFUNCTYPE(_Heap)(("mallinfo2", ctypes.CDLL(None)))().numbers
+        return numbers[4] + numbers[7]
+
+    assert min(np.diff([in_use_after_compiling() for _ in range(5)])[1:]) < 10_000

@@ -1,15 +1,23 @@
 import json
 import math
+import re
+import shlex
+import tempfile
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
 import pytest
+from torch_mlir import ir
 
 import terrace
 from support.arrays import random
 from support.onnx_models import parse
 from terrace.tuning import search
+from terrace_dialects import bindings
+from terrace_dialects.workspace import Workspace
 from terrace_passes.cpu import tuning
+from terrace_passes.cpu.target import CpuTarget
 from terrace_passes.cpu.tuning import neighbours
 from terrace_tools import cli
 
@@ -75,16 +83,48 @@ def test_a_schedule_that_is_no_faster_is_not_kept(results):
     assert not results()
 
 
-def test_a_schedule_that_gives_other_numbers_is_not_kept(results):
-    run, models = terrace.Model.run, []
+def test_a_schedule_that_gives_other_numbers_is_reported_and_not_kept(
+    results, tmp_path, monkeypatch
+):
+    source = parse(
+        "(float[40, 24] x, float[99] v) => (y, z) { y = MatMul(x, w)  z = Neg(v) }",
+        w=random((24, 48)),
+    )
+    apply = tuning._Family.apply
 
-    def wrong_after_the_first_model(model, feed):
-        models.append(model)
-        return {name: x + (model is not models[0]) for name, x in run(model, feed).items()}
+    def miscompile(family, choice):
+        """Under any schedule but the first, the product squares one of its factors."""
+        apply(family, choice)
+        for op in bindings.walk(family._steps[0].first.op):
+            if choice != family.default and bindings.op_name(op) == "arith.mulf":
+                op.operands[0] = op.operands[1]
 
-    with gaining(-math.inf), mock.patch.object(terrace.Model, "run", wrong_after_the_first_model):
-        terrace.compile(PRODUCT, tune=0.1)
-    assert len(set(models)) == 2 and not results()
+    monkeypatch.setattr(tuning._Family, "apply", miscompile)
+    monkeypatch.setattr(search, "_TUNED_SHARE", 2)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with gaining(-math.inf), pytest.warns(RuntimeWarning) as caught:
+        terrace.compile(source, tune=1e-9)
+    summary, *commands = str(caught[0].message).splitlines()
+    assert re.match(r"the schedule \S.*\] of \w+ changes \d+ of the 1920 elements of 'y'", summary)
+    assert summary.count('"tile"') == 1 and not results()
+    for command in commands:
+        cli.app(shlex.split(command)[1:], standalone_mode=False)
+    usual, changed = (np.load(shlex.split(command)[-1])["y"] for command in commands)
+    assert not np.allclose(usual, changed)
+
+
+def test_types_and_features_are_part_of_a_key():
+    def keys(dtype, features=""):
+        graph = f"({dtype}[64, 64] x) => (y) {{ y = Abs(x) }}"
+        with Workspace():
+            module = ir.Module.parse(terrace.lower(parse(graph), until="fuse"))
+            target = CpuTarget.of(module)
+            replace(target, features=target.features + features).attach(module)
+            ((key, family),) = tuning.TUNING.tunables(module).items()
+        return key, family.loose_key
+
+    whole, loose = zip(keys("float"), keys("int32"), keys("float", ",+other"), strict=True)
+    assert (len(set(whole)), len(set(loose))) == (3, 1)
 
 
 def test_an_interruption_keeps_what_was_found(results):
@@ -98,7 +138,7 @@ def test_an_interruption_keeps_what_was_found(results):
 
     interrupting = mock.patch.object(search.Search, "_candidates", interrupted)
     with gaining(-math.inf), interrupting, pytest.raises(KeyboardInterrupt):
-        terrace.compile(PRODUCT, tune=1000)
+        terrace.compile(PRODUCT, tune=1e30)
     assert [path.stem for path in results()] == list(rounds[0])
 
 

@@ -1,5 +1,6 @@
 """The awkward parts of MLIR's Python bindings, kept here so that an upgrade touches little else."""
 
+import ctypes
 import sys
 import types
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from torch_mlir import ir
+from torch_mlir._mlir_libs import _mlirDialectsLLVM
 from torch_mlir.dialects import torch as torch_dialect
 from torch_mlir.passmanager import PassManager
 
@@ -175,3 +177,18 @@ def run_upstream(pipeline: str, root: ir.Module | ir.OpView) -> None:
     manager = PassManager.parse(f"{root.operation.name}({pipeline})")
     manager.enable_verifier(False)
     manager.run(root.operation)
+
+
+def llvm_text_of(root: ir.Operation) -> str:
+    """Through the C API, since `translate_module_to_llvmir` never frees the text that it copies."""
+    library, pointer = ctypes.PyDLL(_mlirDialectsLLVM.__file__), ctypes.c_void_p
+    capsule = ctypes.py_object(root._CAPIPtr)
+    name = ctypes.PYFUNCTYPE(pointer, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+    content = ctypes.PYFUNCTYPE(pointer, ctypes.py_object, pointer)
+    handle = content(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name(capsule))
+    translate = ctypes.PYFUNCTYPE(pointer, pointer)
+    text = translate(("mlirTranslateModuleToLLVMIRToString", library))(handle)
+    try:
+        return ctypes.string_at(text).decode()
+    finally:
+        library.LLVMDisposeMessage(pointer(text))

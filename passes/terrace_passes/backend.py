@@ -19,10 +19,14 @@ def to_choice(schedules: Sequence[Any]) -> Choice:
 
 
 class Tunable(Protocol):
-    """Kernels that have the same loops, and so share their schedules."""
+    """Kernels that have the same loops and types, and so share their schedules."""
 
     @property
     def kernels(self) -> Collection[str]: ...
+
+    @property
+    def loose_key(self) -> str | None:
+        """What earlier releases filed their results under, if that left some facts out."""
 
     @property
     def default(self) -> Choice: ...

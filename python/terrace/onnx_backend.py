@@ -33,6 +33,13 @@ _COMPILE_OPTIONS = ("threads", "cache", "target", "emulate", "options")
 _KEPT_COMPILES = 16
 
 
+def _inputs_wanted(error: UnsupportedError) -> list[str]:
+    """Any other refusal is raised again."""
+    if not isinstance(error.__context__, ConstantsNeeded):
+        raise error
+    return error.__context__.wanted
+
+
 class PreparedModel(BackendRep):
     def __init__(self, model: onnx.ModelProto, options: Mapping[str, Any]) -> None:
         graph = model.graph
@@ -53,8 +60,8 @@ class PreparedModel(BackendRep):
         if not self._rankless:
             try:
                 self._compiled[()] = api.compile(model, **options)
-            except ConstantsNeeded as error:
-                self.specialized_inputs = error.wanted
+            except UnsupportedError as error:
+                self.specialized_inputs = _inputs_wanted(error)
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """`inputs` is a list in the model's order, a dict by name, or a lone array."""
@@ -88,8 +95,8 @@ class PreparedModel(BackendRep):
                 model = api.compile(
                     self._model, shapes=shapes, constants=constants, **self._options
                 )
-            except ConstantsNeeded as error:
-                self.specialized_inputs = [*self.specialized_inputs, *error.wanted]
+            except UnsupportedError as error:
+                self.specialized_inputs = [*self.specialized_inputs, *_inputs_wanted(error)]
                 continue
             if len(self._compiled) >= _KEPT_COMPILES:
                 del self._compiled[next(iter(self._compiled))]

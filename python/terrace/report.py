@@ -54,7 +54,10 @@ class Report:
     reproducer: str | None = None
     """The path of the smallest failing model, if that was asked for and found."""
     distances: dict[str, float] = field(default_factory=dict)
-    """For a quantized model, each output's error as a share of the output, in root mean squares."""
+    """For a quantized model, or outputs that differ: each one's error as a share of the output,
+    in root mean squares."""
+    outputs_differ: bool = False
+    """Though no op is wrong. The notes give the cause, such as a near tie."""
 
     @property
     def ok(self) -> bool:
@@ -69,7 +72,8 @@ class Report:
 
     def __str__(self) -> str:
         count = f"{self.compared} tensor{'s' * (self.compared != 1)}"
-        lines = self.mismatch._lines() if self.mismatch else [("ok", "no mismatch")]
+        verdict = "no op is wrong, but the outputs differ" if self.outputs_differ else "no mismatch"
+        lines = self.mismatch._lines() if self.mismatch else [("ok", verdict)]
         lines.append(("against", f"{self.reference}, on {count}"))
         for name, share in self.distances.items():
             lines.append(("output", f"{name!r} is {100 * share:.3g}% from the reference"))

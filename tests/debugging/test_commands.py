@@ -80,7 +80,7 @@ def test_inspect_says_the_same_of_a_source_and_of_its_saved_model():
 
 def test_inspect_lists_unsupported_ops_beside_what_it_can_show():
     onnx.save(parse("(float[2] x) => (float[2] y) { a = Neg(x) [odd] y = Mystery(a) }"), "odd.onnx")
-    assert run("inspect odd.onnx").splitlines() == [
+    assert run("inspect odd.onnx", status=1).splitlines() == [
         "input   'x': float32[2]",
         "ops     1 Neg, 1 Mystery",
         "refused Mystery: opset 21 has no such op",

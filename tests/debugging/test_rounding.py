@@ -62,6 +62,7 @@ def test_a_step_at_a_near_tie_is_rounding():
     with last_bits():
         report = terrace.verify(SOURCE, FEED)
     assert report.ok and 0 < report.distances["y"] < 0.03
+    assert str(report).startswith("ok       no op is wrong, but the outputs differ")
     assert "levels of 'q' (QuantizeLinear) went the other way at a near tie" in report.notes[0]
     assert "output   'y' is " in str(report) and report.to_json()["distances"] == report.distances
 

@@ -160,7 +160,8 @@ def test_ties_and_random_numbers_are_no_mismatch():
 
     report = terrace.verify(Function(function), (tensor(2000),))
     assert report.ok
-    assert "the outputs differ, because" in str(report)
+    assert "the outputs differ, because" in str(report) and "no mismatch" not in str(report)
+    assert report.outputs_differ and max(report.distances.values()) > 0.1
     with faults.pytorch_rule("aten.relu.default", lambda given: {"self": -given["self"]}):
         assert terrace.verify(Function(function), (tensor(2000),)).mismatch.op == "aten.relu"
 

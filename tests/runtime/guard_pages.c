@@ -1,6 +1,7 @@
 /* Linked into a model in front of the runtime, this gives each buffer a page that faults.
  *
- * The host function runs twice: with that page just before each buffer, and then just after. */
+ * The host function runs twice: with that page just before each buffer, and then just after.
+ * One that changes a state can run only once, so its calls take the two sides in turn. */
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
@@ -87,8 +88,8 @@ void __wrap_terrace_call_free(terrace_call *call, void *data) {
 }
 
 int32_t __wrap_terrace_main(terrace_call *call) {
-  for (int pass = 0; pass < 2 && !terrace_call_status(call); pass++) {
-    guards_the_end = pass;
+  for (int left = call->state ? 1 : 2; left && !terrace_call_status(call); left--) {
+    guards_the_end = !guards_the_end;
     __real_terrace_main(call);
     while (buffers) release(&buffers);
   }

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import subprocess
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,11 +19,10 @@ SOURCE = Path(__file__).parents[1] / "runtime" / "guard_pages.c"
 def guard_pages():
     """With no arena, each tensor is allocated by itself. Only CPU models are guarded."""
     wrapped = re.findall(r"^WRAPPER\((\w+)\)", SOURCE.read_text(), re.MULTILINE)
-    words = ["cc", "-fPIC", "-fvisibility=hidden", str(SOURCE)]
-    words += [f"-Wl,--wrap={name}" for name in wrapped]
     link = linking.link
 
     def guarded_link(objects, archive, machine):
+        words = ["cc", f"{cache}/guards.o", *(f"-Wl,--wrap={name}" for name in wrapped)]
         guards = {"CC": shlex.join(words)} if archive == linking.CPU_RUNTIME else {}
         with mock.patch.dict(os.environ, guards):
             return link(objects, archive, machine)
@@ -33,4 +33,8 @@ def guard_pages():
         mock.patch.object(linking, "link", guarded_link),
         mock.patch.object(plan_arena, "_plan_function"),
     ):
+        subprocess.run(
+            ["cc", "-c", "-fPIC", "-fvisibility=hidden", SOURCE, "-o", f"{cache}/guards.o"],
+            check=True,
+        )
         yield

@@ -16,7 +16,7 @@ import terrace
 from support.arrays import assert_matches, random
 from support.odd_names import assert_is_plain, write_with_odd_names
 from support.onnx_models import parse
-from terrace_tools import cli
+from terrace_tools import cli, feeds
 
 W, X, Y = random((3,)), random((2, 3)), random((2, 3), seed=1)
 GRAPH = "(float[n,3] x, float[n,3] y) => (float[n,3] z) { q = Div(x, y) z = Add(q, w) }"
@@ -171,6 +171,82 @@ def test_bench(output_of, arguments, rows):
     assert facts["min_ms"] <= facts["median_ms"]
 
 
+@pytest.mark.parametrize("name", ["bench", "profile"])
+def test_a_size_that_is_assumed_is_named(output_of, name):
+    assert "note    'n' is taken to be 1" in output_of(f"{name} saved --runs 1")
+    assert output_of(f"{name} saved --runs 1 --json")["assumed"] == {"n": 1}
+    given = output_of(f"{name} saved --runs 1 --shape y=5x3 --target CPU")
+    assert "input   'x': float32[5, 3]" in given and "note" not in given
+
+
+@pytest.mark.parametrize(
+    ("flag", "shapes"),
+    [
+        ("x=2x3", {"x": (2, 3)}),
+        ("x=-1x3x?", {"x": ("x_dim0", 3, "x_dim2")}),
+        ("x=[-1, max, 3]", {"x": ("x_dim0", "max", 3)}),
+        ("in:0=2", {"in:0": (2,)}),
+        ("in:0:2x3,y:4", {"in:0": (2, 3), "y": (4,)}),
+        ("x[2,?],y[]", {"x": (2, "x_dim1"), "y": ()}),
+        ("x=", {"x": ()}),
+    ],
+)
+def test_shapes_as_other_tools_spell_them(flag, shapes):
+    assert feeds.parse_shapes([flag]) == shapes
+
+
+def test_unknown_sizes_and_a_target_in_capitals(output_of):
+    output_of("compile net.onnx --shape x=-1,3 --shape y=-1x3 --target CPU")
+    assert_matches(terrace.load("net.terrace")(X, Y), X / Y + W)
+
+
+def test_the_version(output_of):
+    assert output_of("--version") == f"terrace {terrace.__version__}\n"
+
+
+def test_state_and_seed(output_of):
+    graph = """(float[3] x, float[3] total) => (float[3] y, float[3] sum, float[3] draw) {
+        sum = Add(total, x)  y = Neg(sum)  draw = RandomUniformLike(x) }"""
+    onnx.save(parse(graph), "total.onnx")
+    facts = output_of("compile total.onnx --state total=sum --seed 7 --json")
+    assert (facts["inputs"], facts["outputs"]) == ([spec("x", 3)], [spec("y", 3), spec("draw", 3)])
+    model = terrace.load("total.terrace")
+    assert model.state["random_seed"] == 7
+    (_, first), (y, second) = model(W), model(W)
+    assert_matches(y, -2 * W)
+    assert not np.isin(first, second).any()
+
+
+def test_weights_in_blocks(output_of):
+    x, w = random((2, 64)), random((64, 128))
+    onnx.save(parse("(float[2,64] x) => (y) { y = MatMul(x, w) }", w=w), "layer.onnx")
+    output_of("compile layer.onnx --weights int8")
+    assert output_of("inspect layer.terrace --json")["weight_bytes"] < w.nbytes / 3
+    assert_matches(terrace.load("layer.terrace")(x), x @ w, 0.02)
+
+
+def test_an_op_in_many_places_is_refused_in_a_few_lines(command):
+    nodes = " ".join(f"[node{i}] v{i + 1} = Mystery(v0)" for i in range(9))
+    outputs = ", ".join(f"v{i + 1}" for i in range(9))
+    onnx.save(parse(f"(float[2] v0) => ({outputs}) {{ {nodes} }}"), "odd.onnx")
+    with pytest.raises(
+        terrace.UnsupportedError, match=r"'node2'\n +and in 6 more places$"
+    ) as raised:
+        terrace.compile("odd.onnx")
+    assert raised.type is terrace.UnsupportedError
+    status, output, _ = command("inspect odd.onnx --json")
+    assert (status, len(json.loads(output)["unsupported"][0]["places"])) == (1, 9)
+
+
+@pytest.mark.parametrize("name", ["compile", "run", "inspect", "verify", "kernels"])
+def test_a_hugging_face_folder_gets_advice_that_fits(command, name):
+    Path("hub/onnx").mkdir(parents=True)
+    Path("hub/config.json").write_text("{}")
+    assert "Load it in Python with from_pretrained" in command(f"{name} hub")[2]
+    Path("hub/onnx/model.onnx").touch()
+    assert "such as hub/onnx/model.onnx" in command(f"{name} hub")[2]
+
+
 def test_inspect(output_of):
     facts = output_of("inspect net.onnx --shape x=4,3 --json")
     assert facts["outputs"] == [spec("z", 4, 3)]
@@ -188,7 +264,13 @@ def test_inspect(output_of):
         ("compile saved", "is a folder"),
         ("compile net.onnx --shape 2,3", "as x=batch,3,224,224"),
         ("compile net.onnx --shape x=2,,3", "cannot read --shape"),
-        ("compile net.onnx --shape x=-1,3", "holds '-1'"),
+        ("compile net.onnx --shape x=-2,3", "holds '-2'"),
+        ("compile net.onnx --shape x=2x", "holds '2x'"),
+        ("compile net.onnx --state x", "must be INPUT=OUTPUT"),
+        ("compile net.onnx --state x=q", "the model's outputs are 'z'"),
+        ("compile net.onnx --seed -1", "seed must be"),
+        ("compile net.onnx --weights int3", "'int3'"),
+        ("run saved both.npz --weights int8", "--weights does not apply"),
         ("compile net.onnx --shape q=1,3", "the model's inputs are 'x', 'y'"),
         ("compile net.onnx --shape x=1", "has 1 dimensions"),
         ("compile net.onnx --target gpu", "'gpu' is not supported"),

@@ -42,6 +42,22 @@ app = typer.Typer(
 )
 
 
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"terrace {terrace.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    pass
+
+
 def _tied_names(flag: str) -> tuple[str, str]:
     old, _, new = flag.partition("=")
     if not old or not new:
@@ -74,7 +90,7 @@ def compile_model(
     state: Annotated[
         list[str] | None, typer.Option(help="INPUT=OUTPUT, to keep that tensor between calls.")
     ] = None,
-    seed: Annotated[int | None, typer.Option(help="Let random ops draw anew on each call.")] = None,
+    seed: Annotated[int | None, typer.Option(help="Decides what random ops draw.")] = None,
     as_json: Json = False,
 ) -> None:
     """Compile a model, and save it as a folder."""
@@ -171,7 +187,9 @@ def bench(
 ) -> None:
     """Time a model. Without --input it gets random values, and a size that is not given is 1."""
     options = terrace.Options(precision=precision, weights=weights)
-    model, feed = open_with_feed(path, inputs or [], shape or [], target, threads, options)
+    model, feed, facts, lines = open_with_feed(
+        path, inputs or [], shape or [], target, threads, options
+    )
     model.run(feed)
     times = []
     for _ in range(runs):
@@ -179,17 +197,15 @@ def bench(
         started = time.perf_counter()
         model.run(feed)
         times.append(1000 * (time.perf_counter() - started))
-    used = [terrace.TensorSpec(name, array.dtype, array.shape) for name, array in feed.items()]
     median = statistics.median(times)
-    facts = {
-        "inputs": used,
+    facts |= {
         "threads": model.threads,
         "runs": runs,
         "median_ms": median,
         "min_ms": min(times),
     }
     summary = f"median  {median:.3f} ms of {runs} runs, with {model.threads} threads"
-    report(facts, [*signature_lines(used, []), summary], as_json)
+    report(facts, [*lines, summary], as_json)
 
 
 for command in (

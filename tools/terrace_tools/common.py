@@ -12,6 +12,7 @@ import typer
 from rich.console import Console
 
 import terrace
+from terrace.frontends.file_kinds import is_from_hugging_face
 from terrace.loading.arrays import write_npz
 from terrace.loading.manifest import plain_dtype
 from terrace.loading.text import printable_lines
@@ -31,7 +32,11 @@ Inputs = Annotated[
     typer.Option("--input", "-i", help="[NAME=]FILE, for an .npy, .npz or ONNX .pb file."),
 ]
 Target = Annotated[
-    str, typer.Option(help="cpu, cpu:NAME such as cpu:x86-64-v3, cuda or cuda:sm_80.")
+    str,
+    typer.Option(
+        help="cpu, cpu:NAME such as cpu:x86-64-v3, cuda or cuda:sm_80.",
+        callback=lambda name: name.lower(),
+    ),
 ]
 Emulate = Annotated[bool, typer.Option("--emulate", help="Run a CUDA target's kernels on the CPU.")]
 Threads = Annotated[
@@ -84,6 +89,10 @@ def signature_lines(
     return [*(f"input   {spec}" for spec in inputs), *(f"output  {spec}" for spec in outputs)]
 
 
+def size_notes(symbols: Sequence[str]) -> list[str]:
+    return [f"note    {name!r} is taken to be 1; give its size with --shape" for name in symbols]
+
+
 def is_compiled(
     path: Path,
     shapes: dict[str, Any],
@@ -92,7 +101,7 @@ def is_compiled(
     emulate: bool = False,
 ) -> bool:
     """Refuses the flags that would have no effect on a compiled model."""
-    if not os.path.isdir(path):
+    if not os.path.isdir(path) or is_from_hugging_face(path):
         return False
     flags = {"shape": shapes, "emulate": emulate, "target": target != "cpu"}
     flags |= {"precision": options.precision, "weights": options.weights}
@@ -124,15 +133,18 @@ def open_with_feed(
     target: str,
     threads: int | None,
     options: terrace.Options,
-) -> tuple[terrace.Model, dict[str, np.ndarray]]:
-    """Without `inputs`, the feed is random."""
+) -> tuple[terrace.Model, dict[str, np.ndarray], dict[str, Any], list[str]]:
+    """Without `inputs`, the feed is random. The facts and the lines say what sizes it has."""
     shapes = feeds.parse_shapes(shape)
     sizes_the_feed_only = os.path.isdir(path) and not inputs
     model = open_model(path, {} if sizes_the_feed_only else shapes, target, threads, options)
     feed = (
         feeds.read_feed(inputs, model.inputs) if inputs else feeds.random_feed(model.inputs, shapes)
     )
-    return model, feed
+    used = [terrace.TensorSpec(name, array.dtype, array.shape) for name, array in feed.items()]
+    assumed = [] if inputs else feeds.unsized_symbols(model.inputs, shapes)
+    facts = {"inputs": used, "assumed": dict.fromkeys(assumed, 1)}
+    return model, feed, facts, [*signature_lines(used, []), *size_notes(assumed)]
 
 
 def show_arrays(

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import terrace
+from terrace.frontends.file_kinds import is_from_hugging_face
 from terrace.loading.model import checked_threads
 from terrace_tools import feeds
 from terrace_tools.common import (
@@ -56,11 +57,11 @@ def profile(
     """Time each kernel of a model, and show the source ops in it."""
     flags = [*(files or ()), *(inputs or ())]
     options = terrace.Options(precision=precision, weights=weights)
-    model, feed = open_with_feed(path, flags, shape or [], target, threads, options)
+    model, feed, facts, lines = open_with_feed(path, flags, shape or [], target, threads, options)
     found = model.profile(feed, runs=runs)
     if trace:
         found.save_trace(trace)
-    report(found.to_json(), [found.table(top)], as_json)
+    report(found.to_json() | facts, [*lines * bool(facts["assumed"]), found.table(top)], as_json)
 
 
 def _subject(
@@ -76,7 +77,7 @@ def _subject(
     from terrace.driver.compiler import Settings
     from terrace.frontends.request import Request
 
-    if os.path.isdir(source):
+    if os.path.isdir(source) and not is_from_hugging_face(source):
         raise terrace.InputError(f"{source} is a folder; this command needs the source model")
     request = Request(source, shapes=feeds.parse_shapes(shape or ()))
     subject = Subject(request, Settings(target, options, checked_threads(threads), emulate))

@@ -13,23 +13,46 @@ from terrace import Dim, InputError, ResourceError, TensorSpec
 from terrace.loading.manifest import plain_dtype
 from terrace.loading.text import name_of_member
 
+_UNKNOWN = ("-1", "?")
+_SIZE = r"(?:\d+|-1|\?)"
+_CROSSED = rf"{_SIZE}(?:x{_SIZE})*"
+_OTHER_TOOLS = rf"([^,=]+):({_CROSSED})(?:,|$)", r"([^,=]+)\[([^\]]*)\](?:,|$)"
+"""trtexec's `x:2x3,y:4` and OpenVINO's `x[2,3],y[4]`."""
+
+
+def _named_lists(flag: str) -> list[tuple[str, str]]:
+    """The name ends at the last `=`."""
+    for form in _OTHER_TOOLS:
+        if not re.sub(form, "", flag):
+            return re.findall(form, flag)
+    name, separator, listed = flag.rpartition("=")
+    return [(name, listed.strip().strip("()[]").rstrip(", "))] if separator else []
+
+
+def _size(flag: str, word: str, own_symbol: str) -> int | str:
+    if word in _UNKNOWN:
+        return own_symbol
+    if re.match(r"[-+]?\.?\d", word) and not word.isdecimal():
+        raise InputError(f"--shape {flag!r} holds {word!r}; a size is a whole number, a name or -1")
+    return int(word) if word.isdecimal() else word
+
 
 def parse_shapes(flags: Sequence[str]) -> dict[str, tuple[int | str, ...]]:
-    """`x=batch,3,224,224`. The name ends at the last `=`, and `x=` is a scalar."""
+    """`x=batch,3,224,224` or `x=-1x3x224x224`, and `x=` for a scalar."""
     shapes: dict[str, tuple[int | str, ...]] = {}
     for flag in flags:
-        name, separator, listed = flag.rpartition("=")
-        words = [word.strip() for word in listed.strip().strip("()[]").rstrip(", ").split(",")]
-        if not separator or name in shapes or ("" in words and words != [""]):
-            raise InputError(
-                f"cannot read --shape {flag!r}; give each input once, as x=batch,3,224,224"
-            )
-        for word in words:
-            if re.match(r"[-+]?\.?\d", word) and not word.isdecimal():
-                raise InputError(
-                    f"--shape {flag!r} holds {word!r}; a size is a whole number or a name"
-                )
-        shapes[name] = tuple(int(word) if word.isdecimal() else word for word in words if word)
+        unreadable = InputError(
+            f"cannot read --shape {flag!r}; give each input once, as x=batch,3,224,224"
+        )
+        if not (lists := _named_lists(flag)):
+            raise unreadable
+        for name, listed in lists:
+            separator = "x" if re.fullmatch(_CROSSED, listed) else ","
+            words = [word.strip() for word in listed.split(separator)] if listed else []
+            if name in shapes or "" in words:
+                raise unreadable
+            stem = re.sub(r"\W", "_", name)
+            shapes[name] = tuple(_size(flag, x, f"{stem}_dim{i}") for i, x in enumerate(words))
     return shapes
 
 
@@ -126,22 +149,34 @@ def read_feed(flags: Sequence[str], specs: Sequence[TensorSpec]) -> dict[str, np
     return feed | {spec.name: _typed(feed[spec.name], spec) for spec in specs if spec.name in feed}
 
 
+def _sized(
+    specs: Sequence[TensorSpec], shapes: Mapping[str, Sequence[int | str]]
+) -> list[list[int | str]]:
+    """A size that is given for one input holds wherever its symbol is."""
+    pairs = (
+        pair for spec in specs for pair in zip(spec.shape, shapes.get(spec.name, ()), strict=False)
+    )
+    symbols = {dim: n for dim, n in pairs if isinstance(dim, str) and isinstance(n, int)}
+    given = (shapes.get(spec.name, spec.shape) for spec in specs)
+    return [[symbols.get(n, n) if isinstance(n, str) else n for n in sizes] for sizes in given]
+
+
+def unsized_symbols(
+    specs: Sequence[TensorSpec], shapes: Mapping[str, Sequence[int | str]]
+) -> list[str]:
+    found = (n for sizes in _sized(specs, shapes) for n in sizes if isinstance(n, str))
+    return list(dict.fromkeys(found))
+
+
 def random_feed(
     specs: Sequence[TensorSpec], shapes: Mapping[str, Sequence[int | str]]
 ) -> dict[str, np.ndarray]:
     """Floats are normal, and integers are 0 or 1, which any index may be. Free symbols are 1."""
     for name in shapes.keys() - {spec.name for spec in specs}:
         raise InputError(f"--shape names {name!r}, but the inputs are {', '.join(map(str, specs))}")
-    pairs = (
-        pair for spec in specs for pair in zip(spec.shape, shapes.get(spec.name, ()), strict=False)
-    )
-    symbols = {dim: size for dim, size in pairs if isinstance(size, int)}
     random, feed = np.random.default_rng(0), {}
-    for spec in specs:
-        shape = [
-            n if isinstance(n, int) else symbols.get(n, 1)
-            for n in shapes.get(spec.name, spec.shape)
-        ]
+    for spec, sizes in zip(specs, _sized(specs, shapes), strict=True):
+        shape = [n if isinstance(n, int) else 1 for n in sizes]
         try:
             values = (
                 random.integers(0, 2, shape)

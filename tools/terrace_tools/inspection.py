@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import typer
+
 import terrace
 from terrace.loading.manifest import read_manifest
 from terrace.loading.native import check_folder
@@ -57,8 +59,10 @@ def _lines(facts: dict[str, Any]) -> Iterator[str]:
     if facts["ops"]:
         yield f"ops     {_counted(facts['ops'])}"
     for refusal in facts["unsupported"]:
+        from terrace.frontends.assembly import place_lines
+
         yield f"refused {refusal['op']}"
-        yield from (f"          at {place}" for place in refusal["places"] if place)
+        yield from (f"          {line}" for line in place_lines(refusal["places"]))
     if facts["unsupported"]:
         return
     if "targets" in facts:
@@ -107,3 +111,5 @@ def inspect(
     except (AttributeError, KeyError, TypeError) as error:
         raise terrace.InvalidModelError(f"the manifest of {path} is damaged: {error!r}") from None
     report(facts, lines, as_json)
+    if facts["unsupported"]:
+        raise typer.Exit(1)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import terrace
+from terrace.frontends.file_kinds import is_from_hugging_face
 from terrace_tools import feeds
 from terrace_tools.common import (
     AnyModel,
@@ -22,6 +23,7 @@ from terrace_tools.common import (
     Weights,
     progress,
     report,
+    size_notes,
 )
 from terrace_tools.debugging import Files
 
@@ -95,7 +97,7 @@ def kernels(
     from terrace.debugging.kernels import describe_kernels, is_emulated
 
     given, shapes = [*(files or ()), *(inputs or ())], feeds.parse_shapes(shape or ())
-    if os.path.isdir(path):
+    if os.path.isdir(path) and not is_from_hugging_face(path):
         flags = {
             "--target": target != "cuda",
             "--precision": precision,
@@ -119,11 +121,12 @@ def kernels(
             model = terrace.compile(
                 path, shapes=sizes, target=target, emulate=emulate, options=options
             )
-    feed = None
+    feed, notes = None, []
     if given:
         feed = feeds.read_feed(given, model.inputs)
     elif emulate or is_emulated(model):
         feed = feeds.random_feed(model.inputs, shapes)
+        notes = size_notes(feeds.unsized_symbols(model.inputs, shapes))
     with progress("Measuring"):
         found = describe_kernels(model, feed)
     paragraphs = [
@@ -131,4 +134,4 @@ def kernels(
         for kernel in found
     ]
     text = "\n\n".join(paragraphs) or "No kernel of this model runs on the GPU."
-    report({"kernels": list(map(asdict, found))}, [text], as_json)
+    report({"kernels": list(map(asdict, found))}, [*notes, text], as_json)

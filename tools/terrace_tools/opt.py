@@ -13,6 +13,7 @@ from pathlib import Path
 from torch_mlir import ir
 from torch_mlir.passmanager import PassManager
 
+from terrace.version import __version__
 from terrace_dialects import attributes, bindings, program
 from terrace_dialects.errors import IllFormed, NotSupported
 from terrace_dialects.workspace import Workspace
@@ -46,6 +47,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     for name, summary in _SWITCHES.items():
         parser.add_argument(f"--{name}", action="store_true", help=summary)
+    parser.add_argument("--version", action="version", version=f"terrace-opt {__version__}")
     parser.add_argument("--pass-pipeline", help="passes as text: builtin.module(cse,terrace-fuse)")
     return parser
 

@@ -95,7 +95,7 @@ class Chain:
 
     @cached_property
     def signature(self) -> str:
-        """A name for all that decides which schedules are valid. Tuning results are filed under it.
+        """A name for all that decides which schedules are valid. Tuning's keys start from it.
 
         It leaves out the arithmetic, which seldom changes which one is fastest.
         """

@@ -3,14 +3,16 @@
 No alternative changes the order of any sum, so each gives the same bits.
 """
 
+import hashlib
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
 from torch_mlir import ir
+from torch_mlir.dialects import func
 
-from terrace_dialects import attributes
+from terrace_dialects import attributes, bindings
 from terrace_passes.analysis import host
 from terrace_passes.analysis.attention import Attending
 from terrace_passes.analysis.chain import Chain
@@ -92,7 +94,8 @@ def _from_choice(choice: Choice) -> Schedules:
 
 
 class _Family:
-    def __init__(self, target: CpuTarget) -> None:
+    def __init__(self, loose_key: str, target: CpuTarget) -> None:
+        self.loose_key = loose_key
         self.kernels: dict[str, list[Step]] = {}
         self._target = target
 
@@ -129,11 +132,21 @@ def _machine(module: ir.Module) -> str:
     return f"{target.name}-{8 * target.vector_bytes}bit-{target.l2_bytes // 1024}k"
 
 
+def _key(kernel: func.FuncOp, loops: str, target: CpuTarget) -> str:
+    """A schedule's bits were checked only for the instructions that these facts lead to."""
+    ops = [
+        [bindings.op_name(op), *(str(value.type) for value in op.operands)]
+        for op in bindings.walk(kernel)
+    ]
+    return hashlib.sha256(json.dumps([loops, ops, target.features]).encode()).hexdigest()[:32]
+
+
 def _families(module: ir.Module) -> dict[str, Tunable]:
     found, target = dict[str, _Family](), CpuTarget.of(module)
     for kernel in host.kernels(module):
         if (steps := steps_in(kernel.entry_block)) and not Attending.of(steps[-1].first):
-            family = found.setdefault(Chain(steps).signature, _Family(target))
+            loops = Chain(steps).signature
+            family = found.setdefault(_key(kernel, loops, target), _Family(loops, target))
             family.kernels[kernel.sym_name.value] = steps
     return dict(found)
 

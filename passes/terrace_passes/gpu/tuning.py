@@ -28,6 +28,8 @@ Knobs = tuple[int, ...]
 class _Kernel:
     """Only one of its forms runs on any GPU, so each alternative turns the same knobs in all."""
 
+    loose_key = None
+
     def __init__(
         self,
         name: str,

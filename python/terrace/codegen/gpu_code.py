@@ -2,7 +2,6 @@
 
 import re
 import subprocess
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from torch_mlir import ir
 from terrace.codegen import cuda_toolkit, llvm_worker, machine_code
 from terrace.codegen.cuda_toolkit import Toolkit
 from terrace.errors import CompileError, ResourceError
+from terrace.loading.scratch import scratch_folder
 from terrace_dialects import bindings
 from terrace_passes.gpu.kernels import VARIANT
 from terrace_passes.gpu.target import PORTABLE, family_of
@@ -64,7 +64,7 @@ def write(kernels: ir.OpView, gpus: list[str], folder: Path, dump_dir: Path | No
     toolkit, portable = cuda_toolkit.find(), PORTABLE.architecture
     variants = filter(None, map(VARIANT.get, bindings.body_of(kernels).operations))
     families = sorted({portable, *(variant.architecture for variant in variants)}, reverse=True)
-    with tempfile.TemporaryDirectory(prefix="terrace-") as scratch, ThreadPoolExecutor() as pool:
+    with scratch_folder() as scratch, ThreadPoolExecutor() as pool:
         reports = {}
         for family in families:  # ptxas assembles one while LLVM compiles the next.
             path = folder / PTX if family == portable else Path(scratch, f"kernels.{family}.ptx")

@@ -4,12 +4,11 @@ import os
 import platform
 import shlex
 import subprocess
-import tempfile
 from functools import cache
-from pathlib import Path
 
 from terrace.errors import CompileError, ResourceError
 from terrace.loading.native import loader_name, runtime_file
+from terrace.loading.scratch import scratch_folder
 
 CPU_RUNTIME, CUDA_RUNTIME, EMULATOR = [
     f"libterrace_{name}.a" for name in ("runtime", "cuda_runtime", "emulator")
@@ -38,8 +37,8 @@ def _run(command: list[str]) -> subprocess.CompletedProcess[str]:
 
 def _shared_library(machine: str, compiler: str | None, arguments: list[str]) -> bytes:
     name = compiler or os.environ.get("CC") or "cc"
-    with tempfile.TemporaryDirectory(prefix="terrace-") as scratch:
-        library = Path(scratch) / "library.so"
+    with scratch_folder() as scratch:
+        library = scratch / "library.so"
         # Models share symbol names, so each binds to its own. An intrinsic that our LLVM does not
         # know passes for an ordinary function, so nothing may be left undefined.
         flags = ["-shared", "-o", str(library), "-pthread", "-lm", "-ldl"]
@@ -49,7 +48,7 @@ def _shared_library(machine: str, compiler: str | None, arguments: list[str]) ->
             if not (done := _run([*words, *arguments, *flags])).returncode:
                 return library.read_bytes()
             # Terrace is at fault only if this compiler can build something else for the machine.
-            (trial := Path(scratch) / "trial.c").write_text(_TRIAL.format(machine=machine))
+            (trial := scratch / "trial.c").write_text(_TRIAL.format(machine=machine))
             if not (tried := _run([*words, "-fPIC", str(trial), *flags])).returncode:
                 raise CompileError(f"linking failed:\n{done.stderr.strip()}")
             reason = tried.stderr.strip() or f"it ends with status {tried.returncode}"
@@ -66,8 +65,8 @@ def _shared_library(machine: str, compiler: str | None, arguments: list[str]) ->
 def link(objects: list[bytes], archive: str, machine: str) -> bytes:
     compiler = cross_compiler(machine) if archive == CPU_RUNTIME else None
     prebuilt = ["-Wl,--whole-archive", str(runtime_file(archive)), "-Wl,--no-whole-archive"]
-    with tempfile.TemporaryDirectory(prefix="terrace-") as scratch:
-        paths = [Path(scratch) / f"{number}.o" for number in range(len(objects))]
+    with scratch_folder() as scratch:
+        paths = [scratch / f"{number}.o" for number in range(len(objects))]
         for path, code in zip(paths, objects, strict=True):
             path.write_bytes(code)
         runtime = _sources("model") if compiler else prebuilt

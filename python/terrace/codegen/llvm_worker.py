@@ -38,7 +38,11 @@ def optimize(text: str, machine: llvm.TargetMachine, library: bytes = b"") -> ll
     tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = False
     tuning.loop_unrolling = False
     builder = llvm.create_pass_builder(machine, tuning)
-    builder.getModulePassManager().run(code, builder)
+    manager = builder.getModulePassManager()
+    manager.run(code, builder)
+    # llvmlite never frees a manager, since another base class hides the method that would.
+    llvm.newpassmanagers.NewPassManager._dispose(manager)
+    manager.detach()
     return code
 
 

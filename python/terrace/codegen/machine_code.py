@@ -8,12 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from torch_mlir import ir
-from torch_mlir.dialects.llvm import translate_module_to_llvmir
 
 from terrace.codegen import llvm_worker, targets
 from terrace.codegen.llvm_text import respell_floats
 from terrace.errors import CompileError
 from terrace.loading.native import usable_cores
+from terrace_dialects import bindings
 from terrace_passes.target import Target
 
 _LEAST_SHARE = 150_000
@@ -55,7 +55,7 @@ def _compile_apart(text: str, machine: tuple[str, str, str]) -> bytes | None:
 
 def to_llvm_ir(holder: ir.Operation) -> str:
     holder.verify()  # Translating invalid IR ends the process.
-    return respell_floats(translate_module_to_llvmir(holder))
+    return respell_floats(bindings.llvm_text_of(holder))
 
 
 def emit_objects(holder: ir.Operation, target: Target, dump_dir: Path | None) -> list[bytes]:

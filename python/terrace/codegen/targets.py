@@ -94,7 +94,7 @@ def best_first(given: str | Sequence[str]) -> list[str]:
     is_names = isinstance(listed, list | tuple) and all(isinstance(x, str) for x in listed)
     if not is_names or not listed:
         raise InputError(f"target must be a name such as 'cpu', or a list of them, not {given!r}")
-    names = (name.strip() for entry in listed for name in entry.split(","))
+    names = (name.strip().lower() for entry in listed for name in entry.split(","))
     found = {describe(name): name for name in names}
     cpus = [target for target in found if isinstance(target, CpuTarget)]
     if len(found) == 1:

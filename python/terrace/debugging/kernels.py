@@ -1,6 +1,5 @@
 """What can be known of the speed of a GPU model's kernels, without a GPU."""
 
-import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +14,7 @@ from terrace.debugging.traffic import Traffic, measure_traffic
 from terrace.errors import InputError, InvalidModelError
 from terrace.loading.manifest import Build
 from terrace.loading.model import Model
+from terrace.loading.scratch import scratch_folder
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def describe_kernels(model: Model, feed: Mapping[str, Any] | None = None) -> lis
         raise InputError("kernels can run here only in a model that was compiled to be emulated")
     launches, nvdisasm = _launches(build), cuda_toolkit.find_nvdisasm()
     kernels = []
-    with tempfile.TemporaryDirectory(prefix="terrace-") as scratch:
+    with scratch_folder() as scratch:
         # The copy has an emulator of its own, so that the caller's stays the GPU that it was.
         model.save(folder := Path(scratch, "model"))
         for architecture in gpu.architectures:

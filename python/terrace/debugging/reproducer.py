@@ -1,7 +1,6 @@
 """The smallest part of a model that gives a wrong tensor, saved as a model of its own."""
 
 import shlex
-import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from terrace.driver import compiler
 from terrace.errors import InputError, ResourceError, TerraceError
 from terrace.frontends.request import Request
 from terrace.loading.arrays import write_npz
+from terrace.loading.scratch import scratch_folder
 
 _COMMAND = "reproduce.txt"
 """It also tells a reproducer from a folder of the user's whose files have the same names."""
@@ -66,9 +66,9 @@ class Reproducer:
 
     def _fails(self, part: list[SourceTensor]) -> bool:
         settings = self._subject.settings
-        with tempfile.TemporaryDirectory(prefix="terrace-") as scratch:
+        with scratch_folder() as scratch:
             try:
-                path, feed = self._write(part, Path(scratch))
+                path, feed = self._write(part, scratch)
                 request = Request(path, decompositions=settings.options.decompositions)
                 model = compiler.build(request, settings, use_cache=False, tune=0)
             except TerraceError:  # This part does not stand alone.

@@ -365,7 +365,8 @@ def verify(subject: Subject, reference: Any, tolerance: Any, folder: Any) -> Rep
     against = subject.graph.framework if reference is None else "the given values"
     report = Report(against, len(run.expected))
     _note_nan(report, run, fault)
-    if subject.is_quantized:
+    report.outputs_differ = not fault and bool(run.ties or run.rounded or run.is_rounded_when_fused)
+    if subject.is_quantized or report.outputs_differ:
         report.distances = _distances(subject, run)
     if reference is None and (unjudged := subject.graph.unjudged):
         kinds = ", ".join(dict.fromkeys(tensor.op for tensor in unjudged))

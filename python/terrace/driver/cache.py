@@ -7,7 +7,6 @@ import contextlib
 import hashlib
 import os
 import shutil
-import tempfile
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -21,6 +20,7 @@ from terrace import errors
 from terrace.errors import InvalidModelError
 from terrace.loading import native
 from terrace.loading.manifest import HEADER
+from terrace.loading.scratch import scratch_folder
 from terrace_dialects import program
 from terrace_dialects.workspace import Workspace
 
@@ -87,9 +87,9 @@ def store(key: str, source: Path) -> None:
     models = location() / "models"
     with contextlib.suppress(OSError):
         models.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=models.parent, prefix="incoming-") as staging:
-            shutil.copytree(source, Path(staging) / key, copy_function=_link_or_copy)
-            (Path(staging) / key).rename(models / key)
+        with scratch_folder(models.parent, "incoming-") as staging:
+            shutil.copytree(source, staging / key, copy_function=_link_or_copy)
+            (staging / key).rename(models / key)
         os.utime(models / key)
         _evict(models)
 

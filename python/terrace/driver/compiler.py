@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
@@ -28,6 +27,7 @@ from terrace.frontends.request import Imported, Request
 from terrace.frontends.sources import import_source
 from terrace.loading.manifest import TensorSpec
 from terrace.loading.model import Model, as_path
+from terrace.loading.scratch import scratch_folder
 from terrace.options import Options
 from terrace.tuning.store import Store
 from terrace_dialects import attributes, program
@@ -68,7 +68,7 @@ def compiling(workspace: Workspace | None = None) -> Iterator[None]:
             yield
     except IllFormed as error:
         raise InvalidModelError(str(error)) from None
-    except NotSupported as error:
+    except (NotSupported, Refused) as error:
         raise UnsupportedError(str(error)) from None
     except (PassFailure, ir.MLIRError) as error:
         raise CompileError(str(error)) from error
@@ -262,8 +262,8 @@ def build(request: Request, settings: Settings, use_cache: bool, tune: float) ->
     has_several = len(targets.best_first(settings.target)) > 1
     if has_several and tune:
         raise InputError("tune one target at a time; a compile for several then uses the results")
-    with compiling(), tempfile.TemporaryDirectory(prefix="terrace-") as scratch:
-        imported, folder = import_source(request), Path(scratch) / "model"
+    with compiling(), scratch_folder() as scratch:
+        imported, folder = import_source(request), scratch / "model"
         module, rebuild_result = imported.module, imported.rebuild_result
         del imported  # Its trace holds a whole copy of the source.
         if has_several:

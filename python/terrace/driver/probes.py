@@ -1,9 +1,7 @@
 """Building a module with any of its tensors as the outputs, and leaving it as it was."""
 
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 
 from torch_mlir import ir
 from torch_mlir.dialects import func
@@ -12,6 +10,7 @@ from terrace.driver import compiler
 from terrace.driver.compiler import Settings
 from terrace.loading import structure
 from terrace.loading.model import Model
+from terrace.loading.scratch import scratch_folder
 from terrace_dialects import bindings, program
 from terrace_dialects.program import Port, Signature
 from terrace_dialects.tensor import Tensor
@@ -72,7 +71,7 @@ def build(
     copy = _copy_returning(module, outputs)
     if not is_whole:
         _drop_later_ops(program.entry_function(copy))
-    with borrowed_weights(), tempfile.TemporaryDirectory(prefix="terrace-") as scratch:
+    with borrowed_weights(), scratch_folder() as scratch:
         compiler.attach(settings, copy)
-        compiler.write_model(copy, folder := Path(scratch) / "model", settings)
+        compiler.write_model(copy, folder := scratch / "model", settings)
         return Model(folder, settings.threads, device=settings.device)

@@ -21,6 +21,8 @@ from terrace_dialects.shapes import dim_text, dims
 from terrace_dialects.tensor import Tensor, TensorType
 from terrace_dialects.workspace import Workspace
 
+_PLACES_SHOWN = 3
+
 
 class Unknown:
     """Stands for the result of an op that was refused, so that the import can go on."""
@@ -31,13 +33,20 @@ class SubgraphRefused(Exception):
 
 
 class Refused(UnsupportedError):
-    """With what `terrace inspect` can still show of the model."""
+    """With what `terrace inspect` can still show of the model. Users get its base class."""
 
     def __init__(self, message: str, places: Mapping[str, Sequence[str]] | None = None) -> None:
         super().__init__(message)
         self.places = dict(places or {})
         self.inputs: Sequence[Port] = ()
         self.ops: Mapping[str, int] = {}
+
+
+def place_lines(places: Iterable[str]) -> list[str]:
+    """A model may have one op in hundreds of places, and the first few are enough to find it."""
+    lines = [f"at {place}" for place in places if place]
+    rest = len(lines) - _PLACES_SHOWN
+    return [*lines[:_PLACES_SHOWN], f"and in {rest} more places"] if rest > 1 else lines
 
 
 class Refusals:
@@ -70,7 +79,7 @@ class Refusals:
         if self._places:
             lines = ["the model uses operations that Terrace does not support:"]
             for what, places in self._places.items():
-                lines += [f"  {what}", *(f"    at {place}" for place in places if place)]
+                lines += [f"  {what}", *(f"    {line}" for line in place_lines(places))]
             raise Refused("\n".join(lines), {k: list(v) for k, v in self._places.items()})
 
 

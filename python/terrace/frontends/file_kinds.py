@@ -1,10 +1,12 @@
 """Telling what a file is from its first bytes, when it is not the model that it was taken for."""
 
+import os
 import re
 import stat
 from pathlib import Path
 
 from terrace.errors import InvalidModelError
+from terrace.loading.manifest import MANIFEST
 
 _WEIGHTS_ONLY = "it holds weights but no graph; load them into the module, and pass that"
 _UNPACK = "unpack it first"
@@ -28,14 +30,35 @@ _MISTAKES = {
 }
 
 
+def is_from_hugging_face(folder: Path) -> bool:
+    """A saved generator has a `config.json` too."""
+    marks = ("config.json", "model_index.json", "adapter_config.json")
+    is_compiled = any(os.path.exists(folder / x / MANIFEST) for x in ("", "decoder"))
+    return not is_compiled and any(os.path.exists(folder / name) for name in marks)
+
+
+def _advice_on_folder(path: Path) -> str:
+    if (path / MANIFEST).exists():
+        return f"{path} is a folder; a compiled model is opened with terrace.load"
+    if (path / "decoder" / MANIFEST).exists():
+        return f"{path} is a folder; a compiled generator is opened with terrace.generation.load"
+    kind = "a Hugging Face folder" if is_from_hugging_face(path) else "a folder"
+    if files := sorted(path.glob("*.onnx")) or sorted(path.glob("*/*.onnx")):
+        return f"{path} is {kind}; give one of its ONNX files, such as {files[0]}"
+    if not is_from_hugging_face(path):
+        return f"{path} is a folder; give an ONNX, .pt2, TorchScript or .mlir file"
+    return (
+        f"{path} is {kind}, which holds weights but no graph. Load it in Python with "
+        "from_pretrained, and pass the module to terrace.compile or terrace.generation.compile"
+    )
+
+
 def checked_start(path: Path) -> bytes:
     """The first bytes of a file that may be a model."""
     try:
         mode = path.stat().st_mode
         if stat.S_ISDIR(mode):
-            raise InvalidModelError(
-                f"{path} is a folder; a compiled model is opened with terrace.load"
-            )
+            raise InvalidModelError(_advice_on_folder(path))
         if not stat.S_ISREG(mode):  # Opening a pipe may block, and a device may never end.
             raise InvalidModelError(f"{path} is not a regular file")
         with path.open("rb") as file:

@@ -2,11 +2,9 @@
 
 import ctypes
 import errno
-import fcntl
 import json
 import os
 import shutil
-import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -15,6 +13,7 @@ from typing import BinaryIO
 
 from terrace.errors import InputError, ResourceError
 from terrace.loading.manifest import CHUNK_BYTES, FORMAT, MANIFEST, unreadable
+from terrace.loading.scratch import opened, scratch_folder
 
 _STAGING = ".terrace-saving-"
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
@@ -59,7 +58,7 @@ class Files:
             _check_replaceable(destination)
             _check_movable(destination)
             destination.parent.mkdir(parents=True, exist_ok=True)
-            with _staging(destination.parent) as staging:
+            with scratch_folder(destination.parent, _STAGING, _holds_a_model_aside) as staging:
                 (new := staging / "new").mkdir()
                 for name, source in self._files.items():
                     with (new / name).open("wb") as copy:
@@ -76,21 +75,12 @@ class Files:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[int]:
-    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
-
-
-@contextmanager
 def watching(path: Path) -> Iterator[Callable[[], bool]]:
     """Gives a test of whether a save has replaced the folder. Held open, it keeps its identity."""
     with ExitStack() as stack:
         first = None
         with suppress(OSError):
-            first = os.fstat(stack.enter_context(_opened(path)))
+            first = os.fstat(stack.enter_context(opened(path)))
         yield (
             lambda: first is not None and path.exists() and not os.path.samestat(first, path.stat())
         )
@@ -98,26 +88,15 @@ def watching(path: Path) -> Iterator[Callable[[], bool]]:
 
 def _flush(path: Path) -> None:
     try:
-        with _opened(path) as descriptor:
+        with opened(path) as descriptor:
             os.fsync(descriptor)
     except OSError as error:
         if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.EACCES):
             raise
 
 
-@contextmanager
-def _staging(parent: Path) -> Iterator[Path]:
-    """Its owner locks it before filling it, so one that is unlocked was left by a killed save."""
-    for stale in parent.glob(f"{_STAGING}*/new"):
-        with suppress(OSError), _opened(stale.parent) as descriptor:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if not stale.with_name("old").exists():
-                shutil.rmtree(stale.parent)
-    scratch = tempfile.TemporaryDirectory(dir=parent, prefix=_STAGING, ignore_cleanup_errors=True)
-    with _opened(Path(scratch.name)) as descriptor, scratch:
-        with suppress(OSError):  # Where there are no locks, nobody clears it away either.
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield Path(scratch.name)
+def _holds_a_model_aside(staging: Path) -> bool:
+    return (staging / "old").exists()
 
 
 def _exchange(a: Path, b: Path) -> bool:

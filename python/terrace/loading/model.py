@@ -4,7 +4,6 @@ import math
 import os
 import reprlib
 import sys
-import tempfile
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -23,6 +22,7 @@ from terrace.loading import arrays, cuda_tensors, folder, key_values, structure,
 from terrace.loading.manifest import MANIFEST, TensorSpec, read_manifest
 from terrace.loading.native import Library, Timing, usable_cores
 from terrace.loading.profile import Profile
+from terrace.loading.scratch import scratch_folder
 from terrace.loading.state import SEED, State, checked_seed
 
 _MAX_THREADS = 4096
@@ -307,9 +307,9 @@ def load(
 def _unpickle(files: dict[str, bytes], threads: int | None, device: int) -> Model:
     """Stored pickles name this function, so it keeps its module, its name and its arguments."""
     try:
-        with tempfile.TemporaryDirectory(prefix="terrace-", ignore_cleanup_errors=True) as scratch:
+        with scratch_folder() as scratch:
             for name, content in files.items():
                 Path(scratch, Path(name).name).write_bytes(content)
-            return Model(Path(scratch), threads, device=device)
+            return Model(scratch, threads, device=device)
     except OSError as error:
         raise ResourceError(f"cannot unpack the model into a temporary folder: {error}") from None

@@ -5,12 +5,10 @@ So a kernel is timed on its real operands, with the caches as the model leaves t
 
 import random
 import statistics
-import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 from rich.console import Console
@@ -21,6 +19,8 @@ from terrace.codegen import package
 from terrace.errors import InputError
 from terrace.loading.manifest import WEIGHTS
 from terrace.loading.model import Model, time_kernels
+from terrace.loading.scratch import scratch_folder
+from terrace.tuning import faults
 from terrace.tuning.store import Store
 from terrace_dialects import program
 from terrace_passes import pipeline
@@ -57,8 +57,8 @@ class Search:
         """Each best schedule's time, over that of the one that the search began with."""
 
     def run(self, seconds: float) -> None:
-        with _progress(seconds) as progress, tempfile.TemporaryDirectory(prefix="terrace-") as room:
-            self._weights = Path(room) / WEIGHTS
+        with _progress(seconds) as progress, scratch_folder() as room:
+            self._weights = room / WEIGHTS
             started, first = time.monotonic(), dict(self._best)
             with self._built(first) as baseline:
                 expected, times = self._outputs(baseline), self._times(baseline)
@@ -118,9 +118,8 @@ class Search:
 
     def _try(self, choices: Choices, baseline: Model, expected: dict[str, np.ndarray]) -> None:
         with self._built(self._best | choices) as trial:
-            outputs = trial.run(self._feed)
-            if any(outputs[name].tobytes() != array.tobytes() for name, array in expected.items()):
-                return
+            if fault := self._fault_of(trial, expected):
+                return self._report(choices, fault, expected)
             winners = set(choices)
             for _ in range(2):
                 ratios = self._compare(trial, baseline) if winners else {}
@@ -128,6 +127,25 @@ class Search:
         for key in winners:
             self._best[key], self._ratios[key] = choices[key], ratios[key]
             self._store.put(key, choices[key])
+
+    def _fault_of(self, trial: Model, expected: dict[str, np.ndarray]) -> str | None:
+        try:
+            return faults.difference(trial.run(self._feed), expected)
+        except InputError as error:
+            return f"makes the model fail ({error})"
+
+    def _report(self, choices: Choices, fault: str, expected: dict[str, np.ndarray]) -> None:
+        """First halve the new schedules, for as long as one half is wrong alone."""
+        suspects = list(choices.items())
+        halves = _halves(suspects)
+        while halves:
+            with self._built(self._best | dict(half := halves.pop())) as trial:
+                if found := self._fault_of(trial, expected):
+                    suspects, fault, halves = half, found, _halves(half)
+        named = (f"{x} of {', '.join(self._tunables[key].kernels)}" for key, x in suspects)
+        right, wrong = map(self._scheduled, (self._best, self._best | dict(suspects)))
+        what = f"the schedule {' with '.join(named)} {fault}"
+        faults.warn(what, {"usual": right, "changed": wrong}, self._feed, self._store.emulate)
 
     def _times(self, model: Model) -> dict[str, float]:
         totals: dict[str, float] = defaultdict(float)
@@ -148,14 +166,17 @@ class Search:
         time.sleep(0.001)  # Until the other model's threads have stopped spinning.
         return self._times(model)
 
-    @contextmanager
-    def _built(self, choices: Choices) -> Iterator[Model]:
+    def _scheduled(self, choices: Choices) -> ir.Module:
         module = ir.Module.parse(self._text)
         for key, tunable in self._store.tuning.tunables(module).items():
             tunable.apply(choices[key])
-        pipeline.lower(module)
-        with tempfile.TemporaryDirectory(prefix="terrace-") as scratch:
-            folder = Path(scratch) / "model"
+        return module
+
+    @contextmanager
+    def _built(self, choices: Choices) -> Iterator[Model]:
+        pipeline.lower(module := self._scheduled(choices))
+        with scratch_folder() as scratch:
+            folder = scratch / "model"
             package.write(module, folder, None, self._store.emulate)
             # Where in memory a copy of the weights lies changes the time by more than most tiles.
             if self._weights.exists():
@@ -165,6 +186,11 @@ class Search:
             (folder / WEIGHTS).symlink_to(self._weights)
             with Model(folder, self._threads, device=self._device) as model:
                 yield model
+
+
+def _halves(items: list[tuple[str, Choice]]) -> list[list[tuple[str, Choice]]]:
+    middle = len(items) // 2
+    return [items[:middle], items[middle:]] if middle else []
 
 
 @contextmanager

@@ -6,11 +6,11 @@ A file is `{"format": 1, "schedules": [...]}`, and the list is the back end's ow
 import hashlib
 import json
 import os
-import tempfile
 from pathlib import Path
 
 from torch_mlir import ir
 
+from terrace.loading.scratch import scratch_folder
 from terrace_passes.backend import Choice, Tunable, Tuning
 
 FORMAT = 1
@@ -43,8 +43,8 @@ class Store:
             return None
 
     def results_for(self, tunables: dict[str, Tunable]) -> dict[str, Choice]:
-        found = {key: choice for key in tunables if (choice := self.get(key))}
-        return {key: choice for key, choice in found.items() if tunables[key].accepts(choice)}
+        found = {key: self.get(key) or self.get(x.loose_key or key) for key, x in tunables.items()}
+        return {key: x for key, x in found.items() if x and tunables[key].accepts(x)}
 
     def apply_to(self, module: ir.Module) -> None:
         """`module` has been through `fuse`."""
@@ -56,8 +56,6 @@ class Store:
         """A reader, or an interruption, finds either the old result or the new one."""
         self.folder.mkdir(parents=True, exist_ok=True)
         record = {"format": FORMAT, "schedules": json.loads(choice)}
-        with tempfile.NamedTemporaryFile(
-            "w", dir=self.folder, suffix=".part", delete=False
-        ) as file:
-            json.dump(record, file)
-        os.replace(file.name, self.folder / f"{key}.json")
+        with scratch_folder(self.folder, "incoming-") as staging:
+            (staging / key).write_text(json.dumps(record), "utf-8")
+            (staging / key).replace(self.folder / f"{key}.json")
