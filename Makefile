@@ -6,7 +6,7 @@ export PATH := $(abspath $(BIN)):$(PATH)
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: setup demo test test-slow test-guarded test-gpu zoo conformance conformance-gpu gpu-check docs lint format bench bench-llama bench-gpu clean
+.PHONY: setup demo test test-slow test-guarded test-lowest test-gpu zoo conformance conformance-gpu gpu-check docs lint format bench bench-llama bench-gpu clean
 
 setup: $(VENV)/.terrace
 
@@ -25,17 +25,35 @@ $(VENV)/.terrace: $(VENV)/.requirements pyproject.toml CMakeLists.txt $(wildcard
 demo: setup
 	$(BIN)/python examples/resnet18.py
 
+# The tests of ops and kernels, which run with a page that faults before and after every buffer.
+GUARDED := tests/lowering tests/frontends tests/models tests/test_random_graphs.py \
+	tests/test_calling_convention.py
+
 test: setup
 	$(BIN)/lit --succinct --verbose lit_tests
-	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile --ignore tests/zoo
+	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile --ignore tests/zoo \
+		$(addprefix --guarded=,$(GUARDED))
 
 test-slow: setup
 	$(BIN)/pytest --quiet -m 'slow and not sweep' --numprocesses 2
 
-# The tests of ops and kernels, with a page that faults before and after every buffer.
 test-guarded: setup
-	$(BIN)/pytest --quiet --numprocesses 2 --guard-pages tests/lowering tests/frontends tests/models \
-		tests/test_random_graphs.py tests/test_calling_convention.py
+	$(BIN)/pytest --quiet --numprocesses 2 --guard-pages $(GUARDED)
+
+# The oldest versions that pyproject.toml allows, in a folder that goes ahead of the usual ones.
+LOWEST := $(abspath $(VENV))/lowest
+$(LOWEST)/.installed: $(VENV)/.requirements pyproject.toml tests/lowest.py
+	rm -rf $(LOWEST) && mkdir $(LOWEST)
+	$(BIN)/python tests/lowest.py > $(LOWEST)/pins.txt
+	$(BIN)/pip install --quiet --no-compile --no-warn-conflicts --target $(LOWEST) -r $(LOWEST)/pins.txt
+	touch $@
+
+LOWEST_TESTS := tests/tools/test_cli.py tests/frontends/onnx/test_small_types.py \
+	tests/test_lowest.py
+
+test-lowest: setup $(LOWEST)/.installed
+	PYTHONPATH=$(LOWEST) $(BIN)/pip wheel --quiet --no-build-isolation --no-deps --wheel-dir build/lowest .
+	PYTHONPATH=$(LOWEST) $(BIN)/pytest --quiet --numprocesses 2 --dist loadfile $(LOWEST_TESTS)
 
 # The GPU's tests, with many more forms and random kernels. On a machine that has one: make test-gpu REAL=1
 test-gpu: setup

@@ -96,7 +96,7 @@ def test_a_schedule_that_gives_other_numbers_is_reported_and_not_kept(
         """Under any schedule but the first, the product squares one of its factors."""
         apply(family, choice)
         for op in bindings.walk(family._steps[0].first.op):
-            if choice != family.default and bindings.op_name(op) == "arith.mulf":
+            if choice != family.default and bindings.op_name(op) == "terrace.contract":
                 op.operands[0] = op.operands[1]
 
     monkeypatch.setattr(tuning._Family, "apply", miscompile)

@@ -66,10 +66,11 @@ def test_a_split_sum_with_a_ragged_last_part(gpu):
 
 def test_tf32_rounds_weights_and_inputs_to_nearest(gpu):
     layer = nn.Linear(8, 8, bias=False).requires_grad_(False)
-    layer.weight.copy_(torch.eye(8) * (1 + 3 * 2.0**-12))
-    x = torch.full((8, 8), -1 - 3 * 2.0**-12)
+    powers, shift = 2 ** torch.arange(-32.0, 32).view(8, 8), torch.eye(8).roll(1, 1)
+    layer.weight.copy_(shift * (1 + 3 * 2.0**-12))
+    x = powers * (-1 - 3 * 2.0**-12)
     model = terrace.compile(layer.eval(), (x,), options=terrace.Options(tf32=True), **gpu)
-    assert (model(x) == -((1 + 2.0**-10) ** 2)).all()
+    assert model(x).equal(powers @ shift.T * -((1 + 2.0**-10) ** 2))
 
 
 @pytest.mark.parametrize(

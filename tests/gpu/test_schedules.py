@@ -101,10 +101,11 @@ def test_convolutions(channels, filters, attributes, is_tiled):
 
 def test_tf32_rounds_only_when_asked_and_to_nearest():
     model = parse("(float[8,8] x, float[8,8] w) => (float[8,8] y) { y = MatMul(x, w) }")
-    x, identity = np.full((8, 8), 1 + 3 * 2.0**-12, np.float32), np.eye(8, dtype=np.float32)
-    for tf32, expected in ((False, x[0, 0]), (True, 1 + 2.0**-10)):
+    powers = 2 ** np.arange(-32, 32, dtype=np.float32).reshape(8, 8)
+    fraction, shift = 1 + 3 * 2.0**-12, np.roll(np.eye(8, dtype=np.float32), 1, 1)
+    for tf32, rounded in ((False, fraction), (True, 1 + 2.0**-10)):
         compiled = terrace.compile(model, options=terrace.Options(tf32=tf32), **EMULATED)
-        np.testing.assert_array_equal(compiled(x, identity), expected)
+        np.testing.assert_array_equal(compiled(powers * fraction, shift), powers @ shift * rounded)
 
 
 def test_arithmetic_rounds_as_on_the_cpu(tmp_path):

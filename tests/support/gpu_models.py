@@ -146,7 +146,7 @@ class Products(nn.Module):
 
     def forward(self, image, rows):
         image, rows = (x.to(self.conv.weight.dtype) for x in (image, rows))
-        return self.conv(image).float(), self.linear(rows).float(), (rows @ rows.T).float()
+        return self.conv(image).float(), self.linear(rows).float(), (rows @ rows.flip(0).T).float()
 
 
 def _products(dtype, tolerance):
