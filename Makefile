@@ -48,8 +48,12 @@ $(LOWEST)/.installed: $(VENV)/.requirements pyproject.toml tests/lowest.py
 	$(BIN)/pip install --quiet --no-compile --no-warn-conflicts --target $(LOWEST) -r $(LOWEST)/pins.txt
 	touch $@
 
-LOWEST_TESTS := tests/tools/test_cli.py tests/frontends/onnx/test_small_types.py \
-	tests/test_lowest.py
+LOWEST_TESTS := tests/tools/test_cli.py tests/frontends/onnx/test_small_types.py::test_verify \
+	tests/frontends/onnx/test_small_types.py::test_initializers \
+	tests/frontends/onnx/test_small_types.py::test_calls_with_lists_and_tensors \
+	tests/test_printed_ir.py::test_terrace_opt_takes_a_model_through_the_phases_one_at_a_time \
+	tests/test_torch_backend.py::test_numbers_as_inputs_and_results \
+	tests/tools/test_kernels.py::test_each_architecture_has_and_runs_its_own_form
 
 test-lowest: setup $(LOWEST)/.installed
 	PYTHONPATH=$(LOWEST) $(BIN)/pip wheel --quiet --no-build-isolation --no-deps --wheel-dir build/lowest .

@@ -138,6 +138,13 @@ def test_scalars_integers_and_bfloat16(output_of):
         assert_matches(saved["file"], np.float32(-np.inf))
 
 
+def test_a_cast_to_bfloat16_rounds(output_of):
+    """Some releases of onnx take that type for f32."""
+    onnx.save(parse("(float x) => (y) { b = Cast<to = 16>(x) y = Cast<to = 1>(b) }"), "cast.onnx")
+    np.save("x.npy", np.float32(300.7))
+    assert output_of("run cast.onnx x.npy --json")["outputs"][0]["values"] == 300
+
+
 def test_small_types(command, output_of):
     graph = "(int4[2] i, float8e5m2[2] f) => (j, g) { j = Identity(i) g = Identity(f) }"
     onnx.save(parse(graph, 21), "small.onnx")
@@ -175,8 +182,8 @@ def test_bench(output_of, arguments, rows):
 def test_a_size_that_is_assumed_is_named(output_of, name):
     assert "note    'n' is taken to be 1" in output_of(f"{name} saved --runs 1")
     assert output_of(f"{name} saved --runs 1 --json")["assumed"] == {"n": 1}
-    given = output_of(f"{name} saved --runs 1 --shape y=5x3 --target CPU")
-    assert "input   'x': float32[5, 3]" in given and "note" not in given
+    given = output_of(f"{name} saved --runs 1 --shape y=5x3 --target CPU --json")
+    assert (given["inputs"][0], given["assumed"]) == (spec("x", 5, 3), {})
 
 
 @pytest.mark.parametrize(
