@@ -1,7 +1,8 @@
 """Run ONNX's node test cases through compiled code, and compare with `exceptions.txt`.
 
-The cases are those whose inputs and outputs are all tensors of Terrace's types, leaving out the
-training and `ai.onnx.ml` domains. Each runs at its own tolerances, through `terrace.onnx_backend`.
+The cases are those whose inputs and outputs are tensors of Terrace's types, or sequences or optionals
+of those, leaving out the training and `ai.onnx.ml` domains. Each runs at its own tolerances,
+through `terrace.onnx_backend`.
 """
 
 import argparse
@@ -13,7 +14,7 @@ import time
 import warnings
 import zlib
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from multiprocessing.connection import Connection, wait
@@ -25,6 +26,7 @@ import onnx
 
 import terrace
 import terrace.onnx_backend
+from terrace.frontends.onnx import protos
 
 EXCEPTIONS = Path(__file__).with_name("exceptions.txt")
 STATUSES = {"refused": "refused", "random": "differs", "rounding": "differs"}
@@ -67,7 +69,7 @@ def collect_cases() -> list[Case]:
         for case in cases
         if not _OTHER_DOMAINS & {entry.domain for entry in case.model.opset_import}
         and all(
-            value.type.tensor_type.elem_type in _TYPES
+            protos.content_of(value.type)[0].tensor_type.elem_type in _TYPES
             for value in (*case.model.graph.input, *case.model.graph.output)
         )
     ]
@@ -85,12 +87,28 @@ def read_exceptions(path: Path) -> dict[str, str]:
     return listed
 
 
-def _array(value: Any) -> np.ndarray:
+def _array(value: Any) -> Any:
+    """A sequence is a list of arrays, and an empty optional is None."""
+    if value is None or isinstance(value, list):
+        return value and list(map(_array, value))
     is_proto = isinstance(value, onnx.TensorProto)
     return onnx.numpy_helper.to_array(value) if is_proto else np.asarray(value)
 
 
-def _compare(actual: np.ndarray, expected: np.ndarray, case: Case) -> Outcome | None:
+def _worst(outcomes: Iterable[Outcome | None]) -> Outcome | None:
+    """A difference in values may be excused, so it must not hide one in shape."""
+    return min(filter(None, outcomes), key=lambda outcome: outcome.kind != "wrong", default=None)
+
+
+def _compare(actual: Any, expected: Any, case: Case) -> Outcome | None:
+    if type(actual) is not type(expected):
+        return Outcome("wrong", f"gave a {type(actual).__name__}, not a {type(expected).__name__}")
+    if expected is None:
+        return None
+    if isinstance(expected, list):
+        if len(actual) != len(expected):
+            return Outcome("wrong", f"gave {len(actual)} tensors, not {len(expected)}")
+        return _worst(_compare(a, b, case) for a, b in zip(actual, expected, strict=True))
     if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
         found, wanted = (f"{array.dtype}{list(array.shape)}" for array in (actual, expected))
         return Outcome("wrong", f"gave {found}, not {wanted}")
@@ -112,14 +130,12 @@ def run_case(case: Case, **options: Any) -> Outcome:
         for inputs, outputs in case.data_sets:
             results = prepared.run([_array(value) for value in inputs])
             for actual, expected in zip(results, outputs, strict=True):
-                mismatches += filter(None, [_compare(actual, _array(expected), case)])
+                mismatches.append(_compare(actual, _array(expected), case))
     except terrace.UnsupportedError as error:
         return Outcome("refused", " ".join(str(error).partition(":\n")[2].split()) or str(error))
     except Exception as error:
         return Outcome("error", f"{type(error).__name__}: {' '.join(str(error).split())[:400]}")
-    # A difference in values may be excused, so it must not hide one in shape.
-    passed = Outcome("passed", is_specialized=bool(prepared.specialized_inputs))
-    return min(mismatches, key=lambda outcome: outcome.kind != "wrong", default=passed)
+    return _worst(mismatches) or Outcome("passed", is_specialized=bool(prepared.specialized_inputs))
 
 
 def _serve(connection: Connection, cases: Sequence[Case], run: Callable[[Case], Outcome]) -> None:

@@ -8,6 +8,7 @@ import onnx
 
 from terrace.frontends.onnx import rules, schemas  # noqa: F401  # This registers the rules.
 from terrace.frontends.onnx.registry import DOMAINS, OLDEST_OPSET, RULES, find_rule
+from terrace.frontends.onnx.walker import newest_opset
 
 PAGE = Path(__file__).with_name("onnx-ops.md")
 
@@ -71,7 +72,7 @@ def _other_rows() -> Iterator[str]:
 
 
 def render() -> str:
-    newest = onnx.defs.onnx_opset_version()
+    newest = newest_opset()
     opsets = range(OLDEST_OPSET, newest + 1)
     names = {s.name for s in onnx.defs.get_all_schemas_with_history() if not s.domain}
     rows, missing = [], []

@@ -17,6 +17,7 @@ from terrace import api
 from terrace.errors import InputError, UnsupportedError
 from terrace.frontends.onnx import protos
 from terrace.frontends.onnx.origins import ConstantsNeeded
+from terrace.frontends.onnx.walker import newest_opset
 from terrace.loading.model import Model
 
 __all__ = [
@@ -38,6 +39,18 @@ def _inputs_wanted(error: UnsupportedError) -> list[str]:
     if not isinstance(error.__context__, ConstantsNeeded):
         raise error
     return error.__context__.wanted
+def _rank(value: Any, is_sequence: bool) -> int:
+    """Of a tensor, or of a sequence's tensors. One that is absent is taken for a vector."""
+    if is_sequence and isinstance(value, list | tuple):
+        value = next(iter(value), None)
+    return 1 if value is None else np.ndim(value)
+
+
+def _key(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return tuple(map(_key, value))
+    array = np.asarray(value)
+    return None if value is None else (array.dtype, array.shape, array.tobytes())
 
 
 class PreparedModel(BackendRep):
@@ -49,11 +62,12 @@ class PreparedModel(BackendRep):
         self._names = [protos.text(value.name) for value in inputs]
         self._outputs = [protos.text(value.name) for value in graph.output]
         self._result_type = namedtupledict("Outputs", self._outputs)
-        self._rankless = [
-            protos.text(value.name)
-            for value in inputs
-            if value.type.HasField("tensor_type") and not value.type.tensor_type.HasField("shape")
-        ]
+        contents = {protos.text(value.name): protos.content_of(value.type) for value in inputs}
+        self._rankless = {
+            name: is_sequence
+            for name, (kind, is_sequence, _) in contents.items()
+            if kind.HasField("tensor_type") and not kind.tensor_type.HasField("shape")
+        }
         self._compiled: dict[tuple[Any, ...], Model] = {}
         self.specialized_inputs: list[str] = []
         """The inputs whose values are compiled in. Empty if `terrace.compile` needs no help."""
@@ -67,8 +81,8 @@ class PreparedModel(BackendRep):
         """`inputs` is a list in the model's order, a dict by name, or a lone array."""
         feed = self._feed(inputs)
         model = self._model_for(feed)
-        results = model.run({n: x for n, x in feed.items() if n not in self.specialized_inputs})
-        return self._result_type(*(results[name] for name in self._outputs))
+        results = model(**{n: x for n, x in feed.items() if n not in self.specialized_inputs})
+        return self._result_type(*([results] if len(self._outputs) == 1 else results))
 
     def _feed(self, inputs: Any) -> dict[str, Any]:
         expected = f"the model takes {', '.join(map(repr, self._names)) or 'no inputs'}"
@@ -83,12 +97,13 @@ class PreparedModel(BackendRep):
 
     def _model_for(self, feed: Mapping[str, Any]) -> Model:
         """Fixing one input can bring to light another that must be fixed, further on."""
-        ranks = {name: np.ndim(feed[name]) for name in self._rankless}
+        ranks = {
+            name: _rank(feed[name], is_sequence) for name, is_sequence in self._rankless.items()
+        }
         shapes = {name: [f"{name}_dim{i}" for i in range(rank)] for name, rank in ranks.items()}
         while True:
             constants = {name: feed[name] for name in self.specialized_inputs}
-            arrays = map(np.asarray, constants.values())
-            key = (*ranks.values(), *((x.dtype, x.shape, x.tobytes()) for x in arrays))
+            key = (*ranks.values(), *map(_key, constants.values()))
             if key in self._compiled:
                 return self._compiled[key]
             try:
@@ -151,14 +166,14 @@ class TerraceBackend(Backend):
             [_declaration(name, array) for name, array in feed.items()],
             [helper.make_empty_tensor_value_info(name) for name in node.output if name],
         )
-        opset = kwargs.get("opset_version", onnx.defs.onnx_opset_version())
+        opset = kwargs.get("opset_version", newest_opset())
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)])
         return cls.prepare(model, device, **kwargs).run(feed)
 
 
 def _declaration(name: str, array: np.ndarray) -> onnx.ValueInfoProto:
     try:
-        code = helper.np_dtype_to_tensor_dtype(array.dtype)
+        code = protos.element_type_of(array.dtype)
     except (KeyError, ValueError):
         raise InputError(f"input {name!r} has dtype {array.dtype}, which ONNX lacks") from None
     return helper.make_tensor_value_info(name, code, array.shape)

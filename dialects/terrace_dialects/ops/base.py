@@ -36,6 +36,10 @@ class TensorOp(Op):
         """
         return None
 
+    def keeps_exact(self, sizes: np.ndarray) -> bool:
+        """Whether the symbolic sizes that `evaluate` gave are the elements, with no wrapping."""
+        return True
+
     @property
     def tensor(self) -> Tensor:
         return Tensor(self.result)
@@ -68,8 +72,8 @@ class TensorOp(Op):
             op.erase()
             raise
         if op.operands and result.is_static and math.prod(result.static_shape) <= INLINE_LIMIT:
-            known = [_inline_value(Tensor(operand)) for operand in op.operands]
-            if (folded := fold(op, known)) is not None:
+            folded = fold(op, [inline_value(Tensor(operand)) for operand in op.operands])
+            if folded is not None and (folded.dtype != object or op.keeps_exact(folded)):
                 op.erase()
                 return constant(folded, result.dtype)
         return op.tensor
@@ -213,7 +217,7 @@ def shape_of(tensor: Tensor) -> Tensor:
     return constant(np.array(tensor.shape, dtype=object), dtypes.I64)
 
 
-def _inline_value(tensor: Tensor) -> np.ndarray | None:
+def inline_value(tensor: Tensor) -> np.ndarray | None:
     op = tensor.producer
     return op.elements if isinstance(op, ConstantOp | SizesOp) else None
 
@@ -222,7 +226,7 @@ def known_value(tensor: Tensor) -> np.ndarray | None:
     """The elements of a constant, a weight or a tensor of whole sizes; None for any other."""
     op = tensor.producer
     if not isinstance(op, WeightOp):
-        return None if isinstance(op, SizesOp) and op.divisors else _inline_value(tensor)
+        return None if isinstance(op, SizesOp) and op.divisors else inline_value(tensor)
     array = Workspace.current().weights[op.key]
     stored = TensorType(array.shape, array.dtype)
     if stored != tensor.type:

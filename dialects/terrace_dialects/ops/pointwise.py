@@ -9,9 +9,9 @@ from terrace_dialects.definition import PURE, expect
 from terrace_dialects.dtypes import BOOL, DType
 from terrace_dialects.kinds import KINDS
 from terrace_dialects.ops.base import TensorOp, constant
-from terrace_dialects.ops.guards import require
+from terrace_dialects.ops.guards import assume_no_wrapping, require
 from terrace_dialects.ops.movement import broadcast_shape, stretch
-from terrace_dialects.shapes import dims, ratios
+from terrace_dialects.shapes import dims, ratios, wrapping
 from terrace_dialects.shapes.dims import Dim, Shape
 from terrace_dialects.shapes.ratios import Ratio
 from terrace_dialects.tensor import Operand, Tensor, TensorType
@@ -64,6 +64,10 @@ class ElementwiseOp(TensorOp):
         if dtypes.is_float(self.inputs[-1].dtype):
             return _map_ratios(self.kind, *operands)
         return _map_dims(kind.on_dims, *operands) if kind.on_dims else None
+
+    def keeps_exact(self, sizes: np.ndarray) -> bool:
+        may_grow = self.kind in ("add", "sub", "mul", "neg", "abs")
+        return not may_grow or assume_no_wrapping(sizes, self.tensor.dtype)
 
 
 class UnaryOp(ElementwiseOp, name="unary", traits=PURE):
@@ -131,6 +135,8 @@ def _map_dims(function: Callable[..., Dim | None], *operands: np.ndarray) -> np.
 def _map_ratios(kind: str, *operands: np.ndarray) -> np.ndarray | None:
     if kind not in ratios.ROUNDINGS and kind not in ratios.ARITHMETIC:
         return None
+    if not all(map(_are_followed, operands)):
+        return None
     arrays = np.broadcast_arrays(*operands)
     results: list[Ratio | None] = []
     for items in zip(*(array.flat for array in arrays), strict=True):
@@ -142,6 +148,12 @@ def _map_ratios(kind: str, *operands: np.ndarray) -> np.ndarray | None:
         else:
             return None
     return None if None in results else np.array(results, dtype=object).reshape(arrays[0].shape)
+
+
+def _are_followed(floats: np.ndarray) -> bool:
+    """A large multiple of a size has been rounded, which the steps after it must see."""
+    numerators = (item.numerator for item in floats.flat if isinstance(item, Ratio))
+    return all(map(wrapping.stays_exact_in_floats, numerators))
 
 
 def _rounded(kind: str, ratio: Ratio) -> Dim:
@@ -187,6 +199,8 @@ class CastOp(TensorOp, name="cast", traits=PURE):
     def evaluate(self, *operands: np.ndarray) -> np.ndarray | None:
         source, dtype = operands[0], self.dtype
         if source.dtype == object and dtypes.is_float(self.source.dtype):
+            if not _are_followed(source):
+                return None
             if dtype in (dtypes.F32, dtypes.F64):
                 return source if all(ratio.is_exact for ratio in source.flat) else None
             if dtype not in (dtypes.I32, dtypes.I64):
@@ -211,6 +225,9 @@ class CastOp(TensorOp, name="cast", traits=PURE):
             if not ((wide >= dtypes.lowest(dtype)) & (wide < dtypes.highest(dtype) + 1)).all():
                 return None
         return source.astype(dtype)
+
+    def keeps_exact(self, sizes: np.ndarray) -> bool:
+        return self.dtype != dtypes.I32 or assume_no_wrapping(sizes, self.dtype)
 
 
 def cast(source: Tensor, dtype: DType) -> Tensor:

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from terrace_dialects import dtypes
+from terrace_dialects import dtypes, limits
 from terrace_dialects.definition import PURE, Ints, expect
 from terrace_dialects.dtypes import DType
 from terrace_dialects.kinds import KINDS
 from terrace_dialects.ops.base import TensorOp, check_sizes
+from terrace_dialects.ops.guards import assume_no_wrapping, require
 from terrace_dialects.ops.movement import squeeze
-from terrace_dialects.shapes import dims
+from terrace_dialects.shapes import dims, wrapping
 from terrace_dialects.shapes.dims import Dim, Shape
 from terrace_dialects.tensor import Tensor, TensorType
 
@@ -60,10 +61,22 @@ class ReduceOp(TensorOp, name="reduce", traits=PURE):
         combine: Any = np.frompyfunc(on_dims, 2, 1, identity=None)
         return combine.reduce(source, self.axes, keepdims=True)
 
+    def keeps_exact(self, sizes: np.ndarray) -> bool:
+        return self.kind in ("min", "max") or assume_no_wrapping(sizes, self.tensor.dtype)
+
+
+def _require_an_end(count: Dim) -> None:
+    """What is reduced may never be stored, and so may be too large with no allocation failing."""
+    is_from_data = any(map(dims.is_data_symbol, dims.symbols_in(count)))
+    if is_from_data or wrapping.magnitude(count, 2**10) >= limits.ELEMENTS:
+        message = f"a tensor of {{}} elements is beyond the limit of {limits.ELEMENTS:,}"
+        require(dims.less_equal(count, limits.ELEMENTS), message, count)
+
 
 def reduce(kind: str, source: Tensor, axes: Sequence[int], keep_axes: bool = True) -> Tensor:
     axes = sorted({source.axis(axis) for axis in axes})
     if any(source.shape[axis] != 1 for axis in axes):
+        _require_an_end(source.size)
         source = ReduceOp.build(source=source, kind=kind, axes=axes)
     return source if keep_axes else squeeze(source, axes)
 

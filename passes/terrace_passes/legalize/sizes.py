@@ -1,6 +1,5 @@
 """Symbolic dimensions as `index` values, each computed once and as early as it can be."""
 
-import math
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,7 +12,7 @@ from torch_mlir import ir
 from terrace_dialects import limits, ops, program
 from terrace_dialects.dtypes import F64
 from terrace_dialects.errors import IllFormed
-from terrace_dialects.shapes import dims
+from terrace_dialects.shapes import dims, wrapping
 from terrace_dialects.shapes.dims import Dim, Expr
 from terrace_passes.builders import index
 from terrace_passes.builders.index import Index
@@ -136,15 +135,8 @@ def _is_polynomial(dim: Expr) -> bool:
 
 def _may_overflow(dim: Expr) -> bool:
     """Integers from data can be anything. An input's size is at most that of the memory."""
-    return any(map(dims.is_data_symbol, dims.symbols_in(dim))) or _magnitude(dim) >= 2**63
-
-
-def _magnitude(dim: Dim) -> int:
-    if isinstance(dim, int) or dims.is_symbol(dim):
-        return abs(dim) if isinstance(dim, int) else limits.ELEMENTS
-    name, operands = dims.decompose(dim)
-    combine: Any = {"add": sum, "mul": math.prod}.get(name, max)
-    return combine(map(_magnitude, operands))
+    is_from_data = any(map(dims.is_data_symbol, dims.symbols_in(dim)))
+    return is_from_data or wrapping.magnitude(dim, limits.ELEMENTS) >= 2**63
 
 
 def _floordiv(dividend: Index, divisor: Index) -> Index:

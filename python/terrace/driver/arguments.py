@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from terrace.codegen.package import spec_of
-from terrace.loading import arrays, key_values, structure
+from terrace.loading import arrays, containers, key_values, structure
 from terrace_dialects.program import Signature
 
 Feed = dict[str, np.ndarray]
@@ -49,5 +49,7 @@ def as_feed(inputs: Any, signature: Signature) -> Feed:
     else:
         nesting = signature.structure or structure.flat_structure(names, 1)
         given = structure.name_arguments(nesting, *as_arguments(inputs))
-        values = key_values.flatten_arguments(nesting, given, specs)
+        values = key_values.flatten_arguments(
+            nesting, containers.packed(nesting, given, specs), specs
+        )
     return dict(zip(names, map(arrays.as_input, values, specs), strict=True))

@@ -74,5 +74,5 @@ def checked_start(path: Path) -> bytes:
 
 
 def is_text(start: bytes) -> bool:
-    """No ONNX model is: its first field is the version, whose tag is a control character."""
+    """No binary ONNX model is: its first field is the version, whose tag is a control character."""
     return not re.search(rb"[\0-\x08\x0e-\x1f]", start)

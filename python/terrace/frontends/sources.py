@@ -76,13 +76,11 @@ def _import_file(request: Request, path: Path) -> Imported:
     start = file_kinds.checked_start(path)
     if path.suffix.lower() == ".mlir":
         return _import_ir(request, path)
-    if file_kinds.is_text(start):
-        raise InvalidModelError(f"{path} is text, not an ONNX model")
     if not start.startswith(b"PK\x03\x04"):
         from terrace.frontends.onnx.importer import import_onnx
         from terrace.frontends.onnx.protos import read_model
 
-        model = read_model(path)
+        model = read_model(path, file_kinds.is_text(start))
         with _naming(path):
             return import_onnx(model, request)
     is_script = _is_torchscript(path)

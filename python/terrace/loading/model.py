@@ -18,7 +18,7 @@ from terrace.errors import (
     TerraceError,
     UnsupportedError,
 )
-from terrace.loading import arrays, cuda_tensors, folder, key_values, structure, updates
+from terrace.loading import arrays, containers, cuda_tensors, folder, key_values, structure, updates
 from terrace.loading.manifest import MANIFEST, TensorSpec, read_manifest
 from terrace.loading.native import Library, Timing, usable_cores
 from terrace.loading.profile import Profile
@@ -128,6 +128,7 @@ class Model:
         values: Sequence[Any] = args
         if kwargs or not self._is_flat or len(args) != len(self._input_names):
             given = structure.name_arguments(nesting, args, kwargs)
+            given = containers.packed(nesting, given, self._manifest.inputs)
             values = key_values.flatten_arguments(nesting, given, self._manifest.inputs)
         if "updates" in nesting:
             updates.check_can_change(self._manifest, values)

@@ -5,6 +5,9 @@ first `n` parameters may be given by position. A tree is an object with one of t
 
 - `tensor`: the position of an input or output
 - `list`, `tuple`: trees
+- `sequence`: the trees of its elements' values, end to end, and of their shapes, one in each row
+- `optional`: the trees of a flag that says whether it is present, and of its content
+- `ranked`: the trees of a result with leading axes of size 1, and of the rank that it really has
 - `dict`: pairs of a key and a tree. A key that is a list stands for a tuple.
 - `constant`: a value that was fixed when the model was traced
 - `ignored`: an input that `constants` has replaced
@@ -15,7 +18,8 @@ Another, `updates`, pairs the position of each input that the source changes in 
 the output that is its new value. Those outputs are the last, and are not in the result.
 """
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from terrace.errors import InputError
@@ -162,4 +166,20 @@ def build_result(tree: Tree, outputs: Sequence[Any]) -> Any:
     if kind == "dict":
         return {_key(key): build_result(item, outputs) for key, item in content}
     items = [build_result(item, outputs) for item in content]
-    return items if kind == "list" else tuple(items)
+    return _RESULTS.get(kind, tuple)(items)
+
+
+def _elements(parts: Sequence[Any]) -> list[Any]:
+    values, shapes = parts
+    elements, start = [], 0
+    for shape in shapes.tolist():
+        elements.append(values[start : (start := start + math.prod(shape))].reshape(shape))
+    return elements
+
+
+_RESULTS: dict[str, Callable[[list[Any]], Any]] = {
+    "list": list,
+    "sequence": _elements,
+    "optional": lambda parts: parts[1] if parts[0] else None,
+    "ranked": lambda parts: parts[0].reshape(parts[0].shape[parts[0].ndim - int(parts[1]) :]),
+}

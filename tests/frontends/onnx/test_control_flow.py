@@ -45,11 +45,100 @@ SQUEEZE_IF_ONE = """(float[n, 3] x) => (y) {
 }"""
 
 
-def test_branches_of_different_ranks_need_a_known_condition():
+def test_an_output_may_have_the_rank_of_the_path_that_was_taken():
     model = parse(SQUEEZE_IF_ONE, one=[1], zero=[0])
-    with pytest.raises(terrace.UnsupportedError, match=r"ranks 1 and 2.*'n' in `shapes`"):
+    compiled, x = terrace.compile(model), random((4, 3))
+    assert_matches(compiled(x), x)
+    assert_matches(compiled(x[:1]), x[0])
+    assert {name: y.shape for name, y in compiled.run({"x": x[:1]}).items()} == {
+        "y": (1, 3),
+        "y.rank": (),
+    }
+    assert_matches_reference(model, {"x": x[:1]}, shapes={"x": (1, 3)})
+
+
+def squeezing(result, source, condition):
+    return f"""{result} = If({condition}) <
+        then_branch = t () => (r) {{ r = Squeeze({source}, zero) }},
+        else_branch = e () => (r) {{ r = Identity({source}) }}>"""
+
+
+def test_what_follows_branches_of_different_ranks_is_built_for_each():
+    model = parse(
+        f"""(float[n, 3] x, bool[1] c) => (early, rank, product, varying, all) {{
+          early = Neg(x)
+          size = Shape<end = 1>(x)
+          is_one = Equal(size, one)
+          {squeezing("s", "x", "is_one")}
+          shape = Shape(s)
+          rank = Size(shape)
+          p = MatMul(s, w)
+          product = Reshape(p, rows)
+          lifted = Unsqueeze(p, zero)
+          {squeezing("varying", "lifted", "c")}
+          all = Loop(two, "") <body = b (i, go) => (go, item) {{
+            {squeezing("item", "early", "is_one")} }}>
+        }}""",
+        one=[1],
+        zero=[0],
+        two=2,
+        rows=[-1, 40],
+        w=random((3, 40)),
+    )
+    compiled, w = terrace.compile(model), random((3, 40))
+    for n, c in [(1, True), (1, False), (4, True), (4, False)]:
+        x = random((n, 3))
+        s = x[0] if n == 1 else x
+        expected = -x, s.ndim, x @ w, s @ w if c else (s @ w)[None], -np.stack([s, s])
+        for actual, wanted in zip(compiled(x, [c]), expected, strict=True):
+            assert_matches(actual, wanted)
+
+
+def test_branches_of_different_ranks_in_a_loop_need_a_condition_that_does_not_change():
+    model = parse(
+        f"""(float[1, 3] x, bool[n] flags, int64 trips) => (all) {{
+          all = Loop(trips, "") <body = b (i, go) => (go, item) {{
+            c = Gather(flags, i)
+            {squeezing("item", "x", "c")} }}> }}""",
+        zero=[0],
+    )
+    with pytest.raises(terrace.UnsupportedError, match=r"ranks 1 and 2.*one trip of a loop"):
         terrace.compile(model)
-    assert_matches_reference(model, {"x": random((1, 3))}, shapes={"x": (1, 3)})
+
+
+def test_a_path_that_could_never_run_fails_only_the_calls_that_take_it():
+    graph = f"""(float[n, 3] x, bool c) => (y, z) {{
+      y = If(c) <then_branch = t () => (r) {{ [bad] r = MatMul(x, w) }},
+                 else_branch = e () => (r) {{ r = Neg(x) }}>
+      size = Shape<end = 1>(x)
+      is_one = Equal(size, one)
+      {squeezing("s", "x", "is_one")}
+      [turn] z = Transpose<perm = [1, 0]>(s)
+    }}"""
+    constants = {"w": random((5, 2)), "one": [1], "zero": [0]}
+    compiled, x = terrace.compile(parse(graph, **constants)), random((2, 3))
+    assert [spec.shape for spec in compiled.outputs] == [("n", 3), (3, "n")]
+    for actual, wanted in zip(compiled(x, False), (-x, x.T), strict=True):
+        assert_matches(actual, wanted)
+    with pytest.raises(terrace.InputError, match="cannot run: MatMul at 'bad'"):
+        compiled(x, True)
+    with pytest.raises(terrace.InputError, match="cannot run: Transpose at 'turn'"):
+        compiled(x[:1], False)
+    with pytest.raises(terrace.InvalidModelError, match="Add at 'r'"):
+        terrace.compile(parse(graph.replace("Neg(x)", "Add(x, w)"), **constants))
+
+
+def test_a_body_may_take_its_counter_and_its_condition_as_vectors():
+    model = parse(
+        """(int64 trips) => (int64[?, 2] all, bool[?, 1] flags) {
+          all, flags = Loop(trips, yes) <body = b (int64[1] i, bool[1] go) => (bool[1] again,
+                                                   int64[2] item, bool[1] flag) {
+            again = Identity(go)
+            flag = Not(go)
+            item = Concat<axis = 0>(i, i) }> }""",
+        yes=[True],
+    )
+    assert_matches_onnxruntime(model, {"trips": np.array(3)})
 
 
 def test_a_branch_that_cannot_be_taken_is_not_imported():

@@ -91,3 +91,11 @@ class Stacks(torch.nn.Module):
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 def test_a_list_that_a_fixed_loop_fills_has_a_fixed_shape():
     assert check(torch.jit.script(Stacks()), symbolic=False) == (2, 10, 3, 30)
+
+
+def test_repeat_interleave_by_counts_along_a_symbolic_axis():
+    def repeated(x):
+        counts = (x[:, 0, 0, :] > 0).long().sum(0)
+        return x.repeat_interleave(counts, 3)
+
+    assert check(Function(repeated))[1] == 3

@@ -35,6 +35,39 @@ def test_external_data_is_read_at_any_offset_and_not_kept(tmp_path):
     assert_matches(compiled(X), X + W)
 
 
+def test_an_external_length_of_zero_is_left_to_the_shape(tmp_path):
+    assert_matches(terrace.compile(external_model(tmp_path, length="0"))(X), X + W)
+
+
+@pytest.mark.filterwarnings("ignore:The onnxtxt format is experimental")
+@pytest.mark.parametrize("suffix", ["onnxtxt", "textproto", "json"])
+def test_the_text_forms(tmp_path, suffix):
+    path, w = tmp_path / f"model.{suffix}", np.float32([0.5, -2, 3])
+    onnx.save(parse("(float[3] x) => (float[3] y) { y = Add(x, w) }", w=w), path)
+    assert_matches(terrace.compile(path)(w), 2 * w)
+    path.write_text(path.read_text()[:60])
+    with pytest.raises(terrace.InvalidModelError, match=f"{path} is not an ONNX model in {suffix}"):
+        terrace.compile(path)
+
+
+def test_types_that_numpy_lacks_are_read_whatever_onnx_makes_of_them():
+    """Before 1.19, onnx takes bf16 for f32, and gives the bits of such tensors as integers."""
+    nodes = "b = Cast<to = 16>(x)  y = Cast<to = 1>(b)"
+    nodes += "".join(f" y{i} = Cast<to = 1>(w{i})" for i in range(4))
+    model = parse(f"(float[1] x) => (y, y0, y1, y2, y3) {{ {nodes} }}")
+    kinds = onnx.TensorProto
+    stored = [
+        {"data_type": kinds.BFLOAT16, "raw_data": b"\x80\x3f\x00\xc0\x40\x40"},
+        {"data_type": kinds.BFLOAT16, "int32_data": [0x3F80, 0xC000, 0x4040]},
+        {"data_type": kinds.FLOAT8E5M2, "int32_data": [0x3C, 0xC0, 0x42]},
+        {"data_type": kinds.INT4, "int32_data": [0xE1, 0x03]},
+    ]
+    for i, fields in enumerate(stored):
+        model.graph.initializer.add(name=f"w{i}", dims=[3], **fields)
+    y, *others = terrace.compile(model)(np.float32([300.7]))
+    assert [y.tolist(), *(other.tolist() for other in others)] == [[300], *[[1, -2, 3]] * 4]
+
+
 def test_external_data_serves_attributes_and_subgraphs(tmp_path):
     model = parse(
         """(bool c) => (y) { y = If(c) <then_branch = t () => (r) { r = Identity(w) },

@@ -118,3 +118,39 @@ def test_a_scale_from_data_means_its_fraction(new, old):
     x = random((210,))
     expected = x[np.arange(210 * new // old) * old // new]
     np.testing.assert_array_equal(model(x, np.float32([new / old])), expected)
+
+
+def test_sizes_that_are_used_as_data_wrap_and_round_as_their_type_does():
+    nodes = """s = Shape<end = 1>(x)  n = Cast<to = 6>(s)  f = Cast<to = 1>(s)
+        hash = Mul(n, large)  as_float = Cast<to = 1>(hash)  widened = Cast<to = 7>(hash)
+        is_negative = Less(hash, zero)  bucket = Mod<fmod = 1>(hash, seven)
+        square = Mul(n, n)  cube = Mul(square, n)  quotient = Div(cube, seven)
+        thrice = Concat<axis = 0>(n, n, n)  product = ReduceProd(thrice)  all = Cast<to = 7>(product)
+        long = Mul(s, wide)  cut = Cast<to = 6>(long)  back = Cast<to = 7>(cut)
+        rounded = Cast<to = 1>(long)  whole = Cast<to = 7>(rounded)
+        longer = Mul(s, huge)  sign = Sign(longer)
+        pair = Concat<axis = 0>(n, top)  next = Add(pair, seven)  both = Cast<to = 7>(next)
+        half = Mul(f, c)  raised = Add(half, magic)  nearest = Sub(raised, magic)
+        count = Abs(bucket)  length = Cast<to = 7>(count)  zeros = ConstantOfShape(length)"""
+    results = "as_float widened is_negative bucket quotient all back whole longer sign both zeros"
+    graph = f"(float[h, 6] x) => ({', '.join(results.split())}, nearest) {{ {nodes} }}"
+    narrow = {"large": 1103515245, "zero": 0, "seven": 7, "top": [2**31 - 1]}
+    constants = {name: np.int32(value) for name, value in narrow.items()}
+    constants |= {"c": np.float32(0.5), "magic": np.float32(12582912)}
+    model = parse(graph, wide=1103515245, huge=6364136223846793005, **constants)
+    compiled = assert_matches_reference(model, *feeds(1, 2, 5, 2001))
+    assert compiled.run(feeds(5)[0])["widened"] == 5 * 1103515245 - 2**32
+
+
+def test_a_shape_that_is_computed_in_int32_stays_known():
+    graph = """(float[b, h, w] x) => (y) {
+        s = Shape(x)  narrow = Cast<to = 6>(s)
+        batch, height, width = Split<num_outputs = 3>(narrow)
+        area = Mul(height, width)
+        joined = Concat<axis = 0>(batch, area)  wanted = Cast<to = 7>(joined)
+        y = Reshape(x, wanted)
+    }"""
+    compiled = assert_matches_reference(parse(graph), {"x": random((2, 3, 5))})
+    assert compiled.outputs[0].shape == ("b", "h * w")
+    with pytest.raises(terrace.InputError, match=f"the size {2**32} does not fit in int32"):
+        compiled(np.zeros((0, 2**16, 2**16), np.float32))

@@ -139,7 +139,7 @@ needs_the_arena = pytest.mark.skipif(
 )
 def test_sizes_of_inputs_cannot_wrap_around_when_they_are_multiplied(flat):
     nodes = f"""s = Shape(x)  shape = Concat<axis = 0>(s, s, s, s)  e = Expand(x, shape)
-                f = {flat}  c = CumSum(f, zero)  y = ReduceMax<keepdims = 0>(c)"""
+                f = {flat}  c = CumSum(f, zero)  y = Gather(c, zero)"""
     model = terrace.compile(parse(f"(float[n] x) => (y) {{ {nodes} }}", zero=0, minus=[-1]))
     with pytest.raises(terrace.InputError, match="a size overflows"):
         model(np.ones(2**16, np.float32))
@@ -148,7 +148,22 @@ def test_sizes_of_inputs_cannot_wrap_around_when_they_are_multiplied(flat):
 
 @needs_the_arena
 def test_the_bytes_of_a_tensor_cannot_wrap_around():
-    nodes = "e = Expand(x, shape)  c = CumSum(e, zero)  y = ReduceMax(c)"
+    nodes = "e = Expand(x, shape)  c = CumSum(e, zero)  y = Gather(c, zero)"
     model = terrace.compile(parse(f"(float[n] x) => (y) {{ {nodes} }}", zero=0, shape=[2**40, 1]))
     with pytest.raises(terrace.InputError, match="a size overflows"):
         model(np.ones(2**22, np.float32))
+
+
+def test_a_reduction_of_too_many_elements_fails_before_it_starts():
+    nodes = """e = Expand(x, s)  all = ReduceSum<keepdims = 0>(e)  some = ReduceMax(e, last)
+               r = Range(zero, n, one)  series = ReduceSum<keepdims = 0>(r)"""
+    graph = f"(float[1] x, int64[2] s, int64 n) => (all, some, series) {{ {nodes} }}"
+    model, x = terrace.compile(parse(graph, last=[1], zero=0, one=1)), np.float32([2])
+    for shape, count, message in [
+        ([2**32, 2**32], 1, "a size overflows"),
+        ([2**20, 2**30], 1, f"{2**50} elements is beyond the limit"),
+        ([1, 1], 2**60, f"{2**60} elements is beyond the limit"),
+    ]:
+        with pytest.raises(terrace.InputError, match=message):
+            model(x, shape, count)
+    assert [result.sum() for result in model(x, [3, 5], 4)] == [30, 6, 6]

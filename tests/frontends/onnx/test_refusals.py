@@ -7,6 +7,7 @@ import pytest
 import terrace
 from support.arrays import assert_matches, random
 from support.onnx_models import parse
+from terrace.frontends.onnx.registry import NEWEST_OPSET
 
 
 def refusal(model):
@@ -18,13 +19,13 @@ def refusal(model):
 def test_one_error_lists_every_unsupported_node():
     model = parse(
         """(float[2] x, bool c, string[1] words, uint8[9] file) => (y, z, text, image) {
-          [first] a = com.microsoft.FastGelu(x)
+          [first] a = com.microsoft.Tokenizer(x)
           b = Neg(a)
           [second] d = NoSuchOp(b)
           [third] e = Abs<odd = 1>(d)
           [call] y = local.F(e)
           z = If(c) <
-            then_branch = t () => (r) { [in_then] r = com.microsoft.FastGelu(x) },
+            then_branch = t () => (r) { [in_then] r = com.microsoft.Tokenizer(x) },
             else_branch = e () => (r) {
               r = Loop("", c, x) <body = b (i, go, v) => (go, w) { [in_loop] w = Other(v) }> }>
           [lower] text = StringNormalizer(words)
@@ -35,7 +36,7 @@ def test_one_error_lists_every_unsupported_node():
     assert refusal(model).splitlines()[1:] == [
         "  an input: tensors of strings are not supported",
         "    at 'words'",
-        "  com.microsoft.FastGelu: this op is not implemented",
+        "  com.microsoft.Tokenizer: this op is not implemented",
         "    at 'first'",
         "    at 'in_then'",
         "  NoSuchOp: opset 21 has no such op",
@@ -56,9 +57,8 @@ def test_one_error_lists_every_unsupported_node():
 @pytest.mark.parametrize(
     ("graph", "expected"),
     [
-        ("(seq(float[2]) s) => (y) { y = SequenceLength(s) }", "only inside a model\n    at 's'"),
-        ("(optional(float) o) => (y) { y = OptionalHasElement(o) }", "inside a model\n    at 'o'"),
-        ("(float[2] x) => (s) { s = SequenceConstruct(x) }", "only inside a model\n    at 's'"),
+        ("(seq(seq(float[2])) s) => (y) { y = SequenceLength(s) }", "of either\n    at 's'"),
+        ("(map(int64, float) m) => (y) { y = Identity(m) }", "of either\n    at 'm'"),
         ("(complex64[2] x) => (y) { y = Identity(x) }", "complex64 are not supported"),
         ("() => (y) { y = Identity(w) }", "complex128 are not supported\n    at 'w'"),
     ],
@@ -75,6 +75,14 @@ def test_opsets_that_we_do_not_know():
     model.ClearField("opset_import")
     with pytest.raises(terrace.InvalidModelError, match="which opset"):
         terrace.compile(model)
+
+
+def test_the_newest_opset_is_that_of_the_rules_or_of_onnx_if_that_is_older(monkeypatch):
+    graph = "(float[2] x) => (y) { y = Add(x, x) }"
+    monkeypatch.setattr(onnx.defs, "onnx_opset_version", lambda: 999)
+    assert f"Terrace reads 7 to {NEWEST_OPSET}" in refusal(parse(graph, NEWEST_OPSET + 1))
+    monkeypatch.setattr(onnx.defs, "onnx_opset_version", lambda: 20)
+    assert "onnx knows only up to 20, so upgrade it" in refusal(parse(graph, 21))
 
 
 def test_an_old_opset_is_read_where_the_op_has_not_changed():

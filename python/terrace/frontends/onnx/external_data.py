@@ -21,7 +21,8 @@ class ExternalData:
         """The `size` bytes that a tensor's `external_data` entries point to."""
         location = entries.get("location", "")
         what = f"the external data of {name!r} in {location!r}"
-        offset, length = int(entries.get("offset") or 0), int(entries.get("length") or size)
+        offset, length = (int(entries.get(key) or 0) for key in ("offset", "length"))
+        length = length or size  # Some writers give 0 for a length that they leave to the shape.
         expect(length == size, f"{what} has {length} bytes, but its shape needs {size}")
         if location not in self._files:
             self._files[location] = self._map(location, what)

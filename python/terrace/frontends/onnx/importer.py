@@ -1,8 +1,10 @@
 """An ONNX model as a module: its inputs, its outputs, and the graph between them."""
 
+import itertools
 import os
 from collections import ChainMap, Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,21 +14,22 @@ import onnx
 from terrace.errors import InputError, InvalidModelError, UnsupportedError
 from terrace.frontends.assembly import Refused, Unknown, build_module
 from terrace.frontends.onnx import protos
+from terrace.frontends.onnx.containers import Value
 from terrace.frontends.onnx.custom_ops import Decompositions
 from terrace.frontends.onnx.external_data import ExternalData
 from terrace.frontends.onnx.origins import ConstantsNeeded
+from terrace.frontends.onnx.ports import Input, Outputs
 from terrace.frontends.onnx.walker import Frame, Walker, check_opset
 from terrace.frontends.request import Imported, Request
-from terrace.loading.structure import flat_structure
+from terrace.loading.structure import Tree, flat_structure
 from terrace_dialects import ops
 from terrace_dialects.errors import IllFormed, NotSupported
-from terrace_dialects.program import Port
+from terrace_dialects.program import Signature
 from terrace_dialects.shapes import dims
 from terrace_dialects.tensor import Tensor, TensorType
 
 _UNNAMED = ("", "?", "-1", "None")
 """What exporters write for a size that need not equal any other."""
-_ONLY_TENSORS = "it must be a tensor; sequences and optionals are supported only inside a model"
 
 
 @dataclass(frozen=True)
@@ -38,22 +41,21 @@ class OnnxTrace:
     """By the names of the main graph."""
 
 
-def _declared_type(value: onnx.ValueInfoProto, request: Request, taken: set[Any]) -> TensorType:
+def _new_symbol(taken: set[Any], name: str) -> dims.Dim:
+    while dims.symbol(name) in taken:
+        name += "_"
+    taken.add(dims.symbol(name))
+    return dims.symbol(name)
+
+
+def _declared_input(value: onnx.ValueInfoProto, request: Request, taken: set[Any]) -> Input:
     """A dimension with neither a size nor a name is a new symbol, named after its input."""
-    name, tensor = protos.text(value.name), value.type.tensor_type
-    if value.type.WhichOneof("value") is None:
+    name, (kind, is_sequence, is_optional) = protos.text(value.name), protos.content_of(value.type)
+    if kind.WhichOneof("value") is None:
         raise IllFormed("it has no type")
-    if not value.type.HasField("tensor_type"):
-        raise NotSupported(_ONLY_TENSORS)
-    dtype = protos.dtype_of(tensor.elem_type)
-    if not tensor.HasField("shape"):
-        if name in request.constants:
-            return TensorType(np.shape(request.constants[name]), dtype)
-        if name not in request.shapes:
-            raise InputError(
-                f"the model does not say the rank of input {name!r}; give it in `shapes`"
-            )
-        return TensorType(request.shapes[name], dtype)
+    if not kind.HasField("tensor_type"):
+        raise NotSupported("it must be a tensor, a sequence of tensors, or an optional of either")
+    tensor, dtype = kind.tensor_type, protos.dtype_of(kind.tensor_type.elem_type)
     shape: list[dims.Dim] = []
     for axis, dim in enumerate(tensor.shape.dim):
         if dim.HasField("dim_value") and dim.dim_value >= 0:
@@ -61,18 +63,30 @@ def _declared_type(value: onnx.ValueInfoProto, request: Request, taken: set[Any]
         elif dim.dim_param not in _UNNAMED:
             shape.append(dims.symbol(protos.text(dim.dim_param)))
         else:
-            invented = f"{name}_dim{axis}"
-            while dims.symbol(invented) in taken:
-                invented += "_"
-            taken.add(dims.symbol(invented))
-            shape.append(dims.symbol(invented))
-    return TensorType(tuple(shape), dtype)
+            shape.append(_new_symbol(taken, f"{name}_dim{axis}"))
+    if not tensor.HasField("shape"):
+        if name in request.constants and not is_sequence:
+            shape = list(np.shape(request.constants[name]))
+        elif name in request.shapes:
+            shape = list(request.shapes[name])
+        elif name not in request.constants:
+            what = "the tensors of input" if is_sequence else "input"
+            raise InputError(
+                f"the model does not say the rank of {what} {name!r}; give it in `shapes`"
+            )
+    return Input(name, TensorType(tuple(shape), dtype), is_sequence, is_optional)
+
+
+def _taken_symbols(graph: onnx.GraphProto, request: Request) -> set[Any]:
+    tensors = (protos.content_of(value.type)[0].tensor_type for value in graph.input)
+    params = (dim.dim_param for tensor in tensors for dim in tensor.shape.dim)
+    return {*request.symbols, *(dims.symbol(protos.text(param)) for param in params)}
 
 
 def _declared_inputs(
-    graph: onnx.GraphProto, request: Request
-) -> tuple[dict[str, TensorType], dict[str, NotSupported]]:
-    """The inputs' types, and the refusals of those that have none of ours.
+    graph: onnx.GraphProto, request: Request, taken: set[Any]
+) -> tuple[dict[str, Input], dict[str, NotSupported]]:
+    """The inputs, and the refusals of those that have no type of ours.
 
     An input that has an initializer is that constant, unless `constants` gives it another value.
     """
@@ -80,15 +94,13 @@ def _declared_inputs(
     values = [value for value in graph.input if protos.text(value.name) not in initialized]
     names = Counter(protos.text(value.name) for value in values)
     request.check_input_names(names)
-    params = (dim.dim_param for value in values for dim in value.type.tensor_type.shape.dim)
-    taken = {*request.symbols, *(dims.symbol(protos.text(param)) for param in params)}
     declared, refused = {}, {}
     for value in values:
         name = protos.text(value.name)
         if not name or names[name] > 1:
             raise InvalidModelError(f"each input needs a name of its own, which {name!r} is not")
         try:
-            declared[name] = _declared_type(value, request, taken)
+            declared[name] = _declared_input(value, request, taken)
         except NotSupported as error:
             refused[name] = error
         except IllFormed as error:
@@ -96,20 +108,28 @@ def _declared_inputs(
     return declared, refused
 
 
-def _input_ports(declared: dict[str, TensorType], request: Request) -> list[Port]:
+def _free_inputs(declared: dict[str, Input], request: Request) -> list[Input]:
     """What `shapes` makes of a symbol holds for the inputs that it does not mention, too."""
-    shapes = {name: request.shape_of(name, t.shape, may_free=True) for name, t in declared.items()}
+    shapes = {n: request.shape_of(n, x.type.shape, may_free=True) for n, x in declared.items()}
     renamed = {
         old: new
         for name in request.shapes
-        if name in declared
-        for old, new in zip(declared[name].shape, shapes[name], strict=True)
+        if name in declared and not declared[name].is_sequence
+        for old, new in zip(declared[name].type.shape, shapes[name], strict=True)
         if isinstance(old, dims.Expr)
     }
     for name in declared.keys() - request.shapes.keys():
-        shapes[name] = tuple(dims.substitute(dim, renamed) for dim in shapes[name])
-    free = (name for name in declared if name not in request.constants)
-    return [Port(name, declared[name].with_shape(shapes[name])) for name in free]
+        if not declared[name].is_sequence:
+            shapes[name] = tuple(dims.substitute(dim, renamed) for dim in shapes[name])
+    free = (x for name, x in declared.items() if name not in request.constants)
+    return [replace(x, type=x.type.with_shape(shapes[x.name])) for x in free]
+
+
+def _constant(declared: Input, request: Request) -> Value:
+    name = declared.name
+    if declared.is_sequence or declared.is_optional:
+        return declared.constant(request.constants[name])
+    return ops.constant(request.constant_for(name, declared.type), name=name)
 
 
 def _output_names(graph: onnx.GraphProto, request: Request) -> list[str]:
@@ -127,47 +147,63 @@ def _output_names(graph: onnx.GraphProto, request: Request) -> list[str]:
     return [spellings[name] for name in request.outputs]
 
 
-def _structure(ports: list[Port], outputs: list[str]) -> Any:
+def _structure(inputs: list[Input], results: list[Tree]) -> Tree:
     """A call gives one result for each listed output, even when two of them are one tensor."""
-    positions = {name: i for i, name in enumerate(dict.fromkeys(outputs))}
-    if len(positions) == len(outputs):
-        return None
-    structure = flat_structure([port.name for port in ports], len(outputs))
-    return structure | {"result": {"tuple": [{"tensor": positions[name]} for name in outputs]}}
+    positions = itertools.count()
+    return {
+        "positional": len(inputs),
+        "parameters": [[x.name, x.tree(positions)] for x in inputs],
+        "result": results[0] if len(results) == 1 else {"tuple": results},
+    }
 
 
 def import_onnx(model: onnx.ModelProto, request: Request) -> Imported:
     graph, opset = model.graph, protos.default_opset(model.opset_import)
     check_opset(opset)
-    declared, refused = _declared_inputs(graph, request)
-    ports, outputs = _input_ports(declared, request), _output_names(graph, request)
+    taken = _taken_symbols(graph, request)
+    declared, refused = _declared_inputs(graph, request, taken)
+    inputs, outputs = _free_inputs(declared, request), _output_names(graph, request)
+    owned = [(x.name, port) for x in inputs for port in x.ports(partial(_new_symbol, taken))]
+    ports = [port for _, port in owned]
+    for name, count in Counter(port.name for port in ports).items():
+        if count > 1:
+            raise UnsupportedError(f"the input {name!r} has the name of a part of another")
     is_file = isinstance(request.source, str | os.PathLike)
     external = ExternalData(Path(os.fsdecode(request.source))) if is_file else None
-    names = [port.name for port in ports]
-    walker = Walker(model, names, external, Decompositions(request.decompositions))
+    decompositions = Decompositions(request.decompositions)
+    walker = Walker(model, [name for name, _ in owned], external, decompositions)
     trace = OnnxTrace(model, Path(request.source).parent if is_file else None, outputs, {})
+    results, trees = Outputs(list(map(protos.text, outputs))), dict[str, Tree]()
 
     def body(arguments: list[Tensor]) -> dict[str, Tensor]:
-        values: dict[str, Any] = {p.name: x for p, x in zip(ports, arguments, strict=True)}
+        remaining = iter(arguments)
+        values: dict[str, Any] = {x.name: x.value(remaining) for x in inputs}
         for name, error in refused.items():
             walker.refuse("an input", name, error)
             values[name] = Unknown
         for name in filter(declared.__contains__, request.constants):
-            values[name] = ops.constant(request.constant_for(name, declared[name]), name=name)
+            values[name] = _constant(declared[name], request)
         spelled = ((value.name, protos.text(value.name)) for value in graph.input)
         trace.values.update({own: values[name] for own, name in spelled if name in values})
-        found = walker.run_graph(graph, Frame(ChainMap(trace.values), opset), outputs)
-        results = dict(zip(map(protos.text, outputs), found, strict=True))
-        for name, value in results.items():
-            if value is not Unknown and not isinstance(value, Tensor):
-                walker.refuse("an output", name, NotSupported(_ONLY_TENSORS))
+        found = walker.run_graph(graph, Frame(ChainMap(trace.values), opset, is_main=True), outputs)
         walker.refusals.raise_if_any()
-        return results
+        for name, value in dict(zip(outputs, found, strict=True)).items():
+            trees[name] = results.add(protos.text(name), value)
+        return results.tensors
 
     source_ops = map(protos.op_of, protos.nested_nodes(graph.node))
     try:
-        module = build_module(request, ports, body, source_ops, _structure(ports, outputs))
-        return Imported(module, trace=trace)
+        module = build_module(request, ports, body, source_ops)
+        structure = _structure(inputs, [trees[name] for name in outputs])
+        if structure != flat_structure([port.name for port in ports], len(results.tensors)):
+            signature = Signature.of(module)
+            assert signature
+            Signature(signature.inputs, signature.outputs, structure).attach(module)
+        # The source's tensors can be checked one by one only if its own ports are the library's.
+        is_plain = all("tensor" in tree for tree in trees.values()) and not any(
+            x.is_sequence or x.is_optional for x in declared.values()
+        )
+        return Imported(module, trace=trace if is_plain else None)
     except Refused as error:
         if walker.wanted_inputs and not walker.is_hopeless:
             needed = ConstantsNeeded(str(error))

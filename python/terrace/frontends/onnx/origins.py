@@ -57,7 +57,7 @@ class NotConstant(NotSupported):
 
     def inputs(self, names: list[str]) -> list[str]:
         """Those of the entry function's arguments whose values would help."""
-        return [] if self.varies_in_loop else [names[i] for i in sorted(self.arguments)]
+        return [] if self.varies_in_loop else [*{names[i]: None for i in sorted(self.arguments)}]
 
     def advice(self, names: list[str]) -> str:
         if self.varies_in_loop:

@@ -1,12 +1,16 @@
 """Reading ONNX's messages: files, tensors, types and attributes."""
 
 import math
+import textwrap
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import onnx
+import onnx.parser
+from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 
@@ -22,19 +26,58 @@ FunctionKey = tuple[str, str, str]
 """A function's domain, name and overload."""
 
 _SPARSE_ELEMENTS = 2**28
+_SYNTAX_ERRORS = (
+    json_format.Error,
+    text_format.Error,
+    onnx.parser.ParseError,
+    IndexError,
+    RecursionError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+)
+"""ONNX's parser lets some errors of C++ through, such as that of a number which is too large."""
+_ML_DTYPES: dict[int, DType] = {
+    code: np.dtype(getattr(ml_dtypes, name))
+    for code, name in enumerate(
+        "bfloat16 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz uint4 int4 "
+        "float4_e2m1fn float8_e8m0fnu uint2 int2".split(),
+        start=onnx.TensorProto.BFLOAT16,
+    )
+}
+"""The types that NumPy lacks, for which onnx before 1.19 gives wider ones, or mere bits."""
 
 
-def read_model(path: Path) -> onnx.ModelProto:
+def read_model(path: Path, is_text: bool = False) -> onnx.ModelProto:
     """Data in other files stays there, to be mapped when a node needs it."""
     if path.stat().st_size > onnx.checker.MAXIMUM_PROTOBUF:
         raise InvalidModelError(f"{path} is not an ONNX model: those have at most 2 GB in one file")
     try:
-        model = onnx.load(path, format="protobuf", load_external_data=False)
+        model = _read_text(path) if is_text else onnx.load(path, "protobuf", False)
     except DecodeError:
         raise InvalidModelError(f"{path} is not an ONNX model, or is truncated") from None
     if not model.HasField("graph"):
         raise InvalidModelError(f"{path} is not an ONNX model: it has no graph")
     return model
+
+
+def _read_text(path: Path) -> onnx.ModelProto:
+    """As for `onnx.load`, the suffix says which of the text forms it is in."""
+    form = onnx.serialization.registry.get_format_from_file_extension(path.suffix.lower())
+    if form in (None, "protobuf"):
+        raise InvalidModelError(
+            f"{path} is text, not an ONNX model. A model in one of ONNX's text forms needs the "
+            "suffix .onnxtxt, .textproto or .json"
+        )
+    try:
+        source = path.read_text("utf-8-sig")
+        if form == "onnxtxt":  # `onnx.load` would warn that the form is experimental.
+            return onnx.parser.parse_model(source)
+        return onnx.load_model_from_string(source, form)
+    except _SYNTAX_ERRORS as error:
+        said = error.args[0] if len(error.args) == 1 else error
+        reason = textwrap.shorten(text(said if isinstance(said, bytes) else str(said)), 300)
+        raise InvalidModelError(f"{path} is not an ONNX model in {form} form: {reason}") from None
 
 
 def text(name: str | bytes) -> str:
@@ -63,6 +106,8 @@ def default_opset(imports: Iterable[onnx.OperatorSetIdProto]) -> int | None:
 
 
 def dtype_of(element_type: int) -> DType:
+    if element_type in _ML_DTYPES:
+        return _ML_DTYPES[element_type]
     try:
         dtype = onnx.helper.tensor_dtype_to_np_dtype(element_type)
     except KeyError:
@@ -70,6 +115,20 @@ def dtype_of(element_type: int) -> DType:
     if element_type == onnx.TensorProto.STRING:
         raise NotSupported("tensors of strings are not supported")
     return dtypes.supported(dtype)
+
+
+def element_type_of(dtype: DType) -> int:
+    own = (code for code, known in _ML_DTYPES.items() if known == dtype)
+    return next(own, None) or onnx.helper.np_dtype_to_tensor_dtype(dtype)
+
+
+def content_of(kind: onnx.TypeProto) -> tuple[onnx.TypeProto, bool, bool]:
+    """The type inside any optional and sequence, whether it is in a sequence, and if optional."""
+    if is_optional := kind.HasField("optional_type"):
+        kind = kind.optional_type.elem_type
+    if is_sequence := kind.HasField("sequence_type"):
+        kind = kind.sequence_type.elem_type
+    return kind, is_sequence, is_optional
 
 
 def initializers(graph: onnx.GraphProto) -> dict[str, Initializer]:
@@ -83,13 +142,19 @@ def array_of(tensor: Initializer, external: ExternalData | None = None) -> np.nd
     dtype, name = dtype_of(tensor.data_type), text(tensor.name)
     expect(all(size >= 0 for size in tensor.dims), f"the tensor {name!r} has a negative size")
     try:
-        if tensor.data_location != onnx.TensorProto.EXTERNAL:
-            return numpy_helper.to_array(tensor)
-        if external is None:
-            raise IllFormed(f"the data of {name!r} is in another file; pass the model's path")
-        entries = {text(entry.key): text(entry.value) for entry in tensor.external_data}
         count, bits = math.prod(tensor.dims), dtypes.bits(dtype)
-        data = external.read(name, entries, (count * bits + 7) // 8)
+        size = (count * bits + 7) // 8
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            if external is None:
+                raise IllFormed(f"the data of {name!r} is in another file; pass the model's path")
+            entries = {text(entry.key): text(entry.value) for entry in tensor.external_data}
+            data = external.read(name, entries, size)
+        elif tensor.data_type not in _ML_DTYPES:
+            return numpy_helper.to_array(tensor)
+        elif tensor.HasField("raw_data"):
+            data = np.frombuffer(tensor.raw_data, np.uint8)
+        else:
+            data = np.array(tensor.int32_data, np.int32).astype(f"u{dtype.itemsize}").view(np.uint8)
         data = _unpacked(data, bits)[:count] if bits < 8 else data
         return data.view(dtype).reshape(tuple(tensor.dims))
     except (ValueError, TypeError) as error:

@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 
 import onnx
 
+from terrace.frontends.onnx.branches import Branches
 from terrace.frontends.onnx.budget import Budget
 from terrace.frontends.onnx.containers import Value, as_tensor
 from terrace.frontends.onnx.origins import NotConstant
@@ -28,7 +29,8 @@ from terrace_dialects.shapes.dims import Dim
 from terrace_dialects.tensor import Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-OLDEST_OPSET = 7
+OLDEST_OPSET, NEWEST_OPSET = 7, 29
+"""A later opset may change what an op means, so the rules must be checked against it first."""
 MICROSOFT = "com.microsoft"
 DOMAINS = {MICROSOFT: 1}
 """The domains besides the default one that have rules, and the newest opset of each."""
@@ -53,6 +55,7 @@ class Node:
     import_graph: Callable[[onnx.GraphProto, Sequence[Value]], list[Value]]
     """Build a subgraph on the given inputs, at the insertion point."""
     budget: Budget
+    branches: Branches
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from onnx import helper
 from onnx.defs import OpSchema
 
 from terrace.frontends.onnx.containers import Maybe, TensorSequence, Value
+from terrace.frontends.onnx.protos import element_type_of
 from terrace_dialects.definition import expect
 from terrace_dialects.errors import IllFormed, NotSupported
 from terrace_dialects.tensor import Tensor
@@ -38,7 +39,7 @@ def check_input_types(schema: OpSchema, inputs: Sequence[Value | None]) -> None:
     for position, value in enumerate(inputs):
         if isinstance(value, Tensor) and schema.inputs:
             formal = schema.inputs[min(position, len(schema.inputs) - 1)]
-            code = helper.np_dtype_to_tensor_dtype(value.dtype)
+            code = element_type_of(value.dtype)
             spelled = f"tensor({onnx.TensorProto.DataType.Name(code).lower()})"
             expect(spelled in formal.types, f"the input {formal.name!r} cannot be a {spelled}")
 
@@ -109,7 +110,7 @@ def _type_of(value: Value | None) -> onnx.TypeProto:
         return onnx.TypeProto()
     if isinstance(value, Maybe):
         return helper.make_optional_type_proto(_type_of(value.content))
-    code = helper.np_dtype_to_tensor_dtype(value.dtype)
+    code = element_type_of(value.dtype)
     if isinstance(value, TensorSequence):
         return helper.make_sequence_type_proto(helper.make_tensor_type_proto(code, None))
     shape = [size if isinstance(size, int) else str(size) for size in value.shape]

@@ -12,13 +12,23 @@ from onnx.defs import OpSchema
 from terrace.errors import CompileError
 from terrace.frontends.assembly import Refusals, SubgraphRefused, Unknown
 from terrace.frontends.onnx import protos, rules, schemas  # noqa: F401  # This registers the rules.
+from terrace.frontends.onnx.branches import Branches, PathFails, RanksDiffer
 from terrace.frontends.onnx.budget import CALL_DEPTH, Budget
 from terrace.frontends.onnx.containers import TensorList, Value
 from terrace.frontends.onnx.custom_ops import Decompositions
 from terrace.frontends.onnx.external_data import ExternalData
 from terrace.frontends.onnx.node_order import needed_nodes
 from terrace.frontends.onnx.origins import NotConstant
-from terrace.frontends.onnx.registry import DOMAINS, OLDEST_OPSET, Node, Rule, find_rule, qualified
+from terrace.frontends.onnx.registry import (
+    DOMAINS,
+    NEWEST_OPSET,
+    OLDEST_OPSET,
+    Node,
+    Rule,
+    find_rule,
+    qualified,
+)
+from terrace.loading.text import printable
 from terrace_dialects import locations, ops
 from terrace_dialects.definition import expect
 from terrace_dialects.errors import IllFormed, NotSupported
@@ -46,6 +56,7 @@ class Frame:
     """The path of the calling node."""
     defined_op: str = ""
     """The standard op that is being expanded. The nodes of its body mean nothing to a user."""
+    is_main: bool = False
 
     def place_of(self, node: onnx.NodeProto) -> str:
         if self.defined_op:
@@ -60,10 +71,16 @@ class _Attribute:
     """Where it was written, which gives the names in a subgraph their meaning."""
 
 
+def newest_opset() -> int:
+    return min(NEWEST_OPSET, onnx.defs.onnx_opset_version())
+
+
 def check_opset(opset: int | None) -> None:
-    newest = onnx.defs.onnx_opset_version()
-    if opset is not None and opset > newest:
-        raise NotSupported(f"the model has opset {opset}; Terrace reads {OLDEST_OPSET} to {newest}")
+    if opset is not None and opset > newest_opset():
+        reason = f"Terrace reads {OLDEST_OPSET} to {NEWEST_OPSET}"
+        if opset <= NEWEST_OPSET:
+            reason = f"the installed onnx knows only up to {newest_opset()}, so upgrade it"
+        raise NotSupported(f"the model has opset {opset}; {reason}")
 
 
 def _attributes_of(node: onnx.NodeProto, frame: Frame) -> dict[str, _Attribute]:
@@ -92,6 +109,7 @@ class Walker:
         self._arguments, self._external = arguments, external
         self._decompositions = decompositions
         self._budget = Budget(model.graph, self._functions)
+        self._branches = Branches()
         self._checked: dict[tuple[str, int], onnx.GraphProto] = {}
         self.refusals = Refusals()
         self.wanted_inputs: dict[str, None] = {}
@@ -117,7 +135,7 @@ class Walker:
     ) -> list[Any]:
         needed = needed_nodes(list(nodes), frame.scope.maps[0], outputs)
         self._budget.spend(len(needed))
-        for node in needed:
+        for position, node in enumerate(needed):
             op, place = protos.op_of(node), frame.place_of(node)
             if frame.defined_op:
                 op = f"{frame.defined_op} (through {op})"
@@ -127,10 +145,40 @@ class Walker:
                     results = self._import_node(node, frame) or results
                 except NotSupported as error:
                     self.refuse(op, place, error)
+                except RanksDiffer as differ:
+                    if self._fork(differ, needed[position:], frame, outputs):
+                        break
+                    self.refuse(op, place, differ.refusal)
             frame.scope.update(zip(node.output, results, strict=False))
         values = [self._look_up(name, frame) for name in outputs]
         expect(all(value is not None for value in values), "an omitted input is used as an output")
         return values
+
+    def _fork(
+        self, differ: RanksDiffer, rest: list[onnx.NodeProto], frame: Frame, outputs: Sequence[str]
+    ) -> bool:
+        """Build the `rest` of the nodes once for each path, if that gives each output one rank."""
+        produced = {name for node in rest for name in node.output}
+        names = [name for name in dict.fromkeys(outputs) if name in produced]
+
+        def build() -> list[Any]:
+            values = self._run(rest, replace(frame, scope=frame.scope.new_child()), names)
+            if any(value is Unknown for value in values):
+                raise SubgraphRefused
+            return values
+
+        if not self._branches.may_fork:
+            return False
+        try:
+            results = self._branches.fork(differ.condition, build, frame.is_main)
+        except SubgraphRefused:
+            results = [Unknown] * len(names)
+        except RanksDiffer as still:
+            if still.holds_everywhere and not frame.is_main:
+                raise  # The graph around this one forks instead.
+            return False
+        frame.scope.update(zip(names, results, strict=True))
+        return True
 
     def _look_up(self, name: str, frame: Frame) -> Any:
         expect(name in frame.scope, f"nothing in the graph gives the tensor {name!r}")
@@ -240,13 +288,18 @@ class Walker:
             return results
 
         count = max((i + 1 for i, name in enumerate(node.output) if name), default=0)
+        where = f"{protos.op_of(node)} at {protos.name_of(node)!r}"
         try:
-            results = rule.apply(Node(opset, count, import_graph, self._budget), inputs, values)
+            context = Node(opset, count, import_graph, self._budget, self._branches)
+            results = rule.apply(context, inputs, values)
+        except IllFormed as error:
+            if self._branches.may_be_avoided:
+                raise PathFails(printable(f"{where}: {error}")) from None
+            raise
         except _SLIPS as error:
             # Rules accept more types than ONNX allows, so types are only blamed for a failure.
             if schema is not None:
                 schemas.check_input_types(schema, inputs)
-            where = f"{protos.op_of(node)} at {protos.name_of(node)!r}"
             raise CompileError(f"cannot import {where}: {error!r}") from error
         if len(results) < count:
             raise NotSupported(f"its output {node.output[count - 1]!r} is not supported")
@@ -282,7 +335,7 @@ class Walker:
         opset = protos.default_opset(function.opset_import) or frame.opset
         check_opset(opset)
         wanted = [own for own, name in zip(function.output, node.output, strict=False) if name]
-        frame = replace(frame, scope=ChainMap(scope), opset=opset)
+        frame = replace(frame, scope=ChainMap(scope), opset=opset, is_main=False)
         results = iter(self._run(function.node, frame, wanted))
         return [next(results) if name else None for name in node.output]
 
@@ -297,7 +350,7 @@ class Walker:
         scope = frame.scope.new_child(dict(zip(names, arguments, strict=False)))
         outputs = [value.name for value in graph.output]
         with self._budget.inside("subgraphs"):
-            return self.run_graph(graph, replace(frame, scope=scope), outputs)
+            return self.run_graph(graph, replace(frame, scope=scope, is_main=False), outputs)
 
     def _check_subgraphs(self, attributes: Mapping[str, _Attribute]) -> None:
         """Look for unsupported ops in the subgraphs of a node that cannot be built.

@@ -115,6 +115,8 @@ def attention(
     )
     precision = dtype_of(softmax_precision) if softmax_precision else scores.dtype
     expect(dtypes.is_float(precision), f"softmax_precision is {precision}")
+    if precision == scores.dtype and node.output_count < 4:
+        return [ops.cast(merge_heads(result, rank), dtype), key, value]
     stages = composites.spell_out(result.value.owner, precision)
     result = result if precision == scores.dtype else stages.result
     stage = stages[qk_matmul_output_mode]

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 import onnx
 
-from terrace.frontends.onnx import loops, protos
+from terrace.frontends.onnx import branches, loops, protos
 from terrace.frontends.onnx.containers import Value, as_tensor, read_size
-from terrace.frontends.onnx.origins import NotConstant
-from terrace.frontends.onnx.paths import Junction, Widened, hide_zeros
+from terrace.frontends.onnx.paths import hide_zeros
 from terrace.frontends.onnx.registry import Node, rule
 from terrace_dialects import dtypes, ops
 from terrace_dialects.definition import expect
@@ -28,32 +27,22 @@ def _condition(value: Value) -> Tensor:
 def branch(
     node: Node, condition: Tensor, *, then_branch: onnx.GraphProto, else_branch: onnx.GraphProto
 ) -> list[Value]:
-    condition = _condition(condition)
+    flag = _condition(condition)
     counts = len(then_branch.output), len(else_branch.output)
     expect(counts[0] == counts[1] >= node.output_count, "each branch must give each of its outputs")
-    if (known := loops.known_truth(condition)) is not None:
-        return node.import_graph(then_branch if known else else_branch, [])
-    junction = Junction()
-    ranks: dict[int, int] = {}
 
-    def build(graph: onnx.GraphProto) -> list[Tensor]:
-        values = node.import_graph(graph, [])
-        for i, value in enumerate(values):
-            if isinstance(value, Tensor) and ranks.setdefault(i, value.rank) != value.rank:
-                reason = f"its branches give the ranks {ranks[i]} and {value.rank}"
-                raise NotConstant(f"{reason}, so its condition", [condition])
-        return junction.flatten(values)
+    def path(truth: bool) -> list[Value]:
+        return node.import_graph(then_branch if truth else else_branch, [])
 
-    while True:
-        try:
-            results = ops.if_else(condition, lambda: build(then_branch), lambda: build(else_branch))
-            return junction.unflatten(results)
-        except Widened:
-            continue
-        except NotConstant:
-            if (usual := _assume_no_size_is_zero(condition)) is None:
-                raise
-            return node.import_graph(then_branch if usual else else_branch, [])
+    key = branches.condition_of(condition)
+    if (known := node.branches.decided.get(key, loops.known_truth(flag))) is not None:
+        return path(known)
+    try:
+        return node.branches.join(key, path)
+    except branches.RanksDiffer:
+        if (usual := _assume_no_size_is_zero(flag)) is None:
+            raise
+        return path(usual)
 
 
 def _assume_no_size_is_zero(condition: Tensor) -> bool | None:
@@ -82,6 +71,12 @@ def _items(values: Sequence[Value]) -> list[Tensor]:
     return [as_tensor(value, "a scan output") for value in values]
 
 
+def _declared_rank(value: onnx.ValueInfoProto, otherwise: int) -> int:
+    """As in ONNX Runtime, a body may take its counter and its condition as vectors of one."""
+    tensor = value.type.tensor_type
+    return min(len(tensor.shape.dim), 1) if tensor.HasField("shape") else otherwise
+
+
 @rule("Loop", takes_containers=True)
 def loop(
     node: Node,
@@ -101,12 +96,14 @@ def loop(
         expect(dtypes.is_integer(trips.dtype), f"the trip count cannot be {trips.dtype}")
         limit = read_size(trips)
     flag = None if condition is None else _condition(condition)
-    rank = condition.rank if isinstance(condition, Tensor) else 0
+    expect(len(body.input) >= 2, "its body must take the trip's number and a condition")
+    trip_rank = _declared_rank(body.input[0], 0)
+    rank = _declared_rank(body.input[1], condition.rank if isinstance(condition, Tensor) else 0)
 
     def step(trip: Tensor, values: list[Value]) -> _Stepped:
         # The body runs only while its condition is true. Saying so shows when that never changes.
         true = ops.with_rank(ops.constant(True), rank)
-        wanted, *results = node.import_graph(body, [trip, true, *values])
+        wanted, *results = node.import_graph(body, [ops.with_rank(trip, trip_rank), true, *values])
         return (
             None if flag is None else _condition(wanted),
             results[:count],

@@ -359,7 +359,7 @@ def qattention(
     if mask is not None:
         visible = ops.unsqueeze(_visible_keys(mask, batch, keys), [1])
         mask = ops.select(visible, ops.constant(0, F32), mask_filter_value)
-    result, key, value, _ = attention.attention(
+    result, key, value = attention.attention(
         node,
         query,
         key,

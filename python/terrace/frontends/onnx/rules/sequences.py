@@ -128,13 +128,24 @@ def split_to_sequence(
     if isinstance(split.size, int) and split.size <= limits.SIZES:
         return TensorList(x.dtype, tuple(ops.split(x, axis, ops.read_sizes(split))))
     lengths, size = ops.cast(split, dtypes.I64), x.shape[axis]
+    message = "cannot split {} elements into parts of {} in all"
+    if (length := _repeated_size(split)) is not None:
+        ops.require_sizes([length])
+        ops.require(dims.equal(size, split.size * length), message, size, split.size * length)
+        return split_packed(x, axis, lengths, length)
     # Checking each length first keeps their sum from overflowing.
     misfits = ops.reduce("max", ops.cast((lengths < 0) | (lengths > size), dtypes.I64), [0])
     ops.require(dims.equal(read_size(misfits), 0), "a part's size must be from 0 to {}", size)
     total = read_size(ops.reduce("add", lengths, [0]))
-    message = "cannot split {} elements into parts of {} in all"
     ops.require(dims.equal(size, total), message, size, total)
     return split_packed(x, axis, lengths, None)
+
+
+def _repeated_size(sizes: Tensor) -> Dim | None:
+    """PyTorch exports `repeat_interleave` with a split by `ConstantOfShape`, into parts of 1."""
+    op = sizes.producer
+    is_repeated = isinstance(op, ops.BroadcastOp) and op.source.size == 1
+    return ops.read_sizes(op.source)[0] if is_repeated else None  # type: ignore[union-attr]
 
 
 def _chunks(x: Tensor, axis: int, chunk: Dim) -> TensorSequence:
