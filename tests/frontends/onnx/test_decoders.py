@@ -2,36 +2,15 @@
 
 import ml_dtypes
 import numpy as np
-import onnx
 import pytest
 
 import terrace
 from support.arrays import assert_matches, random
-from support.onnx_calls import call, model_of, runtime
+from support.onnx_calls import call, runtime
+from support.onnx_contrib import check, microsoft, some_bytes
 
 ANGLES = np.outer(np.arange(80), 0.6 ** np.arange(8)).astype(np.float32)
 TABLES = np.cos(ANGLES), np.sin(ANGLES)
-
-
-def microsoft(calls, *feeds):
-    model = model_of(calls, feeds, 21)
-    model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
-    for node in model.graph.node:
-        node.domain = "" if node.op_type.startswith("Simplified") else "com.microsoft"
-    return model
-
-
-def check(calls, *feeds):
-    model = microsoft(calls, *feeds)
-    compiled = terrace.compile(model)
-    for feed in feeds:
-        for ours, theirs in zip(compiled.run(feed).values(), runtime(model, feed), strict=True):
-            assert_matches(ours, theirs)
-    return compiled
-
-
-def some_bytes(*shape):
-    return np.random.default_rng(shape).integers(0, 256, shape, np.uint8)
 
 
 def n_bits(bits, depth, block, *others):
@@ -64,6 +43,27 @@ def test_packed_weights_stay_packed_and_may_be_summed_in_integers(tmp_path):
         assert np.linalg.norm(compiled(**feed) - expected) < most * np.linalg.norm(expected)
         compiled.save(tmp_path / "model")
         assert (tmp_path / "model/weights.bin").stat().st_size < 1.5 * weights.nbytes
+
+
+def bnb4(source, rows, depth, block, **attributes):
+    stored = some_bytes(-(-rows * depth // 2)), random((-(-rows * depth // block),))
+    return call("MatMulBnb4", source, *stored, K=depth, N=rows, block_size=block, **attributes)
+
+
+def test_matmuls_of_weights_from_bitsandbytes(tmp_path):
+    calls = [bnb4("x128", 2000, 128, 64, quant_type=1), bnb4("x35", 15, 35, 16, quant_type=0)]
+    compiled = check(calls, *({f"x{k}": random((2, n, k)) for k in (128, 35)} for n in (1, 9)))
+    compiled.save(tmp_path / "model")
+    assert (tmp_path / "model/weights.bin").stat().st_size < 1.5 * 2000 * 128 / 2
+
+
+@pytest.mark.parametrize("depth", [32, pytest.param(35, marks=pytest.mark.slow)])
+def test_weights_from_bitsandbytes_need_not_be_transposed(depth):
+    """ONNX Runtime's kernel for the CPU gets this wrong, so here it only decodes the weights."""
+    identity = {"x": np.eye(depth, dtype=np.float32)}
+    (turned,) = runtime(microsoft([bnb4("x", 9, depth, 16, quant_type=1)], identity), identity)
+    calls = [bnb4("x", 9, depth, 16, quant_type=1, transB=0)]
+    check(calls, {"x": random((3, 9))}, formula=lambda x: [x @ turned.T])
 
 
 def test_gathering_from_a_table_in_blocks():

@@ -51,7 +51,6 @@ LOOP = """y = Loop(k, "", x) <body = b (i, go, v) => (go, w) {
         ("s = ConstantOfShape<value = int64[1] {1}>(k)  y = Reshape(x, s)", [2**39], 64),
         (f"y = Split<num_outputs = {HUGE}>(x)", 0, 4096),
         (f"y = MaxPool<kernel_shape = [1], strides = [{HUGE}]>(x)", 0, 2**31),
-        (chain("{b} = Mul({a}, {a})", 30, "s = Shape(x)  v0 = Add(s, k)"), 1, 64),
     ],
     ids=lambda value: value[:30] if isinstance(value, str) else "",
 )

@@ -155,13 +155,13 @@ def array_of(tensor: Initializer, external: ExternalData | None = None) -> np.nd
             data = np.frombuffer(tensor.raw_data, np.uint8)
         else:
             data = np.array(tensor.int32_data, np.int32).astype(f"u{dtype.itemsize}").view(np.uint8)
-        data = _unpacked(data, bits)[:count] if bits < 8 else data
+        data = bit_fields(data, bits)[:count] if bits < 8 else data
         return data.view(dtype).reshape(tuple(tensor.dims))
     except (ValueError, TypeError) as error:
         raise IllFormed(f"the tensor {name!r} is damaged: {error}") from None
 
 
-def _unpacked(data: np.ndarray, bits: int) -> np.ndarray:
+def bit_fields(data: np.ndarray, bits: int) -> np.ndarray:
     """A byte for each field of so many bits. A byte's lowest field comes first."""
     fields = data[:, None] >> np.arange(0, 8, bits, dtype=np.uint8)
     fields &= 2**bits - 1

@@ -12,7 +12,7 @@ import inspect
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import onnx
@@ -130,6 +130,9 @@ def rule(
         return function
 
     return register
+
+
+microsoft = partial(rule, domain=MICROSOFT)
 
 
 def find_rule(name: str, opset: int) -> Rule | None:

@@ -5,6 +5,8 @@ import math
 import ml_dtypes
 import numpy as np
 
+from terrace.frontends.onnx.origins import NotConstant
+from terrace.frontends.onnx.protos import bit_fields
 from terrace.frontends.onnx.registry import MICROSOFT, Node, rule, sizes
 from terrace.frontends.onnx.rules.attention import merge_heads, rotary_embedding, split_heads
 from terrace.frontends.onnx.rules.quantization import dequantize_linear
@@ -17,13 +19,22 @@ from terrace_dialects.shapes.dims import Dim
 from terrace_dialects.tensor import Tensor
 
 _LEVELS = {2: np.dtype(ml_dtypes.uint2), 4: dtypes.U4, 8: U8}
+_FP4 = np.array([0, 1 / 16, 8, 12, 4, 6, 2, 3]) / 12
+_NF4_BELOW = [1, 0.6961928, 0.52507305, 0.39491749, 0.28444138, 0.18477343, 0.091050036]
+_NF4_ABOVE = [0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1]
+_CODEBOOKS = np.array([[*_FP4, *-_FP4], [*np.negative(_NF4_BELOW), 0, *_NF4_ABOVE]])
+"""What the 16 codes of bitsandbytes stand for: small floats, or quantiles of the normal curve."""
 
 
-def _unpacked(x: Tensor, bits: int, count: Dim) -> Tensor:
+def unpacked(x: Tensor, bits: int, count: Dim) -> Tensor:
     """The first `count` levels of each row of bytes, in which the lowest bits come first."""
     expect(bits in _LEVELS and x.dtype == U8, f"cannot unpack {bits} bits from {x.dtype}")
     levels, whole = x, (*x.shape[:-1], x.shape[-1] * (8 // bits))
-    if bits < 8:
+    if bits < 8 and (known := ops.known_value(x)) is not None:
+        # As a weight of its own, it is laid out for its reader before it is packed again.
+        fields = bit_fields(known.ravel(), bits).reshape(*known.shape[:-1], -1)
+        levels = ops.constant(fields.view(_LEVELS[bits]), name=ops.weight_name(x))
+    elif bits < 8:
         levels = ops.UnpackOp.build(source=x, axis=x.rank - 1, shape=whole, dtype=_LEVELS[bits])
     ops.require(dims.less_equal(count, levels.shape[-1]), "a row has fewer than {} levels", count)
     return ops.narrow(levels, x.rank - 1, 0, count)
@@ -56,25 +67,71 @@ def matmul_n_bits(
     places = ops.constant(np.arange(K) // block_size) if groups is None else groups
 
     def rows(x: Tensor) -> Tensor:
-        return ops.reshape(x, (N, x.size // N))
+        matrix, known = ops.reshape(x, (N, x.size // N)), ops.known_value(x)
+        if known is None or x.dtype != U8:
+            return matrix
+        return ops.constant(known.reshape(matrix.type.static_shape), name=ops.weight_name(x))
 
     def spread(x: Tensor) -> Tensor:
         turned = ops.transpose(ops.conform(x, (N, blocks), "a value for each block"), [1, 0])
         return ops.gather(turned, ops.narrow(places, 0, 0, K), 0, wrap=False)
 
     levels, scale = (
-        ops.transpose(_unpacked(rows(b), bits, K), [1, 0]),
+        ops.transpose(unpacked(rows(b), bits, K), [1, 0]),
         spread(rows(ops.widen(scales))),
     )
     if zero_points is None:
         weights = ops.dequantize(levels, scale, ops.constant(2 ** (bits - 1), levels.dtype))
     elif zero_points.dtype == U8:
-        weights = ops.dequantize(levels, scale, spread(_unpacked(rows(zero_points), bits, blocks)))
+        weights = ops.dequantize(levels, scale, spread(unpacked(rows(zero_points), bits, blocks)))
     else:
         weights = (ops.cast(levels, scale.dtype) - spread(rows(ops.widen(zero_points)))) * scale
     product = ops.matmul(ops.with_rank(ops.widen(a), max(a.rank, 2)), weights)
     product = product if bias is None else product + ops.widen(bias)
     return ops.cast(ops.reshape(product, (*a.shape[:-1], N)), a.dtype)
+
+
+@rule("MatMulBnb4", domain=MICROSOFT)
+def matmul_bnb4(
+    node: Node,
+    a: Tensor,
+    b: Tensor,
+    scales: Tensor,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    quant_type: int,
+    training_mode: int = 0,
+    transB: int = 1,
+) -> Tensor:
+    """Blocks run on from one row to the next, and a byte's high bits come first.
+
+    No small type has these values, so the codes stay packed, and each call looks them up.
+    """
+    expect(min(K, N, block_size) > 0 and a.rank > 0, "K, N and block_size must be positive")
+    expect(quant_type in (0, 1), f"quant_type must be 0 or 1, not {quant_type}")
+    if (stored := ops.known_value(b)) is None:
+        raise NotConstant("its packed weights", [b])
+    fits = b.dtype == U8 and b.size == math.ceil(N * K / 2)
+    expect(fits, f"{b.type} does not hold {N} by {K} codes")
+    codes = np.stack([stored >> 4, stored & 15], -1).ravel()[: N * K].reshape(N, K)
+    scales = ops.conform(ops.widen(scales), [math.ceil(N * K / block_size)], "absmax")
+    if K % block_size == 0:
+        scales, blocks = ops.reshape(scales, (N, K // block_size)), ops.iota(K) / block_size
+        scales = ops.move_axis(scales, 1, 0) if transB else scales
+        scales = ops.gather(scales, blocks, 0 if transB else 1, wrap=False)
+    else:
+        shape, (row, column) = ((K, N), (1, 0)) if transB else ((N, K), (0, 1))
+        places = ops.positions_along(shape, row) * K + ops.positions_along(shape, column)
+        scales = ops.gather(scales, places / block_size, 0, wrap=False)
+    codes = codes.T if transB else codes
+    packed = np.ascontiguousarray(ops.packed_bytes(codes.view(dtypes.U4), 0))
+    source = ops.constant(packed, name=ops.weight_name(b))
+    levels = ops.UnpackOp.build(source=source, axis=0, shape=codes.shape, dtype=dtypes.U4)
+    codebook = ops.constant(_CODEBOOKS[quant_type], scales.dtype)
+    weights = ops.gather(codebook, ops.cast(levels, dtypes.I32), 0, wrap=False) * scales
+    return ops.cast(ops.matmul(ops.widen(a), weights), a.dtype)
 
 
 @rule("GatherBlockQuantized", domain=MICROSOFT)
@@ -92,11 +149,11 @@ def gather_block_quantized(
 ) -> Tensor:
     if data.dtype == U8:
         expect(data.axis(quantize_axis) == data.rank - 1, "bytes are packed along their last axis")
-        data = _unpacked(data, bits, data.shape[-1] * 8 // max(bits, 1))
+        data = unpacked(data, bits, data.shape[-1] * 8 // max(bits, 1))
         zero_points = (
             ops.constant(2 ** (bits - 1), data.dtype)
             if zero_points is None
-            else _unpacked(zero_points, bits, scales.shape[-1])
+            else unpacked(zero_points, bits, scales.shape[-1])
         )
     table = dequantize_linear(
         node, data, scales, zero_points, axis=quantize_axis, block_size=block_size

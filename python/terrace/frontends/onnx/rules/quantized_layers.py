@@ -5,18 +5,14 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from terrace.frontends.onnx.registry import MICROSOFT, Node, rule
-from terrace.frontends.onnx.rules import attention, quantization, windows
+from terrace.frontends.onnx.registry import Node, microsoft
+from terrace.frontends.onnx.rules import quantization, windows
 from terrace_dialects import composites, dtypes, ops
 from terrace_dialects.definition import expect
-from terrace_dialects.dtypes import F32, I32, DType
-from terrace_dialects.errors import IllFormed, NotSupported
-from terrace_dialects.shapes import dims
-from terrace_dialects.shapes.dims import Dim
+from terrace_dialects.dtypes import DType
 from terrace_dialects.tensor import Tensor
 
 Ints = Sequence[int] | None
-microsoft = partial(rule, domain=MICROSOFT)
 
 microsoft("QuantizeLinear")(quantization.quantize_linear)
 microsoft("DequantizeLinear")(quantization.dequantize_linear)
@@ -26,7 +22,7 @@ def _scalar(parameter: Tensor) -> Tensor:
     return ops.reshape(parameter, ())
 
 
-def _real(x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
+def real(x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
     return ops.dequantize(x, _scalar(scale), None if zero is None else _scalar(zero))
 
 
@@ -53,7 +49,7 @@ def _register_binary(name: str, kind: str) -> None:
         y_scale: Tensor,
         y_zero: Tensor | None = None,
     ) -> Tensor:
-        y = ops.elementwise(kind, _real(a, a_scale, a_zero), _real(b, b_scale, b_zero))
+        y = ops.elementwise(kind, real(a, a_scale, a_zero), real(b, b_scale, b_zero))
         return _levels(y, y_scale, y_zero, a.dtype)
 
 
@@ -74,7 +70,7 @@ def qlinear_where(
     y_scale: Tensor,
     y_zero: Tensor,
 ) -> Tensor:
-    y = ops.select(condition, _real(a, a_scale, a_zero), _real(b, b_scale, b_zero))
+    y = ops.select(condition, real(a, a_scale, a_zero), real(b, b_scale, b_zero))
     return _levels(y, y_scale, y_zero, a.dtype)
 
 
@@ -83,7 +79,7 @@ def qlinear_concat(
     node: Node, y_scale: Tensor, y_zero: Tensor, *inputs: Tensor, axis: int
 ) -> Tensor:
     expect(len(inputs) > 0 and len(inputs) % 3 == 0, "each part needs a scale and a zero point")
-    parts = [_real(*inputs[i : i + 3]) for i in range(0, len(inputs), 3)]
+    parts = [real(*inputs[i : i + 3]) for i in range(0, len(inputs), 3)]
     return _levels(ops.concat(parts, axis), y_scale, y_zero, inputs[0].dtype)
 
 
@@ -96,7 +92,7 @@ def qlinear_sigmoid(
     y_scale: Tensor,
     y_zero: Tensor | None = None,
 ) -> Tensor:
-    return _levels(composites.sigmoid(_real(x, x_scale, x_zero)), y_scale, y_zero, x.dtype)
+    return _levels(composites.sigmoid(real(x, x_scale, x_zero)), y_scale, y_zero, x.dtype)
 
 
 @microsoft("QLinearLeakyRelu")
@@ -110,7 +106,7 @@ def qlinear_leaky_relu(
     *,
     alpha: float = 0.01,
 ) -> Tensor:
-    y = composites.leaky_relu(_real(x, x_scale, x_zero), alpha)
+    y = composites.leaky_relu(real(x, x_scale, x_zero), alpha)
     return _levels(y, y_scale, y_zero, x.dtype)
 
 
@@ -128,7 +124,7 @@ def qlinear_softmax(
 ) -> Tensor:
     """`opset` is that of the Softmax which it replaces, and says what the axis means."""
     axes = [axis] if opset >= 13 else range(x.axis(axis), x.rank)
-    return _levels(composites.softmax(_real(x, x_scale, x_zero), axes), y_scale, y_zero, x.dtype)
+    return _levels(composites.softmax(real(x, x_scale, x_zero), axes), y_scale, y_zero, x.dtype)
 
 
 @microsoft("QLinearReduceMean")
@@ -143,7 +139,7 @@ def qlinear_reduce_mean(
     axes: Sequence[int],
     keepdims: int,
 ) -> Tensor:
-    y = composites.mean(_real(x, x_scale, x_zero), axes or range(x.rank), bool(keepdims))
+    y = composites.mean(real(x, x_scale, x_zero), axes or range(x.rank), bool(keepdims))
     return _levels(y, y_scale, y_zero, x.dtype)
 
 
@@ -159,7 +155,7 @@ def qlinear_global_average_pool(
     channels_last: int = 0,
 ) -> Tensor:
     axes = range(1, x.rank - 1) if channels_last else range(2, x.rank)
-    return _levels(composites.mean(_real(x, x_scale, x_zero), axes), y_scale, y_zero, x.dtype)
+    return _levels(composites.mean(real(x, x_scale, x_zero), axes), y_scale, y_zero, x.dtype)
 
 
 @microsoft("QLinearAveragePool")
@@ -187,7 +183,7 @@ def qlinear_average_pool(
         rounds_up = windows.uses_ceiling(ceil_mode, auto_pad)
         return composites.average_pool(image, window, rounds_up, bool(count_include_pad), divisor)
 
-    y = _in_layout(channels_last, pool, _real(x, x_scale, x_zero))
+    y = _in_layout(channels_last, pool, real(x, x_scale, x_zero))
     return _levels(y, y_scale, y_zero, x.dtype)
 
 
@@ -307,116 +303,3 @@ def dynamic_quantize_matmul(
 ) -> Tensor:
     levels, a_scale, a_zero = quantization.dynamic_quantize_linear(node, a)
     return matmul_integer_to_float(node, levels, b, a_scale, b_scale, a_zero, b_zero, bias)
-
-
-def _visible_keys(mask: Tensor, batch: Dim, keys: Dim) -> Tensor:
-    """As `[batch, query, key]`. A vector has each sequence's end, and may go on with its start."""
-    if mask.rank > 3:
-        raise NotSupported(f"a mask of rank {mask.rank} is not supported")
-    if mask.rank != 1:
-        return ops.unsqueeze(mask > 0, [1] if mask.rank == 2 else [])
-    (length,) = mask.shape
-    fits = dims.maximum(dims.equal(length, batch), dims.equal(length, 2 * batch))
-    ops.require(fits, "the mask has {} positions for {} sequences", length, batch)
-    bounds = ops.pad(ops.cast(mask, dtypes.I64), [0], [2 * batch - length], 0)
-    end, start = (ops.unsqueeze(part, [1, 2]) for part in ops.split(bounds, 0, [batch, batch]))
-    return (start <= ops.iota(keys)) & (ops.iota(keys) < end)
-
-
-@microsoft("QAttention")
-def qattention(
-    node: Node,
-    x: Tensor,
-    weights: Tensor,
-    bias: Tensor,
-    x_scale: Tensor,
-    weights_scale: Tensor,
-    mask: Tensor | None = None,
-    x_zero: Tensor | None = None,
-    weights_zero: Tensor | None = None,
-    past: Tensor | None = None,
-    *,
-    num_heads: int,
-    do_rotary: int = 0,
-    mask_filter_value: float = -10000.0,
-    past_present_share_buffer: int = 0,
-    scale: float = 0.0,
-    unidirectional: int = 0,
-) -> list[Tensor]:
-    """Only the projection to queries, keys and values is quantized. `past` stacks the last two."""
-    if do_rotary or past_present_share_buffer:
-        raise NotSupported("do_rotary and past_present_share_buffer are not supported")
-    expect(x.rank == 3 and weights.rank == 2, f"cannot project {x.type} by {weights.type}")
-    projected = matmul_integer_to_float(
-        node, x, weights, x_scale, weights_scale, x_zero, weights_zero, bias
-    )
-    query, key, value = ops.split(projected, 2, [projected.shape[2] // 3] * 3)
-    (batch, keys, _), past_key, past_value = x.shape, None, None
-    if past is not None:
-        expect(past.rank == 5, f"{past.type} is not a stack of past keys and values")
-        past_key, past_value = (ops.squeeze(part, [0]) for part in ops.split(past, 0, [1, 1]))
-        keys += past.shape[3]
-    if mask is not None:
-        visible = ops.unsqueeze(_visible_keys(mask, batch, keys), [1])
-        mask = ops.select(visible, ops.constant(0, F32), mask_filter_value)
-    result, key, value = attention.attention(
-        node,
-        query,
-        key,
-        value,
-        mask,
-        past_key,
-        past_value,
-        is_causal=unidirectional,
-        kv_num_heads=num_heads,
-        q_num_heads=num_heads,
-        scale=scale or None,
-    )
-    return [result, ops.concat([ops.unsqueeze(x, [0]) for x in (key, value)], 0)]
-
-
-@microsoft("QEmbedLayerNormalization")
-def qembed_layer_normalization(
-    node: Node,
-    word_ids: Tensor,
-    segment_ids: Tensor | None,
-    words: Tensor,
-    positions: Tensor,
-    segments: Tensor | None,
-    gamma: Tensor,
-    beta: Tensor,
-    mask: Tensor | None,
-    words_scale: Tensor,
-    positions_scale: Tensor,
-    segments_scale: Tensor | None,
-    gamma_scale: Tensor,
-    beta_scale: Tensor,
-    words_zero: Tensor,
-    positions_zero: Tensor,
-    segments_zero: Tensor | None,
-    gamma_zero: Tensor,
-    beta_zero: Tensor,
-    *,
-    epsilon: float = 1e-12,
-) -> list[Tensor]:
-    """The normalized sum of the embeddings, and the number of ones in each row of the mask."""
-    expect(word_ids.rank == 2, f"{word_ids.type} is not a batch of sequences")
-    batch, length = word_ids.shape
-
-    def embed(ids: Tensor, table: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
-        table = ops.conform(table, (*table.shape[:1], gamma.size), "a table of embeddings")
-        return _real(ops.gather(table, ids, 0, wrap=False), scale, zero)
-
-    total = embed(word_ids, words, words_scale, words_zero)
-    total += embed(ops.iota(length), positions, positions_scale, positions_zero)
-    if segment_ids is not None:
-        if segments is None or segments_scale is None:
-            raise IllFormed("segment_ids needs a segment_embedding and its scale")
-        segment_ids = ops.conform(segment_ids, word_ids.shape, "segment_ids")
-        total += embed(segment_ids, segments, segments_scale, segments_zero)
-    normal = composites.standardize(total, [2], epsilon)[0]
-    y = normal * _real(gamma, gamma_scale, gamma_zero) + _real(beta, beta_scale, beta_zero)
-    if mask is None:
-        return [y, ops.broadcast(ops.constant(0, I32), [batch])]
-    ones = ops.cast(ops.equal(ops.conform(mask, word_ids.shape, "the mask"), 1), I32)
-    return [y, ops.reduce("add", ones, [1], keep_axes=False)]
