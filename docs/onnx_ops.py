@@ -27,7 +27,7 @@ every such node.
 An op is imported either by a *rule* of Terrace's, or by expanding the *function* with which ONNX
 defines it. An operand that decides a rank or an axis must be known at compile time; if it comes
 from an input, the error says which one to pass in `constants`. Sequences and optionals are
-supported inside a model, but not as its inputs or outputs.
+supported, also as a model's [inputs and outputs](onnx.md#sequences-and-optionals).
 
 SplitToSequence departs from the specification in one case. With a constant scalar `split` of 1 it
 honours `keepdims=0`, as ONNX Runtime does, because that is how PyTorch exports `unbind`.
@@ -40,7 +40,8 @@ _OTHER_DOMAINS = """
 ## Other domains
 
 ONNX Runtime's quantizers and its optimizer write ops of the domain `com.microsoft`. Each op here
-has a rule, and any other needs a [decomposition](api.md#custom-operators).
+has a rule, and any other needs a [decomposition](api.md#custom-operators). ONNX Runtime also has
+ops of its own in the default domain, of which these have rules: {extras}.
 
 | Domain | Op | Opsets |
 | --- | --- | --- |
@@ -89,7 +90,9 @@ def render() -> str:
         oldest=OLDEST_OPSET, newest=newest, supported=len(rows), total=len(names)
     )
     standard = [introduction, *rows, "\n## Not supported\n\n", *missing]
-    return "".join([*standard, _OTHER_DOMAINS, *_other_rows()])
+    extras = ", ".join(sorted(name for name in RULES.keys() - names if "::" not in name))
+    others = _OTHER_DOMAINS.format(extras=extras)
+    return "".join([*standard, others, *_other_rows()])
 
 
 if __name__ == "__main__":

@@ -43,6 +43,8 @@ def test_packed_weights_stay_packed_and_may_be_summed_in_integers(tmp_path):
         assert np.linalg.norm(compiled(**feed) - expected) < most * np.linalg.norm(expected)
         compiled.save(tmp_path / "model")
         assert (tmp_path / "model/weights.bin").stat().st_size < 1.5 * weights.nbytes
+        text = terrace.lower(model, until="simplify", options=options)
+        assert "terrace.transpose" not in text
 
 
 def bnb4(source, rows, depth, block, **attributes):

@@ -26,18 +26,26 @@ _CODEBOOKS = np.array([[*_FP4, *-_FP4], [*np.negative(_NF4_BELOW), 0, *_NF4_ABOV
 """What the 16 codes of bitsandbytes stand for: small floats, or quantiles of the normal curve."""
 
 
+def _at_once(x: Tensor) -> Tensor:
+    """A constant in place of an op that moves one, so that every pass sees a stored weight."""
+    op = x.producer
+    if not isinstance(op, ops.ReshapeOp | ops.SliceOp | ops.TransposeOp):
+        return x
+    moved = ops.fold(op, [ops.known_value(op.source)])
+    return x if moved is None else ops.constant(moved, x.dtype, ops.weight_name(op.source))
+
+
 def unpacked(x: Tensor, bits: int, count: Dim) -> Tensor:
     """The first `count` levels of each row of bytes, in which the lowest bits come first."""
     expect(bits in _LEVELS and x.dtype == U8, f"cannot unpack {bits} bits from {x.dtype}")
     levels, whole = x, (*x.shape[:-1], x.shape[-1] * (8 // bits))
     if bits < 8 and (known := ops.known_value(x)) is not None:
-        # As a weight of its own, it is laid out for its reader before it is packed again.
-        fields = bit_fields(known.ravel(), bits).reshape(*known.shape[:-1], -1)
+        fields = bit_fields(known.ravel(), bits).reshape(x.type.with_shape(whole).static_shape)
         levels = ops.constant(fields.view(_LEVELS[bits]), name=ops.weight_name(x))
     elif bits < 8:
         levels = ops.UnpackOp.build(source=x, axis=x.rank - 1, shape=whole, dtype=_LEVELS[bits])
     ops.require(dims.less_equal(count, levels.shape[-1]), "a row has fewer than {} levels", count)
-    return ops.narrow(levels, x.rank - 1, 0, count)
+    return _at_once(ops.narrow(levels, x.rank - 1, 0, count))
 
 
 @rule("MatMulNBits", domain=MICROSOFT)
@@ -67,17 +75,14 @@ def matmul_n_bits(
     places = ops.constant(np.arange(K) // block_size) if groups is None else groups
 
     def rows(x: Tensor) -> Tensor:
-        matrix, known = ops.reshape(x, (N, x.size // N)), ops.known_value(x)
-        if known is None or x.dtype != U8:
-            return matrix
-        return ops.constant(known.reshape(matrix.type.static_shape), name=ops.weight_name(x))
+        return _at_once(ops.reshape(x, (N, x.size // N)))
 
     def spread(x: Tensor) -> Tensor:
         turned = ops.transpose(ops.conform(x, (N, blocks), "a value for each block"), [1, 0])
-        return ops.gather(turned, ops.narrow(places, 0, 0, K), 0, wrap=False)
+        return ops.gather(_at_once(turned), ops.narrow(places, 0, 0, K), 0, wrap=False)
 
     levels, scale = (
-        ops.transpose(unpacked(rows(b), bits, K), [1, 0]),
+        _at_once(ops.transpose(unpacked(rows(b), bits, K), [1, 0])),
         spread(rows(ops.widen(scales))),
     )
     if zero_points is None:
