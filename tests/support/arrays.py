@@ -11,6 +11,8 @@ SPREAD = 32
 def random(shape, dtype="float32", seed=0):
     """Normal floats, small integers of either sign where the type allows, or fair bools."""
     generator, dtype = np.random.default_rng([seed, *shape]), np.dtype(dtype)
+    if dtype.kind == "c":
+        return np.asarray(generator.standard_normal((*shape, 2)) @ [1, 1j]).astype(dtype)
     if dtype.kind == "b":
         return np.asarray(generator.random(shape) < 0.5)
     if dtype.kind in "iu":
@@ -37,6 +39,8 @@ def assert_matches(actual, expected, tolerance=None):
     if expected.dtype.kind in "biu":
         np.testing.assert_array_equal(actual, expected)
         return
+    if expected.dtype.kind == "c":
+        actual, expected = (np.stack([z.real, z.imag]) for z in (actual, expected))
     tolerance = TOLERANCES[expected.dtype.name] if tolerance is None else tolerance
     # Numbers below the least normal one have no relative precision.
     least = float(ml_dtypes.finfo(expected.dtype).smallest_normal)

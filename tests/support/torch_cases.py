@@ -57,7 +57,7 @@ def families():
     """The names of the rules for PyTorch's own ops in each module of the `rules` package."""
     found = {}
     for name, function in registry.RULES.items():
-        if name.startswith(("aten.", "quantized_decomposed.")):
+        if name.startswith(("aten.", "complex.", "quantized_decomposed.")):
             found.setdefault(function.__module__.rpartition(".")[2], set()).add(name)
     return found
 
@@ -70,14 +70,16 @@ class Cases:
 
     def __init__(self, family=None):
         self.family, self.rows, self._reached = family, {}, {}
+        self._slow = set()
 
-    def __call__(self, *inputs, dtypes="float32", **sizes):
+    def __call__(self, *inputs, dtypes="float32", slow=False, **sizes):
         def register(function):
             for dtype in dtypes.split():
                 kind = dtype if isinstance(inputs[0], tuple) else "values"
                 name = "-".join([function.__name__, kind, *sizes])
                 assert name not in self.rows
                 self.rows[name] = Case(function, inputs, dtype, sizes)
+                self._slow.update([name] * slow)
             return function
 
         return register
@@ -92,7 +94,9 @@ class Cases:
         return mock.patch.object(registry, "apply", apply)
 
     def comparison_test(self):
-        @pytest.mark.parametrize("name", self.rows)
+        rows = [pytest.param(n, marks=[pytest.mark.slow] * (n in self._slow)) for n in self.rows]
+
+        @pytest.mark.parametrize("name", rows)
         def test(name):
             row = self.rows[name]
             with self._recording(name):

@@ -1,43 +1,31 @@
-"""Determinants, by Gaussian elimination with partial pivoting."""
+"""Determinants, as the product of the pivots of Gaussian elimination."""
 
-from terrace_dialects import dtypes
-from terrace_dialects.composites.formulas import arg_reduce
+from terrace_dialects import ops
+from terrace_dialects.composites import matrices
+from terrace_dialects.composites.complex_numbers import Complex, where
+from terrace_dialects.composites.elimination import Factors, factorize
 from terrace_dialects.definition import expect
-from terrace_dialects.ops.base import constant, iota
-from terrace_dialects.ops.control import counted_loop
-from terrace_dialects.ops.indexing import gather, positions_along, take_at
-from terrace_dialects.ops.movement import broadcast, conform, reshape, unsqueeze
-from terrace_dialects.ops.pointwise import cast, elementwise, equal, select
-from terrace_dialects.shapes import dims
 from terrace_dialects.tensor import Tensor
 
 
-def _eliminate(k: Tensor, state: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-    """Clear column `k` below the diagonal, and multiply the pivot into the running product."""
-    matrices, product = state
-    count, size, _ = matrices.shape
-    row, batch = iota(size), positions_along((count, size), 0)
-    magnitudes = select(row < k, -1, elementwise("abs", gather(matrices, k, 2)))
-    best = arg_reduce("max", magnitudes, 1, keep_axis=True)
-    swapped = take_at(
-        matrices, [batch, select(equal(row, k), best, select(equal(row, best), k, row))]
-    )
-    column = gather(swapped, k, 2)
-    pivot = gather(column, reshape(k, [1]), 1)
-    # A pivot of zero has only zeros below it, so there is nothing to clear.
-    factors = unsqueeze(column / select(equal(pivot, 0), 1, pivot), [2])
-    cleared = swapped - factors * gather(swapped, reshape(k, [1]), 1)
-    return [cleared, product * select(equal(best, k), pivot, -pivot)], []
+def signed_pivots(factors: Factors) -> Complex:
+    """Their product is the determinant, whose sign each swap of two rows changes."""
+    pivots = matrices.diagonal(factors.packed)
+    return where(ops.equal(factors.swaps, ops.iota(pivots.shape[-1])), pivots, -pivots)
+
+
+def sign_and_logarithm(factors: Factors) -> tuple[Complex, Tensor]:
+    """The determinant is `sign * exp(logarithm)`, which might itself overflow."""
+    pivots = signed_pivots(factors)
+    sizes = abs(pivots)
+    signs = where(pivots.is_zero(), 0, pivots / sizes)
+    logarithm = ops.reduce("add", ops.elementwise("log", sizes), [-1], keep_axes=False)
+    return matrices.total_product(signs), logarithm
 
 
 def determinant(x: Tensor) -> Tensor:
     """Of each matrix in the last two axes. It is computed in f64, where pivots seldom overflow."""
     expect(x.rank >= 2, f"{x.type} is not a matrix")
-    *batch, size, _ = x.shape
-    count = dims.product(batch)
-    square = conform(cast(x, dtypes.F64), (*batch, size, size), "a square matrix")
-    product = broadcast(constant(1, dtypes.F64), (count, 1))
-    if size != 0:
-        matrices = reshape(square, (count, size, size))
-        (_, product), _ = counted_loop(size, [matrices, product], _eliminate)
-    return cast(reshape(product, batch), x.dtype)
+    square = ops.conform(x, (*x.shape[:-1], x.shape[-2]), "a square matrix")
+    pivots = signed_pivots(factorize(matrices.widened(square)))
+    return ops.cast(matrices.total_product(pivots).real, x.dtype)

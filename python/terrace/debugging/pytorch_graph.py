@@ -24,7 +24,7 @@ from terrace.frontends.pytorch.torch_dialect import location_of, op_of
 from terrace.frontends.pytorch.torchscript.module import Script
 from terrace.frontends.pytorch.tracing import PLACE, quietly
 from terrace.frontends.request import Request
-from terrace.loading import arrays
+from terrace.loading import arrays, complex_ports
 from terrace_dialects import locations, ops
 from terrace_dialects.tensor import Tensor
 
@@ -50,10 +50,12 @@ def _as_torch(value: Any, node: Node) -> Any:
     """On the device where the node was traced."""
     if not isinstance(value, np.ndarray):
         return value
-    return arrays.to_torch(np.array(value)).to(node.meta["val"].device)
+    tensor, traced = arrays.to_torch(np.array(value)), node.meta["val"]
+    return (complex_ports.from_pairs(tensor) if traced.is_complex() else tensor).to(traced.device)
 
 
 def _as_array(value: Any) -> np.ndarray:
+    value = complex_ports.as_pairs(value)
     return arrays.from_torch(value) if isinstance(value, torch.Tensor) else np.asarray(value)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from terrace.codegen.package import spec_of
-from terrace.loading import arrays, containers, key_values, structure
+from terrace.loading import arrays, complex_ports, containers, key_values, structure
 from terrace_dialects.program import Signature
 
 Feed = dict[str, np.ndarray]
@@ -52,4 +52,5 @@ def as_feed(inputs: Any, signature: Signature) -> Feed:
         values = key_values.flatten_arguments(
             nesting, containers.packed(nesting, given, specs), specs
         )
-    return dict(zip(names, map(arrays.as_input, values, specs), strict=True))
+    pairs = complex_ports.to_library(signature.structure or {}, values, specs, allow_pairs=True)
+    return dict(zip(names, map(arrays.as_input, pairs, specs), strict=True))

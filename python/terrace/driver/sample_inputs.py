@@ -10,7 +10,7 @@ from torch_mlir import ir
 from terrace.codegen.package import spec_of
 from terrace.errors import InputError
 from terrace.frontends.request import Request
-from terrace.loading import arrays, structure
+from terrace.loading import arrays, complex_ports, structure
 from terrace_dialects import dtypes, program
 
 
@@ -23,7 +23,7 @@ def _examples(signature: program.Signature, request: Request) -> Sequence[Any]:
             given = structure.name_arguments(
                 tree, request.example_inputs or (), request.example_kwargs
             )
-            return structure.flatten_arguments(tree, given)
+            return list(map(complex_ports.as_pairs, structure.flatten_arguments(tree, given)))
     return [None] * len(signature.inputs)
 
 

@@ -10,6 +10,7 @@ from torch_mlir import ir
 
 from terrace.errors import InputError
 from terrace.loading import arrays
+from terrace.loading.complex_ports import as_pairs
 from terrace.loading.manifest import TensorSpec
 from terrace.loading.state import checked_seed
 from terrace.options import Dim, is_size
@@ -127,9 +128,12 @@ class Request:
                 )
         return shape
 
-    def constant_for(self, name: str, declared: TensorType) -> np.ndarray:
-        array = arrays.as_input(self.constants[name], TensorSpec(name, declared.dtype, ()))
-        declared = declared.with_shape(self.shapes.get(name, declared.shape))
+    def constant_for(self, name: str, declared: TensorType, is_complex: bool = False) -> np.ndarray:
+        """The type of a complex one is that of its pairs, and already follows `shapes`."""
+        value = as_pairs(self.constants[name]) if is_complex else self.constants[name]
+        array = arrays.as_input(value, TensorSpec(name, declared.dtype, ()))
+        if not is_complex:
+            declared = declared.with_shape(self.shapes.get(name, declared.shape))
         sizes = zip(declared.shape, array.shape, strict=False)
         if array.ndim != len(declared.shape) or any(
             isinstance(a, int) and a != b for a, b in sizes

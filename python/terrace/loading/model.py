@@ -18,7 +18,7 @@ from terrace.errors import (
     TerraceError,
     UnsupportedError,
 )
-from terrace.loading import arrays, containers, cuda_tensors, folder, key_values, structure, updates
+from terrace.loading import arrays, complex_ports, containers, cuda_tensors, folder, key_values, structure, updates
 from terrace.loading.manifest import MANIFEST, TensorSpec, read_manifest
 from terrace.loading.native import Library, Timing, usable_cores
 from terrace.loading.profile import Profile
@@ -133,12 +133,14 @@ class Model:
         if "updates" in nesting:
             updates.check_can_change(self._manifest, values)
         results: list[Any]
-        if self._is_on_a_gpu and (call := cuda_tensors.call_for(values, self._device)):
-            results = call.run(self._open_library(), self._manifest, values)
-        elif any(map(arrays.is_torch_tensor, values)):
-            results = self._run_on_tensors(values)
+        inputs = complex_ports.to_library(nesting, values, self._manifest.inputs)
+        if self._is_on_a_gpu and (call := cuda_tensors.call_for(inputs, self._device)):
+            results = call.run(self._open_library(), self._manifest, inputs)
+        elif any(map(arrays.is_torch_tensor, inputs)):
+            results = self._run_on_tensors(inputs)
         else:
-            results = self._run(values, {})
+            results = self._run(inputs, {})
+        results = complex_ports.from_library(nesting, results)
         if "updates" in nesting:
             results = updates.write_back(self._manifest, values, results)
         caches = key_values.update(nesting, given, results) if "caches" in nesting else []
@@ -155,7 +157,9 @@ class Model:
             _check_names("input", feed, inputs, complete=True)
         if out is not None:
             _check_names("output", out, outputs, complete=False)
-        results = self._run([feed[spec.name] for spec in inputs], out or {})
+        nesting, values = self._manifest.structure, [feed[spec.name] for spec in inputs]
+        given = complex_ports.to_library(nesting, values, inputs, allow_pairs=True)
+        results = self._run(given, out or {})
         return {spec.name: result for spec, result in zip(outputs, results, strict=True)}
 
     def _run(self, values: Sequence[Any], out: Mapping[str, np.ndarray]) -> list[np.ndarray]:
@@ -231,13 +235,19 @@ class Model:
 
 
 def run_in_torch(model: Model, values: Sequence[Any]) -> list[Any]:
-    """From flat inputs to flat tensors, which a GPU leaves on it even if no input was.
-
-    Their memory is PyTorch's own, since it can resize no other.
-    """
-    library, manifest, torch = model._open_library(), model._manifest, sys.modules["torch"]
+    """From flat inputs to flat tensors, which a GPU leaves on it even if no input was."""
+    library, manifest = model._open_library(), model._manifest
+    inputs = complex_ports.to_library(manifest.structure, values, manifest.inputs)
     if model._is_on_a_gpu:
-        return cuda_tensors.TorchCall(model._device).run(library, manifest, values)
+        results = cuda_tensors.TorchCall(model._device).run(library, manifest, inputs)
+    else:
+        results = _run_into_tensors(model, inputs)
+    return complex_ports.from_library(manifest.structure, results)
+
+
+def _run_into_tensors(model: Model, values: Sequence[Any]) -> list[Any]:
+    """The results' memory is PyTorch's own, since it can resize no other."""
+    library, manifest, torch = model._open_library(), model._manifest, sys.modules["torch"]
     borrowed = map(arrays.borrow, values, manifest.inputs)
     inputs = list(map(arrays.as_input, borrowed, manifest.inputs))
     made = [

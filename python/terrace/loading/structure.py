@@ -16,6 +16,7 @@ An optional key, `caches`, names the parameters that are key-value caches. For e
 layers it gives `{"keys": n, "values": n}`, the positions of the outputs that replace those.
 Another, `updates`, pairs the position of each input that the source changes in place with that of
 the output that is its new value. Those outputs are the last, and are not in the result.
+`complex_inputs` and `complex_outputs` list the positions of the ports that hold complex numbers.
 """
 
 import math
@@ -59,7 +60,11 @@ def with_only(structure: Tree, inputs: Sequence[int], outputs: Sequence[int]) ->
         for old, new in structure.get("updates", ())
         if old in inputs and new in outputs
     ]
-    return ({"updates": updates} if updates else {}) | {
+    optional = {"updates": updates} | {
+        key: [kept.index(old) for old in structure.get(key, ()) if old in kept]
+        for key, kept in (("complex_inputs", inputs), ("complex_outputs", outputs))
+    }
+    return {key: entries for key, entries in optional.items() if entries} | {
         "positional": sum(tree is not None for _, tree in trees[: structure["positional"]]),
         "parameters": [entry for entry in trees if entry[1]],
         "result": result["tuple"][0] if len(result.get("tuple", ())) == 1 else result,
@@ -81,6 +86,8 @@ def check_structure(structure: Tree, input_count: int, output_count: int) -> Non
     if (
         not isinstance(structure["positional"], int)
         or set(inputs) != set(range(input_count))
+        or not set(structure.get("complex_inputs", ())) <= set(inputs)
+        or not set(structure.get("complex_outputs", ())) <= set(range(output_count))
         or not {*_positions(structure["result"]), *updates} <= set(range(output_count))
     ):
         raise ValueError("the structure disagrees with the inputs and outputs")

@@ -7,6 +7,7 @@ import numpy as np
 
 from terrace.errors import InputError
 from terrace.loading import arrays
+from terrace.loading.complex_ports import as_pairs
 from terrace.loading.manifest import Manifest
 
 
@@ -41,5 +42,5 @@ def write_back(manifest: Manifest, values: Sequence[Any], outputs: list[Any]) ->
         if arrays.is_torch_tensor(value):
             value.detach().copy_(output)
         else:
-            value[...] = arrays.as_input(output, manifest.inputs[old])
+            as_pairs(value)[...] = arrays.as_input(as_pairs(output), manifest.inputs[old])
     return outputs[: -len(updates)]

@@ -11,6 +11,7 @@ from torch_mlir.dialects import builtin
 
 from terrace.frontends.assembly import Refusals, SubgraphRefused, Unknown
 from terrace.frontends.pytorch import control_flow, guards, registry, rules  # noqa: F401  # Importing registers the rules.
+from terrace.frontends.pytorch.complex_values import loaded, part_type, rule_name, stored, stored_type
 from terrace.frontends.pytorch.sizes import Sizes, expression_of
 from terrace.frontends.pytorch.torch_dialect import (
     TorchFunction,
@@ -22,12 +23,14 @@ from terrace.frontends.pytorch.torch_dialect import (
     subgraph_of,
     value_inputs,
 )
-from terrace.frontends.pytorch.types import converted, dtype_of
+from terrace.frontends.pytorch.types import converted
 from terrace.loading import arrays
+from terrace.loading.complex_ports import as_pairs
 from terrace_dialects import bindings, dtypes, ops
+from terrace_dialects.composites.complex_numbers import Complex
 from terrace_dialects.errors import NotSupported
 from terrace_dialects.shapes import dims
-from terrace_dialects.tensor import Tensor, TensorType
+from terrace_dialects.tensor import Tensor
 from terrace_dialects.workspace import Workspace
 
 
@@ -52,7 +55,10 @@ def nodes_needed_for(graph: torch.fx.Graph, results: Iterable[str]) -> set[torch
 
 
 class Converter:
-    """Each torch value becomes a `Tensor`, a `Dim`, or the Python value that it spells."""
+    """Each torch value becomes a `Tensor`, a `Complex`, a `Dim`, or the Python value that it spells.
+
+    A complex value enters and leaves, here and in subgraphs, as a tensor of pairs.
+    """
 
     def __init__(self, source: TorchFunction, sizes: Sizes, states: Mapping[str, Tensor]) -> None:
         self._source, self._sizes, self._states = source, sizes, states
@@ -60,15 +66,20 @@ class Converter:
         self.refusals = Refusals()
 
     def run(self, arguments: Sequence[Any], needed: Container[torch.fx.Node]) -> list[Any]:
+        parameters = bindings.body_of(self._source.function).arguments
+        arguments = [
+            Complex.unstacked(x) if isinstance(x, Tensor) and "complex<" in str(own.type) else x
+            for x, own in zip(arguments, parameters, strict=True)
+        ]
         return self._run(self._source.function, arguments, needed)
 
     def value_of(self, node: torch.fx.Node) -> Any:
-        return self._values.get(self._source.values.get(node))
+        return stored(self._values.get(self._source.values.get(node)))
 
     def _run_subgraph(self, graph: torch.fx.Graph, arguments: Sequence[Any]) -> list[Any]:
         with self._sizes.scope():
             expected = [node.meta.get("val") for node in graph.find_nodes(op="placeholder")]
-            arguments = list(map(self._adopt, arguments, expected))
+            arguments = list(map(self._adopt, map(loaded, arguments, expected), expected))
             results = self._run(self._source.subgraph(graph), arguments, set(graph.nodes))
         if _holds_unknown(results):
             raise SubgraphRefused
@@ -87,7 +98,7 @@ class Converter:
             results = self._convert_or_refuse(op, origin) if not is_node or origin in needed else []
             padded = [*results, *[Unknown] * len(op.results)]
             self._values.update(zip(op.results, padded, strict=False))
-        return [self._values[operand] for operand in end.operands]
+        return [stored(self._values[operand]) for operand in end.operands]
 
     def _convert_or_refuse(self, op: ir.OpView, origin: Any) -> Sequence[Any]:
         operands = [self._values[operand] for operand in op.operands]
@@ -111,38 +122,42 @@ class Converter:
             self._sizes.bind(size, Workspace.current().new_symbol())
         try:
             shape = tuple(self._sizes(expression_of(size)) for size in theirs.shape)
-            kind = TensorType(shape, dtype_of(theirs.dtype)).to_mlir()
+            kind = stored_type(shape, theirs.dtype).to_mlir()
         except NotSupported:
             return Unknown
-        return Tensor(builtin.UnrealizedConversionCastOp([kind], []).result)
+        return loaded(Tensor(builtin.UnrealizedConversionCastOp([kind], []).result), theirs)
 
     def _convert(self, op: ir.OpView, origin: Any, operands: list[Any]) -> Sequence[Any]:
         if origin is None:
             return self._convert_glue(op, operands)
+        if isinstance(origin, complex):
+            return [origin]
         if isinstance(origin, Weight):
-            if origin.name in self._states:
-                return [self._states[origin.name]]
-            dtype_of(origin.tensor.dtype)
-            return [ops.constant(arrays.from_torch(origin.tensor), name=origin.name)]
+            return [loaded(self._weight(origin), origin.tensor)]
         if has_rule(origin):
             return self._apply_rule(origin, operands)
         if is_control_flow(origin):
             return self._apply_control_flow(origin, operands)
         if is_size(origin):
             return [self._convert_size(origin.meta["val"])]
-        if str(origin.target) in registry.RULES:
-            raise NotSupported("complex numbers are not supported")
         raise NotSupported("this op is not implemented")
+
+    def _weight(self, weight: Weight) -> Tensor:
+        if weight.name in self._states:
+            return self._states[weight.name]
+        part_type(weight.tensor.dtype)
+        return ops.constant(arrays.from_torch(as_pairs(weight.tensor)), name=weight.name)
 
     def _apply_control_flow(self, node: torch.fx.Node, operands: list[Any]) -> Sequence[Any]:
         values = dict(zip(value_inputs(node), operands, strict=True))
 
         def argument(source: torch.fx.Node) -> Any:
             graph = subgraph_of(source)
-            return values[source] if graph is None else partial(self._run_subgraph, graph)
+            return stored(values[source]) if graph is None else partial(self._run_subgraph, graph)
 
         results = control_flow.RULES[str(node.target)](*torch.fx.map_arg(node.args, argument))
-        return list(map(self._adopt, results, _listed(node.meta["val"])))
+        expected = _listed(node.meta["val"])
+        return list(map(self._adopt, map(loaded, results, expected), expected))
 
     def _convert_glue(self, op: ir.OpView, operands: list[Any]) -> Sequence[Any]:
         """The ops that torch-mlir adds to spell arguments."""
@@ -177,8 +192,8 @@ class Converter:
         arguments = dict(
             zip((argument.name for argument in schema.arguments), operands, strict=True)
         )
-        context = registry.Node(dtype_of(typed[0]) if typed else dtypes.I64)
-        result = registry.apply(str(node.target), context, arguments)
+        context = registry.Node(part_type(typed[0]) if typed else dtypes.I64)
+        result = registry.apply(rule_name(node, operands), context, arguments)
         given = _listed(result)
         for user in node.users if len(schema.returns) > 1 else ():
             if user.users and (user.args[1] >= len(given) or given[user.args[1]] is None):
@@ -200,6 +215,14 @@ class Converter:
         """
         if not isinstance(theirs, torch.Tensor):
             return self._sizes.adopt_number(theirs, ours)
+        if theirs.is_complex():
+            parts = (ours if isinstance(ours, Complex) else Complex(ours)).both
+            return Complex(*(self._adopt_real(part, theirs) for part in parts))
+        if isinstance(ours, Complex):
+            ours = ~ours.is_zero() if theirs.dtype == torch.bool else ours.real
+        return self._adopt_real(ours, theirs)
+
+    def _adopt_real(self, ours: Tensor, theirs: torch.Tensor) -> Tensor:
         sizes = list(zip(ours.shape, theirs.shape, strict=False))
         differs = any(isinstance(b, int) and dims.equal(a, b) == 0 for a, b in sizes)
         if differs or ours.rank != theirs.ndim:
@@ -211,4 +234,4 @@ class Converter:
             if self._sizes.knows(expression_of(size)):
                 guards.require_size(size, dim, self._sizes)
         fixed = [size if isinstance(size, int) else dim for dim, size in sizes]
-        return converted(ops.conform(ours, fixed, "a result"), dtype_of(theirs.dtype))
+        return converted(ops.conform(ours, fixed, "a result"), part_type(theirs.dtype))

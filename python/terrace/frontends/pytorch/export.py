@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
+from torch.export._remove_effect_tokens_pass import _remove_effect_tokens
 from torch.utils import _pytree as pytree
 
 from terrace.errors import InputError, InvalidModelError, UnsupportedError
@@ -17,6 +18,7 @@ from terrace.frontends.pytorch.custom_ops import Decomposing, decomposition_tabl
 from terrace.frontends.pytorch.free_sizes import KeepingSizesFree
 from terrace.frontends.pytorch.registry import RULES
 from terrace.frontends.pytorch.replayed_views import restore_places
+from terrace.frontends.pytorch.short_time import inverse_stft
 from terrace.frontends.pytorch.tracing import quietly, tracing
 from terrace.frontends.request import Request
 from terrace_dialects.shapes import dims
@@ -110,8 +112,10 @@ def decompose(program: ExportedProgram, request: Request) -> ExportedProgram:
     defaults: Mapping[Any, Any] = torch.export.default_decompositions().materialize()
     table = {op: function for op, function in defaults.items() if str(op) not in RULES}
     table[torch.ops.aten.unbind.int] = _unbind
+    table[torch.ops.aten.istft.default] = inverse_stft
     table |= cuda_ops.DECOMPOSITIONS | quantized.decompositions(program.graph)
     with tracing(observes_view_or_copy(program.graph)), quantized.substituting(program):
         pure = program.run_decompositions(table | decomposition_table(request.decompositions))
     restore_places(program.graph, pure.graph)
-    return pure
+    # The checks of `torch.linalg` are ordered by tokens, but the graph's own order does as well.
+    return _remove_effect_tokens(pure) if pure.graph_signature.input_tokens else pure

@@ -14,13 +14,12 @@ from torch.utils import _pytree as pytree
 
 from terrace.errors import InputError
 from terrace.frontends.assembly import Unknown, build_module
-from terrace.frontends.pytorch import calling, guards, key_values, recurrent, short_circuits
+from terrace.frontends.pytorch import calling, complex_values, guards, key_values, recurrent, short_circuits
 from terrace.frontends.pytorch.converter import Converter, nodes_needed_for
 from terrace.frontends.pytorch.export import decompose, export
 from terrace.frontends.pytorch.results import Results
 from terrace.frontends.pytorch.sizes import Sizes, expression_of
 from terrace.frontends.pytorch.torch_dialect import TorchFunction, is_python, location_of, op_of
-from terrace.frontends.pytorch.types import dtype_of
 from terrace.frontends.pytorch.updates import Updates, declare_states, take_updates
 from terrace.frontends.request import Imported, Request
 from terrace.loading.structure import Tree, flat_structure
@@ -80,17 +79,18 @@ class _Inputs:
         example = self.examples[name]
         spelled = map(expression_of, example.shape)
         declared = tuple(int(e) if e.is_Integer else dims.symbol(str(e)) for e in spelled)
+        shape = request.shape_of(name, declared)
         try:
-            dtype = dtype_of(example.dtype)
+            return complex_values.stored_type(shape, example.dtype)
         except NotSupported as error:
-            self.refused[name], dtype = str(error), dtypes.F32
-        return TensorType(request.shape_of(name, declared), dtype)
+            self.refused[name] = str(error)
+            return TensorType(shape, dtypes.F32)
 
     def tensors(self, arguments: list[Tensor], request: Request) -> dict[str, Tensor]:
         """Every input: the function's arguments, and the constants that replace the others."""
         given = iter(arguments)
         return {
-            name: ops.constant(request.constant_for(name, kind), name=name)
+            name: ops.constant(request.constant_for(name, kind, self.examples[name].is_complex()), name=name)
             if name in request.constants
             else next(given)
             for name, kind in self.types.items()
@@ -107,7 +107,7 @@ class _Inputs:
         pairs = [
             pair
             for name, example in self.examples.items()
-            for pair in zip(example.shape, tensors[name].shape, strict=True)
+            for pair in zip(example.shape, tensors[name].shape, strict=False)
         ]
         for theirs, ours in pairs:
             sizes.bind(theirs, ours)
@@ -118,7 +118,7 @@ class _Inputs:
         pairs = (
             p
             for name, x in self.examples.items()
-            for p in zip(self.types[name].shape, x.shape, strict=True)
+            for p in zip(self.types[name].shape, x.shape, strict=False)
         )
         hints = {dim: size.node.hint for dim, size in pairs if isinstance(size, torch.SymInt)}
         return {
@@ -223,6 +223,7 @@ def _import(source: torch.nn.Module | ExportedProgram, request: Request) -> Impo
         result = flat_structure([], len(request.outputs))["result"]
     structure = {"positional": inputs.positional, "parameters": inputs.parameters, "result": result}
     structure |= {"caches": caches} if caches else {}
+    structure |= complex_values.describe((inputs.nodes[x.name] for x in ports), returned.values())
     if changed:
         order = [port.name for port in ports]
         structure["updates"] = [[order.index(x), i] for i, x in enumerate(changed, len(wanted))]

@@ -19,7 +19,7 @@ from terrace_dialects.dtypes import DType
 from terrace_dialects.errors import NotSupported
 
 EXTERNAL = "terrace.external"
-"""The name of a `torch.operator` that stands for a weight, a size or an op that has no rule."""
+"""The name of a `torch.operator` that stands for a weight, a number or an op that has no rule."""
 
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 
@@ -28,6 +28,8 @@ fx_importer.TORCH_DTYPE_TO_MLIR_TYPE_ASM.setdefault(torch.uint64, "ui64")
 # Activations may be quantized to this one. The number is PyTorch's own for it.
 fx_importer.TORCH_DTYPE_TO_MLIR_TYPE_ASM.setdefault(torch.uint16, "ui16")
 fx_importer.TORCH_DTYPE_TO_INT.setdefault(torch.uint16, 27)
+# Its numbers for these are each one too high, which leaves none for the last.
+fx_importer.TORCH_DTYPE_TO_INT |= {torch.complex32: 8, torch.complex64: 9, torch.complex128: 10}
 
 
 def dtype_numbered(number: int) -> DType:
@@ -67,9 +69,7 @@ def is_python(node: torch.fx.Node) -> bool:
 
 
 def has_rule(node: torch.fx.Node) -> bool:
-    """torch-mlir cannot spell a complex number, and no rule takes one."""
-    arguments = (*node.args, *node.kwargs.values())
-    return str(node.target) in RULES and not any(isinstance(a, complex) for a in arguments)
+    return str(node.target) in RULES
 
 
 def is_control_flow(node: torch.fx.Node) -> bool:
@@ -103,11 +103,12 @@ class Weight:
 class TorchFunction:
     """The program as a function of the torch dialect, and what its ops came from.
 
-    An op's `origin` attribute is a position in `origins`, which holds an FX node or a `Weight`.
+    An op's `origin` attribute is a position in `origins`, which holds an FX node, a `Weight` or a
+    complex number.
     """
 
     def __init__(self, program: ExportedProgram) -> None:
-        self.origins: list[torch.fx.Node | Weight] = []
+        self.origins: list[torch.fx.Node | Weight | complex] = []
         self.values: dict[torch.fx.Node, ir.Value] = {}
         """Of the nodes that compute one tensor."""
         self._subgraphs: dict[torch.fx.Graph, ir.OpView] = {}
@@ -141,6 +142,11 @@ class TorchFunction:
                         elif node.op == "output" and not skip_placeholders_outputs:
                             super().import_nodes([node])
 
+            def _import_argument(self, loc: ir.Location, argument: Any, kind: Any = None) -> Any:
+                if isinstance(argument, complex):  # torch-mlir cannot spell one.
+                    return owner._external(argument, [], [ir.Type.parse("!torch.number")])[0]
+                return super()._import_argument(loc, argument, kind)
+
             def import_constant(self, loc: ir.Location, node: torch.fx.Node, constant: Any) -> None:
                 # The base class would turn a bool tensor into bytes and back.
                 with loc, ir.InsertionPoint(self._b):
@@ -168,7 +174,7 @@ class TorchFunction:
             self._subgraphs[graph] = self._importer.import_stateless_graph(graph, func_name=name)
         return self._subgraphs[graph]
 
-    def _tag(self, op: ir.OpView, origin: torch.fx.Node | Weight) -> None:
+    def _tag(self, op: ir.OpView, origin: torch.fx.Node | Weight | complex) -> None:
         bindings.set_attribute(op, "origin", len(self.origins))
         self.origins.append(origin)
 

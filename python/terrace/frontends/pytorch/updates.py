@@ -5,9 +5,10 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import OutputKind
 
 from terrace.errors import UnsupportedError
+from terrace.frontends.pytorch.complex_values import part_type
 from terrace.frontends.pytorch.torch_dialect import location_of
-from terrace.frontends.pytorch.types import dtype_of
 from terrace.loading import arrays
+from terrace.loading.complex_ports import as_pairs
 from terrace_dialects import states
 from terrace_dialects.tensor import Tensor, TensorType
 
@@ -43,7 +44,7 @@ def declare_states(program: ExportedProgram, updates: Updates) -> dict[str, Tens
     found, held = {}, {**program.state_dict, **program.constants}
     for name, node in updates.items():
         with location_of(node):
-            dtype_of(held[name].dtype)
-            array = arrays.from_torch(held[name])
+            part_type(held[name].dtype)
+            array = arrays.from_torch(as_pairs(held[name]))
             found[name] = states.declare(name, TensorType(array.shape, array.dtype), array)
     return found

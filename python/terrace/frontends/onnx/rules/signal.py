@@ -1,15 +1,16 @@
 """Fourier transforms, window functions and the mel scale.
 
 All are computed in f64, so that a bin which should be zero is not left with the rounding errors
-of a long sum. A transform is a product with a matrix, whose size is the square of its length.
+of a long sum.
 """
 
 import math
-from collections.abc import Sequence
 
 from terrace.frontends.onnx.protos import dtype_of
 from terrace.frontends.onnx.registry import Node, integers, rule, sizes
 from terrace_dialects import dtypes, ops
+from terrace_dialects.composites import fourier
+from terrace_dialects.composites.complex_numbers import Complex
 from terrace_dialects.definition import expect
 from terrace_dialects.dtypes import F64
 from terrace_dialects.shapes import dims
@@ -30,40 +31,23 @@ def _cosines(count: Dim, period: Dim) -> Tensor:
     return ops.elementwise("cos", ops.cast(ops.iota(count), F64) * math.tau / period)
 
 
-def _twiddles(shape: Sequence[Dim], length: Dim, inverse: bool) -> Tensor:
-    """`[sample, part, bin, part]`: the 2 x 2 rotations by `sample * bin / length` of a turn.
-
-    A sine is a cosine a quarter turn earlier, so one table of quarter steps serves every entry.
-    """
-    sample, source, frequency, target = (ops.positions_along(tuple(shape), i) for i in range(4))
-    steps = ops.elementwise("rem", sample * frequency, length) * (4 if inverse else -4)
-    quarters = ops.elementwise("rem", steps + (source - target + 8) * length, 4 * length)
-    place = ops.iota(4 * length)
-    is_zero = ops.equal(place, length) | ops.equal(place, 3 * length)
-    table = ops.select(is_zero, 0, _cosines(4 * length, 4 * length))
-    return ops.gather(table, quarters, 0, wrap=False)
-
-
 def _transform(x: Tensor, length: Dim, inverse: bool, onesided: bool) -> Tensor:
-    """Of `[..., samples, parts]`, in f64. Padding is left out, as it adds nothing to the sums."""
-    *batch, samples, parts = x.shape
+    """Of `[..., samples, parts]`, in f64."""
+    parts, none = x.shape[-1], [0] * x.rank
     is_signal = dims.either(dims.equal(parts, 1), dims.equal(parts, 2))
     ops.require(is_signal, "the last axis must have size 1 (real) or 2 (complex), not {}", parts)
     if onesided and not inverse:
         ops.require(dims.equal(parts, 1), "only a real signal has a one-sided spectrum")
-    half, to_real = length // 2 + 1, onesided and inverse
-    samples = dims.minimum(samples, half if to_real else length)
-    x = ops.cast(ops.narrow(x, x.rank - 2, 0, samples), F64)
-    if to_real:  # Each bin stands for its mirror image too, unless it is its own.
-        place = ops.unsqueeze(ops.iota(samples), [1])
-        x = ops.select(ops.equal(place, 0) | ops.equal(place * 2, length), x, x * 2)
-    result = (half if onesided and not inverse else length), (1 if to_real else 2)
-    matrix = _twiddles((samples, parts, *result), length, inverse)
-    sums = ops.matmul(
-        ops.reshape(x, (dims.product(batch), samples * parts)),
-        ops.reshape(matrix, (samples * parts, dims.product(result))),
-    )
-    return ops.reshape(sums / length if inverse else sums, (*batch, *result))
+    x = ops.cast(x, F64)
+    if parts == 1 or (onesided and not inverse):
+        z = Complex(ops.squeeze(x, [-1]))
+    else:
+        z = Complex.unstacked(ops.pad(x, none, [*none[1:], 2 - parts]))
+    if onesided and inverse:
+        return ops.unsqueeze(fourier.real_signal(z, length) / length, [-1])
+    z = fourier.resized(z, length)
+    spectrum = fourier.half_spectrum(z.real) if onesided else fourier.transform(z, inverse)
+    return (spectrum / length if inverse else spectrum).stacked()
 
 
 @rule("DFT", since=17)
@@ -113,7 +97,9 @@ def stft(
     *,
     onesided: int = 1,
 ) -> Tensor:
-    expect(signal.rank == 3, f"the signal must have rank 3, not {signal.rank}")
+    """As in ONNX Runtime, a real signal may leave out its last axis."""
+    expect(signal.rank in (2, 3), f"the signal must have rank 2 or 3, not {signal.rank}")
+    signal = signal if signal.rank == 3 else ops.unsqueeze(signal, [2])
     samples = signal.shape[1]
     natural = samples if window is None else window.size
     length = _at_least(1, natural if frame_length is None else frame_length, "frame_length")

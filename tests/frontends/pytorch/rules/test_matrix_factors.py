@@ -1,0 +1,44 @@
+import pytest
+import torch
+from torch import linalg
+
+import terrace
+from support.torch_cases import NAN, Cases
+from support.torch_models import assert_matches_eager, tensor
+
+case = Cases("matrix_factors")
+
+
+@case((2, 4, 3), dtypes="float64 complex128", slow=True)
+def reflections(a):
+    packed, scales = torch.geqrf(a)
+    return (
+        linalg.qr(a),
+        linalg.householder_product(packed, scales),
+        torch.ormqr(packed, scales, a.mT, left=False, transpose=True),
+        linalg.matrix_exp(a[:, :3] * 3),
+    )
+
+
+@case((2, 4, 3), dtypes="float64 complex128", slow=True)
+def rotations(a):
+    """An eigenvector's phase is arbitrary."""
+    values, vectors = linalg.eigh(a[:, :3], "U")
+    root = linalg.matrix_sqrth(a.mH @ a)
+    return values, vectors.abs(), root, linalg.pinv(a), linalg.polar(a), linalg.svdvals(a)
+
+
+def test_singular_vectors_are_orthogonal_whatever_the_rank():
+    def factors(a):
+        left, values, right = linalg.svd(a)
+        return values, (left * values[:, None]) @ right[:, :3], left.mT @ left, right @ right.mT
+
+    full = tensor(3, 4)
+    batch = torch.stack([full, full[:, :1] @ full[:1], torch.zeros(3, 4), torch.eye(3, 4)])
+    compiled = assert_matches_eager(factors, (batch,), (batch * 1e30,))
+    with pytest.raises(terrace.InputError, match="NaN or infinity"):
+        compiled(batch * NAN)
+
+
+test_matches_eager = case.comparison_test()
+test_coverage = pytest.mark.slow(case.coverage_test())
