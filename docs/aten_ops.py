@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 
 from terrace.frontends.pytorch import rules  # noqa: F401  # This registers the rules.
+from terrace.frontends.pytorch.complex_values import TAKE_COMPLEX
 from terrace.frontends.pytorch.registry import RULES
 
 PAGE = Path(__file__).with_name("aten-ops.md")
@@ -78,6 +79,16 @@ Any op that PyTorch decomposes into those on this page works too.
 | --- | --- |
 """
 
+_COMPLEX = """
+## Ops that take complex tensors
+
+These work on [complex64 and complex128](pytorch.md#complex-numbers-and-signals), and so does any op
+that PyTorch decomposes into them.
+
+| Op | Overloads |
+| --- | --- |
+"""
+
 _QUANTIZED = """
 ## `quantized_decomposed`
 
@@ -92,6 +103,11 @@ _QUANTIZED = """
 def _ruled_in(namespace: str) -> set[str]:
     parts = (name.removesuffix(".default").partition(".") for name in RULES)
     return {name for own, _, name in parts if own == namespace}
+
+
+def _taking_complex() -> set[str]:
+    names = (name for name, function in RULES.items() if function in TAKE_COMPLEX)
+    return _ruled_in("complex") | {x.removeprefix("aten.").removesuffix(".default") for x in names}
 
 
 def core_ops() -> list[str]:
@@ -117,7 +133,7 @@ def support(name: str) -> tuple[str, str]:
         return "decomposition", DECOMPOSED[name]
     if name.endswith("_backward"):
         return "refused", "it computes a gradient"
-    return "refused", "complex numbers" if name.startswith("_fft_") else "not implemented"
+    return "refused", "not implemented"
 
 
 def _other_rows(names: Iterable[str]) -> Iterable[str]:
@@ -136,6 +152,8 @@ def render() -> str:
             *(f"| `{name}` | {way} | {note} |\n" for name, (way, note) in core.items()),
             _OTHERS,
             *_other_rows(_ruled_in("aten") - core.keys()),
+            _COMPLEX,
+            *_other_rows(_taking_complex()),
             _QUANTIZED,
             *_other_rows(_ruled_in("quantized_decomposed")),
         ]

@@ -353,8 +353,10 @@ def test_a_graph_without_inputs_or_without_work():
 
 
 def test_an_unsupported_op_is_named_with_its_line():
-    with pytest.raises(terrace.UnsupportedError, match=r"_fft_r2c.*\n.*test_torch_backend.py:\d+"):
-        compiled(lambda x: torch.fft.rfft(x).abs())(tensor(4))
+    with pytest.raises(
+        terrace.UnsupportedError, match=r"linalg_eig.*\n.*test_torch_backend.py:\d+"
+    ):
+        compiled(lambda x: torch.linalg.eigvals(x).abs())(tensor(4, 4))
 
 
 @pytest.mark.parametrize(

@@ -70,7 +70,9 @@ def sqrt(z: Complex) -> Complex:
     large = ops.elementwise("sqrt", _abs(x) / 2 + abs(z) / 2)
     small = ops.select(ops.equal(y, 0) | ops.equal(_abs(y), math.inf), y, y / (2 * large))
     is_below = (y < 0) | (1 / y < 0)
-    return where(x < 0, Complex(_abs(small), ops.select(is_below, -large, large)), Complex(large, small))
+    return where(
+        x < 0, Complex(_abs(small), ops.select(is_below, -large, large)), Complex(large, small)
+    )
 
 
 def whole_power(z: Complex, exponent: int) -> Complex:
@@ -83,8 +85,7 @@ def whole_power(z: Complex, exponent: int) -> Complex:
 
 
 def power(z: Complex, exponent: Complex) -> Complex:
-    general = where(z.is_zero() & (exponent.real > 0), 0, exp(exponent * log(z)))
-    return where(exponent.is_zero(), 1, general)
+    return where(z.is_zero() & (exponent.real > 0), 0, exp(exponent * log(z)))
 
 
 def sinh(z: Complex) -> Complex:

@@ -106,7 +106,10 @@ Step = Callable[..., Sequence[Complex]]
 
 
 def iterate(
-    count: Dim, initial: Sequence[Complex], step: Step, proceeds: Callable[..., Tensor] | None = None
+    count: Dim,
+    initial: Sequence[Complex],
+    step: Step,
+    proceeds: Callable[..., Tensor] | None = None,
 ) -> list[Complex]:
     """A loop of `count` trips, or fewer if `proceeds`, which takes the state, gives false."""
     if count == 0:

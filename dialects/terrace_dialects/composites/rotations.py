@@ -60,9 +60,9 @@ def _orthogonalize(vectors: Complex, length: Dim) -> Complex:
         return [turned, where(has_turned, 0, idle + 1)]
 
     start = [vectors, Complex.of(0, I64)]
-    return matrices.iterate(
-        _SWEEPS * count, start, turn_pairs, lambda _, idle: idle.real < count
-    )[0]
+    return matrices.iterate(_SWEEPS * count, start, turn_pairs, lambda _, idle: idle.real < count)[
+        0
+    ]
 
 
 def _by_length(rows: Complex, length: Dim) -> tuple[Tensor, Complex]:

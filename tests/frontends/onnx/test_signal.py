@@ -63,6 +63,16 @@ def test_short_time_transforms():
             compiled.run(feeds[1] | bad)
 
 
+def test_a_signal_may_leave_out_its_last_axis():
+    model = parse(
+        "(float[b, n] x) => (y) { y = STFT(x, step, w) }", 17, step=5, w=np.ones(20, "f4")
+    )
+    x = random((2, 47))
+    spectrum = np.fft.rfft(np.lib.stride_tricks.sliding_window_view(x, 20, 1)[:, ::5])
+    expected = np.stack([spectrum.real, spectrum.imag], -1).astype("float32")
+    assert_matches(terrace.compile(model, cache=False)(x), expected)
+
+
 def test_known_operands_give_known_shapes():
     model = parse(
         """(float[b, 100, 1] x) => (y, mel) {

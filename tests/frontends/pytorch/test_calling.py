@@ -107,7 +107,7 @@ def test_constants():
 def test_outputs():
     """What is not asked for need not even be supported."""
     x = tensor(7)
-    function = Function(lambda x: {"a": x + 1, "b": torch.fft.rfft(x).abs(), "c": x * 2})
+    function = Function(lambda x: {"a": x + 1, "b": torch.linalg.eigvals(x.diag()), "c": x * 2})
     model = terrace.compile(function, (x,), outputs=["c", "a"])
     assert names(model.outputs) == ["c", "a"]
     assert_same(model(x), (x * 2, x + 1))

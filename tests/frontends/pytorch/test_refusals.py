@@ -55,8 +55,7 @@ def noise_in_a_loop(x):
 @pytest.mark.parametrize(
     ("function", "expected"),
     [
-        (lambda x: torch.fft.rfft(x).abs(), "aten._fft_r2c"),
-        (lambda x: (x * 1j).abs(), "aten.mul.Tensor: complex"),
+        (lambda x: torch.linalg.eigvals(x).abs(), "linalg_eig"),
         (lambda x: x.view(torch.int16), "viewing float32 as int16"),
         (lambda x: F.interpolate(x[None, None].byte(), 3, mode="bicubic"), "nearest.*uint8"),
         (lambda x: torch.native_group_norm(x, None, None, 4, 4, 1, 2, 0.1), "result number 1"),
@@ -82,10 +81,11 @@ def test_refused_for_a_symbolic_size(function, expected):
     assert expected in refusal(function, tensor(7), shapes={"x": ("n",)})
 
 
-def test_a_complex_input_is_listed_with_the_ops():
-    message = refusal(lambda z, x: (z.abs(), x.lgamma()), torch.ones(2) * 1j, tensor(2))
-    assert re.search("complex64.*\n    at 'z'", message)
-    assert "aten.lgamma" in message
+def test_a_refused_input_is_listed_with_the_ops():
+    half = torch.ones(2).chalf()
+    message = refusal(lambda z, x: (z.real, torch.linalg.eig(x)), half, tensor(2, 2))
+    assert re.search("complex32.*\n    at 'z'", message)
+    assert "aten.linalg_eig" in message
 
 
 @pytest.mark.parametrize("layer", [nn.BatchNorm1d(3), nn.Dropout()])

@@ -8,13 +8,13 @@ Inputs, outputs, states and the values of branches and loops are real, with a la
 PyTorch's lazy conjugates need nothing of their own: a graph says `_conj` wherever a value changes.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
 
-from terrace.frontends.pytorch.registry import RULES
+from terrace.frontends.pytorch.registry import RULES, Function, rule
 from terrace.frontends.pytorch.types import dtype_of
 from terrace_dialects import dtypes
 from terrace_dialects.composites.complex_numbers import Complex
@@ -25,14 +25,23 @@ from terrace_dialects.tensor import Tensor, TensorType
 
 _PART_TYPES = {torch.complex64: dtypes.F32, torch.complex128: dtypes.F64}
 
-
-def when_complex(*names: str) -> list[str]:
-    """The names under which to register a rule for the complex forms of some ATen ops."""
-    return [f"complex::{name}" for name in names]
+TAKE_COMPLEX: set[Callable[..., Any]] = set()
+"""The rules of the first table that serve the complex forms too."""
 
 
-def real_or_complex(*names: str) -> list[str]:
-    return [*names, *when_complex(*names)]
+def complex_rule(*names: str) -> Callable[[Function], Function]:
+    """Register a rule for the complex forms of ATen ops whose real forms have rules of their own."""
+    return rule(*(f"complex::{name}" for name in names))
+
+
+def real_or_complex(*names: str) -> Callable[[Function], Function]:
+    """Register one rule for all the forms of some ATen ops."""
+
+    def register(function: Function) -> Function:
+        TAKE_COMPLEX.add(function)
+        return rule(*names)(function)
+
+    return register
 
 
 def is_complex(value: Any) -> bool:
@@ -42,7 +51,8 @@ def is_complex(value: Any) -> bool:
 
 def rule_name(node: torch.fx.Node, operands: list[Any]) -> str:
     name = str(node.target)
-    if not any(map(is_complex, pytree.tree_leaves((operands, node.meta.get("val"))))):
+    values = pytree.tree_leaves((operands, node.meta.get("val")))
+    if RULES[name] in TAKE_COMPLEX or not any(map(is_complex, values)):
         return name
     if (own := f"complex.{name.removeprefix('aten.')}") not in RULES:
         raise NotSupported("this op is not implemented for complex numbers")

@@ -11,7 +11,13 @@ from torch_mlir.dialects import builtin
 
 from terrace.frontends.assembly import Refusals, SubgraphRefused, Unknown
 from terrace.frontends.pytorch import control_flow, guards, registry, rules  # noqa: F401  # Importing registers the rules.
-from terrace.frontends.pytorch.complex_values import loaded, part_type, rule_name, stored, stored_type
+from terrace.frontends.pytorch.complex_values import (
+    loaded,
+    part_type,
+    rule_name,
+    stored,
+    stored_type,
+)
 from terrace.frontends.pytorch.sizes import Sizes, expression_of
 from terrace.frontends.pytorch.torch_dialect import (
     TorchFunction,

@@ -16,9 +16,9 @@ from terrace.frontends.pytorch import assignments, calling, cuda_ops, devices, q
 from terrace.frontends.pytorch.aliasing import observes_view_or_copy
 from terrace.frontends.pytorch.custom_ops import Decomposing, decomposition_table
 from terrace.frontends.pytorch.free_sizes import KeepingSizesFree
+from terrace.frontends.pytorch.numerical_calls import inverse_stft, traceable_numerics
 from terrace.frontends.pytorch.registry import RULES
 from terrace.frontends.pytorch.replayed_views import restore_places
-from terrace.frontends.pytorch.short_time import inverse_stft
 from terrace.frontends.pytorch.tracing import quietly, tracing
 from terrace.frontends.request import Request
 from terrace_dialects.shapes import dims
@@ -90,6 +90,7 @@ def export(module: torch.nn.Module, request: Request) -> ExportedProgram:
             assignments.keeping_assignments(module),
             records.returning_records(module),
             KeepingSizesFree() if free_sizes is not None else nullcontext(),
+            traceable_numerics(),
             decomposing if request.decompositions else nullcontext(),
         ):
             return torch.export.export(module, args, kwargs, dynamic_shapes=free_sizes)

@@ -14,7 +14,14 @@ from torch.utils import _pytree as pytree
 
 from terrace.errors import InputError
 from terrace.frontends.assembly import Unknown, build_module
-from terrace.frontends.pytorch import calling, complex_values, guards, key_values, recurrent, short_circuits
+from terrace.frontends.pytorch import (
+    calling,
+    complex_values,
+    guards,
+    key_values,
+    recurrent,
+    short_circuits,
+)
 from terrace.frontends.pytorch.converter import Converter, nodes_needed_for
 from terrace.frontends.pytorch.export import decompose, export
 from terrace.frontends.pytorch.results import Results
@@ -90,7 +97,9 @@ class _Inputs:
         """Every input: the function's arguments, and the constants that replace the others."""
         given = iter(arguments)
         return {
-            name: ops.constant(request.constant_for(name, kind, self.examples[name].is_complex()), name=name)
+            name: ops.constant(
+                request.constant_for(name, kind, self.examples[name].is_complex()), name=name
+            )
             if name in request.constants
             else next(given)
             for name, kind in self.types.items()

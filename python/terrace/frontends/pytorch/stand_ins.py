@@ -16,7 +16,6 @@ from torch import _meta_registrations
 from terrace.errors import UnsupportedError
 from terrace.frontends.pytorch import detectors, image_transforms
 from terrace.frontends.pytorch.quantized import fixed_settings
-from terrace.frontends.pytorch.short_time import inverse_stft
 
 _TORCHVISION = ("0.26", "0.27", "0.28", "0.29")
 """The releases in which the functions that are replaced do what their stand-ins do."""
@@ -93,7 +92,6 @@ def standing_in(module: torch.nn.Module | None = None) -> Iterator[None]:
     with ExitStack() as patches:
         for patch in _torchvision_patches(module) + _experts_patches():
             patches.enter_context(patch)
-        patches.enter_context(mock.patch.object(torch, "istft", inverse_stft))
         if module is not None:
             patches.enter_context(_symbolic_len(module))
             patches.enter_context(fixed_settings(module))

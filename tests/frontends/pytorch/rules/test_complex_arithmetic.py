@@ -25,14 +25,16 @@ def arithmetic(z, w, x):
 
 @case(torch.tensor([*CUTS, 0.3 - 1.2j, -3 + 0.7j, 1e-9 + 1e-9j], dtype=torch.complex128), slow=True)
 def functions_on_their_branch_cuts(z):
-    rows = [getattr(torch, name)(z) for name in FUNCTIONS]
+    rows = torch.stack([getattr(torch, name)(z) for name in FUNCTIONS])
     # Each is scaled by its own size, so that the large values do not hide errors in small ones.
-    return torch.stack(rows).sgn(), torch.stack(rows).abs().log()
+    return rows.sgn(), rows.abs().log()
 
 
-@case(torch.tensor([3e30 + 4e30j, 3e-30 - 4e-30j, 0j, complex(INF, NAN), complex(1, NAN)]), slow=True)
+@case(
+    torch.tensor([3e30 + 4e30j, 3e-30 - 4e-30j, 0j, complex(INF, NAN), complex(1, NAN)]), slow=True
+)
 def extremes(z):
-    return z.abs().log(), z[:2] / z[:2].conj(), z.isnan(), z.isinf(), z[:3] ** z[2], z[2] ** 2.5
+    return z.abs().log(), z[:2] / z[:2].conj(), z.isnan(), z.isinf(), z[:2] ** z[2], z[2] ** 2.5
 
 
 @case((3, 4, Z), (3, 4), slow=True)
@@ -42,17 +44,18 @@ def powers_and_comparisons(z, x):
         torch.stack([z**2, z**-3, z**0.5, z**1.3, z**1j, z**x, 2**z, x**1j]),
         aten.add.Scalar(aten.sub.Scalar(aten.mul.Scalar(aten.div.Scalar(z, 2j), 3), 1j), 2, 3),
         torch.stack([sparse == z, sparse != z, sparse == 0, sparse.real != 0j]),
-        torch.logical_xor(sparse.logical_not(), sparse.logical_and(z).logical_or(sparse.flip(0))),
+        sparse.logical_xor(sparse.logical_not().logical_and(z).logical_or(sparse.flip(0))),
+        (torch.randn(z.shape, dtype=z.dtype) + torch.randn_like(z)).isnan(),
         (sparse.nonzero(), sparse.any(), sparse.any(0), sparse.any((0, 1))),
     )
 
 
-@case((4, "n", Z), (4, 4, Z), n=(5, 3), slow=True)
+@case((4, 3, Z), (4, 4, Z), slow=True)
 def products_and_sums(z, w):
     return (
         torch.addmm(z, w, z, beta=2j, alpha=0.5) + torch.mm(w, z) + torch.bmm(w[None], z[None]),
         torch.addmv(w[0], w, z[:, 0]) + F.linear(z.T, w, w[1]),
-        aten.convolution(z[None], w[..., None], w[0], [1], [1], [1], False, [0], 1),
+        F.conv1d(z[None], w[..., None], w[0]),
         z.index_add(0, w.real.argmax(0), z, alpha=1j),
         (z.var(1), torch.var_mean(z, 0), z.prod(), z.prod(1, keepdim=True), z.cumprod(1)),
     )

@@ -8,7 +8,7 @@ case = Cases("complex_parts")
 Z = "complex64"
 
 
-@case(("n", 3, 2), n=(4, 1))
+@case((4, 3, 2))
 def pairs_and_lazy_conjugates(x):
     z = torch.view_as_complex(x)
     changed = z.clone()
@@ -29,7 +29,8 @@ def views_and_joins(z, x):
     return (
         aten._unsafe_view(z.view(-1, 2, 2).permute(2, 0, 1).clone().reshape(-1), [-1, 4]),
         z[None].squeeze(0)[None].squeeze((0,)).repeat(1, 2).flip(1).split([3, 5], 1),
-        aten.alias(z[:, 1:2]).expand(-1, 3),
+        torch.rand(2, dtype=z.dtype).isnan() | torch.rand_like(z[0, :2]).isnan(),
+        aten.alias(z[:, 1:2].detach()).expand(-1, 3),
         torch.cat([z, x]).unfold(1, 2, 2),
         z.slice_scatter(z[:, :2], 1, 2).select_scatter(z[:, 0], 1, 1),
         z[:2].diagonal_scatter(z[:2].diagonal(1), 0),

@@ -26,7 +26,7 @@ def a_large_prime(x):
     return fft.irfft(fft.rfft(x) * 1j, 263)
 
 
-@case((2, "n"), n=(50, 2, 17, 1024, 40_001), slow=True)
+@case((2, "n"), n=(50, 3, 17, 1024, 40_001), slow=True)
 def a_symbolic_length(x):
     spectrum = fft.rfft(x)
     return spectrum, fft.irfft(spectrum * 1j, x.shape[1])

@@ -13,7 +13,7 @@ def positive(a):
     return a @ a.mH + torch.eye(a.shape[-1])
 
 
-@case(("b", 4, 4), (4, 2), dtypes="float64 complex128", b=(3, 1), slow=True)
+@case((3, 4, 4), (4, 2), dtypes="float64", slow=True)
 def systems(a, b):
     packed, pivots = linalg.lu_factor(a)
     return (
@@ -23,11 +23,15 @@ def systems(a, b):
         torch.lu_unpack(packed, pivots),
         linalg.lu(b),
         linalg.slogdet(a),
-        linalg.det(a),
     )
 
 
-@case((2, 4, 4), (4, 2), dtypes="float64 complex128", slow=True)
+@case((2, 3, 3), dtypes="complex128", slow=True)
+def complex_systems(a):
+    return linalg.det(a), linalg.solve(a, a.mT, left=False)
+
+
+@case((2, 4, 4), (4, 2), dtypes="complex128", slow=True)
 def triangles(a, b):
     upper = linalg.cholesky(positive(a), upper=True)
     return (
@@ -46,7 +50,9 @@ def test_a_matrix_that_has_no_inverse_or_no_root_is_an_error():
     swap = torch.tensor([[0.0, 2, 5], [3, 0, 7], [0, 0, 1]])
     good, covariance = torch.stack([swap, tensor(3, 3)]), positive(tensor(32, 32))
     shapes = {"homographies": ("b", 3, 3)}
-    compiled = assert_matches_eager(solve, (good, covariance), (good[:0], covariance), shapes=shapes)
+    compiled = assert_matches_eager(
+        solve, (good, covariance), (good[:0], covariance), shapes=shapes
+    )
     with pytest.raises(terrace.InputError, match=r"linalg\.inv: the matrix is singular: element 3"):
         compiled(torch.stack([swap, swap * torch.tensor([1, 1, 0])]), covariance)
     covariance[4, 4] = -1

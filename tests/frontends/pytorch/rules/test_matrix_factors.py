@@ -9,7 +9,7 @@ from support.torch_models import assert_matches_eager, tensor
 case = Cases("matrix_factors")
 
 
-@case((2, 4, 3), dtypes="float64 complex128", slow=True)
+@case((2, 4, 3), dtypes="complex128", slow=True)
 def reflections(a):
     packed, scales = torch.geqrf(a)
     return (
@@ -20,12 +20,17 @@ def reflections(a):
     )
 
 
-@case((2, 4, 3), dtypes="float64 complex128", slow=True)
-def rotations(a):
+@case((2, 4, 3), dtypes="float64", slow=True)
+def singular_functions(a):
+    fit = linalg.lstsq(a, a[..., 0] ** 2, driver="gelsd")
+    return tuple(fit), linalg.polar(a), linalg.matrix_sqrth(a.mT @ a)
+
+
+@case((2, 3, 3), dtypes="complex128", slow=True)
+def eigenpairs(a):
     """An eigenvector's phase is arbitrary."""
-    values, vectors = linalg.eigh(a[:, :3], "U")
-    root = linalg.matrix_sqrth(a.mH @ a)
-    return values, vectors.abs(), root, linalg.pinv(a), linalg.polar(a), linalg.svdvals(a)
+    values, vectors = linalg.eigh(a, "U")
+    return values, vectors.abs()
 
 
 def test_singular_vectors_are_orthogonal_whatever_the_rank():

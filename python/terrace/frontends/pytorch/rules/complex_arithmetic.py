@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 from terrace.frontends.pytorch import registry
-from terrace.frontends.pytorch.complex_values import real_or_complex, when_complex
-from terrace.frontends.pytorch.registry import Node, rule
+from terrace.frontends.pytorch.complex_values import complex_rule, real_or_complex
+from terrace.frontends.pytorch.registry import Node
 from terrace_dialects import composites, dtypes, ops
 from terrace_dialects.composites import complex_functions as functions
 from terrace_dialects.composites import matrices
@@ -15,8 +15,8 @@ from terrace_dialects.composites.complex_numbers import Complex, Number
 from terrace_dialects.shapes import dims
 from terrace_dialects.tensor import Tensor
 
-_LARGEST_WHOLE_POWER = 64
-"""Up to here a power is a few products, which are more exact than a logarithm's angle."""
+_WHOLE_POWERS = range(-64, 65)
+"""Each of these is a few products, which are more exact than a logarithm's angle."""
 
 
 def _operand(node: Node, value: Number) -> Complex:
@@ -24,11 +24,11 @@ def _operand(node: Node, value: Number) -> Complex:
 
 
 def _overloads(name: str) -> list[str]:
-    return when_complex(f"{name}.Tensor", f"{name}.Scalar")
+    return [f"{name}.Tensor", f"{name}.Scalar"]
 
 
 def _register_unary(name: str, formula: Callable[[Complex], Any]) -> None:
-    rule(*when_complex(name))(lambda node, x: formula(x))
+    complex_rule(name)(lambda node, x: formula(x))
 
 
 def _in_either_part(test: Callable[[Tensor], Tensor], z: Complex) -> Tensor:
@@ -53,12 +53,12 @@ _FORMULAS: dict[str, Callable[[Complex], Any]] = {
 for _name, _formula in _FORMULAS.items():
     _register_unary(_name, _formula)
 
-rule(*real_or_complex("polar"))(lambda node, abs, angle: functions.polar(abs, angle))
-rule(*_overloads("mul"))(lambda node, x, other: _operand(node, x) * other)
-rule(*_overloads("div"))(lambda node, x, other: _operand(node, x) / other)
+real_or_complex("polar")(lambda node, abs, angle: functions.polar(abs, angle))
+complex_rule(*_overloads("mul"))(lambda node, x, other: _operand(node, x) * other)
+complex_rule(*_overloads("div"))(lambda node, x, other: _operand(node, x) / other)
 
 
-@rule(*real_or_complex("angle"))
+@real_or_complex("angle")
 def angle(node: Node, x: Tensor | Complex) -> Tensor:
     """A real zero has none, whatever its sign."""
     if isinstance(x, Complex):
@@ -71,28 +71,27 @@ def _scaled(z: Complex, factor: Number) -> Complex:
     return z if factor == 1 else z * factor
 
 
-@rule(*_overloads("add"))
+@complex_rule(*_overloads("add"))
 def add(node: Node, x: Number, other: Number, alpha: Number) -> Complex:
     return _operand(node, x) + _scaled(_operand(node, other), alpha)
 
 
-@rule(*_overloads("sub"))
+@complex_rule(*_overloads("sub"))
 def sub(node: Node, x: Number, other: Number, alpha: Number) -> Complex:
     return _operand(node, x) - _scaled(_operand(node, other), alpha)
 
 
-@rule(*when_complex("pow.Tensor_Tensor", "pow.Tensor_Scalar", "pow.Scalar"))
+@complex_rule("pow.Tensor_Tensor", "pow.Tensor_Scalar", "pow.Scalar")
 def power(node: Node, x: Number, exponent: Number) -> Complex:
     base = _operand(node, x)
     if exponent in (0.5, -0.5):
         return functions.sqrt(base) if exponent == 0.5 else 1 / functions.sqrt(base)
-    is_small = isinstance(exponent, int | float) and abs(exponent) <= _LARGEST_WHOLE_POWER
-    if is_small and isinstance(exponent, int | float) and exponent == int(exponent):
+    if isinstance(exponent, int | float) and exponent in _WHOLE_POWERS:
         return functions.whole_power(base, int(exponent))
     return functions.power(base, _operand(node, exponent))
 
 
-@rule(*_overloads("eq"))
+@complex_rule(*_overloads("eq"))
 def equal(node: Node, x: Number, other: Number) -> Tensor:
     """A complex or f64 tensor decides the type, unless it is a scalar beside one that is not."""
     tensors = [value for value in (x, other) if isinstance(value, Complex | Tensor)]
@@ -103,11 +102,11 @@ def equal(node: Node, x: Number, other: Number) -> Tensor:
     return real & imag
 
 
-rule(*_overloads("ne"))(lambda node, x, other: ~equal(node, x, other))
+complex_rule(*_overloads("ne"))(lambda node, x, other: ~equal(node, x, other))
 
 
 def _register_on_truths(name: str) -> None:
-    @rule(*when_complex(name))
+    @complex_rule(name)
     def on_truths(node: Node, **arguments: Any) -> Any:
         truths = {key: ~z.is_zero() for key, z in arguments.items() if isinstance(z, Complex)}
         return registry.apply(f"aten.{name}", node, arguments | truths)
@@ -118,11 +117,11 @@ for _name in "logical_not logical_and logical_or logical_xor nonzero any".split(
 _register_on_truths("any.dim")
 _register_on_truths("any.dims")
 
-rule(*when_complex("mm", "bmm"))(lambda node, x, mat2: x @ mat2)
-rule(*when_complex("matmul"))(lambda node, x, other: x @ other)
+complex_rule("mm", "bmm")(lambda node, x, mat2: x @ mat2)
+complex_rule("matmul")(lambda node, x, other: x @ other)
 
 
-@rule(*when_complex("addmm"))
+@complex_rule("addmm")
 def add_product(
     node: Node, x: Complex, mat1: Complex, mat2: Complex, beta: Number, alpha: Number
 ) -> Complex:
@@ -130,30 +129,18 @@ def add_product(
     return product if beta == 0 else product + _scaled(x, beta)
 
 
-rule(*when_complex("addmv"))(
+complex_rule("addmv")(
     lambda node, x, mat, vec, beta, alpha: add_product(node, x, mat, vec, beta, alpha)
 )
 
 
-@rule(*when_complex("linear"))
+@complex_rule("linear")
 def linear(node: Node, x: Complex, weight: Complex, bias: Complex | None) -> Complex:
     product = x @ weight.map(ops.move_axis, 0, -1)
     return product if bias is None else product + bias
 
 
-@rule(*when_complex("convolution"))
-def convolution(
-    node: Node, x: Complex, weight: Complex, bias: Complex | None, **window: Any
-) -> Complex:
-    def convolve(x: Tensor, weight: Tensor) -> Tensor:
-        operands = {"x": x, "weight": weight, "bias": None}
-        return registry.apply("aten.convolution.default", node, window | operands)
-
-    sums = x.product(weight, convolve)
-    return sums if bias is None else sums + bias.map(composites.along_channels, sums.real)
-
-
-@rule(*when_complex("index_add"))
+@complex_rule("index_add")
 def index_add(
     node: Node, x: Complex, dim: int, index: Tensor, source: Complex, alpha: Number
 ) -> Complex:
@@ -166,19 +153,19 @@ def index_add(
     )
 
 
-@rule(*when_complex("var.correction"))
+@complex_rule("var.correction")
 def variance(node: Node, x: Complex, **options: Any) -> Tensor:
     real, imag = (registry.apply("aten.var.correction", node, options | {"x": p}) for p in x.both)
     return real + imag
 
 
-@rule(*when_complex("var_mean.correction"))
+@complex_rule("var_mean.correction")
 def variance_and_mean(node: Node, x: Complex, correction: Any, **axes: Any) -> list[Any]:
     mean = x.map(lambda part: registry.apply("aten.mean.dim", node, axes | {"x": part}))
     return [variance(node, x, correction=correction, **axes), mean]
 
 
-@rule(*when_complex("prod", "prod.dim_int"))
+@complex_rule("prod", "prod.dim_int")
 def product(node: Node, x: Complex, dim: int | None = None, keepdim: bool = False) -> Complex:
     z = _operand(node, x)
     if dim is None or z.rank == 0:
@@ -187,7 +174,7 @@ def product(node: Node, x: Complex, dim: int | None = None, keepdim: bool = Fals
     return total.map(ops.unsqueeze, [dim]) if keepdim else total
 
 
-@rule(*when_complex("cumprod"))
+@complex_rule("cumprod")
 def running_product(node: Node, x: Complex, dim: int) -> Complex:
     if x.rank == 0:
         return x
@@ -195,11 +182,11 @@ def running_product(node: Node, x: Complex, dim: int) -> Complex:
     return matrices.running_products(rows).map(ops.move_axis, -1, dim)
 
 
-@rule(*when_complex("randn"))
+@complex_rule("randn")
 def normal(node: Node, size: Sequence[dims.Dim]) -> Complex:
     """Each part has half of the variance."""
     real, imag = (registry.apply("aten.randn.default", node, {"size": size}) for _ in range(2))
     return Complex(real, imag) * math.sqrt(0.5)
 
 
-rule(*when_complex("randn_like"))(lambda node, x: normal(node, x.shape))
+complex_rule("randn_like")(lambda node, x: normal(node, x.shape))

@@ -3,8 +3,8 @@
 from typing import Any
 
 from terrace.frontends.pytorch import registry
-from terrace.frontends.pytorch.complex_values import real_or_complex, when_complex
-from terrace.frontends.pytorch.registry import Node, rule
+from terrace.frontends.pytorch.complex_values import complex_rule, real_or_complex
+from terrace.frontends.pytorch.registry import Node
 from terrace_dialects import ops
 from terrace_dialects.composites.complex_numbers import Complex
 from terrace_dialects.tensor import Tensor
@@ -41,7 +41,7 @@ def _joined(real: Any, imag: Any) -> Any:
 def _register(name: str) -> None:
     own = f"aten.{name}" if "." in name else f"aten.{name}.default"
 
-    @rule(*when_complex(name))
+    @complex_rule(name)
     def part_by_part(node: Node, **arguments: Any) -> Any:
         def apply(which: int) -> Any:
             parts = {key: _part_of(arguments[key], which) for key in arguments if key in _DATA}
@@ -56,10 +56,10 @@ for _rank in (1, 2, 3):
     _register(f"reflection_pad{_rank}d")
     _register(f"replication_pad{_rank}d")
 
-rule(*when_complex("_to_copy", "clone", "alias", "detach"))(lambda node, x: x)
-rule(*when_complex("_assert_tensor_metadata"))(lambda node, a, size, stride: None)
-rule(*real_or_complex("complex"))(lambda node, real, imag: Complex.joined(real, imag))
-rule(*real_or_complex("view_as_real"))(lambda node, x: x.stacked())
-rule(*real_or_complex("view_as_complex"))(lambda node, x: Complex.unstacked(x))
-rule(*real_or_complex("_conj", "_conj_physical"))(lambda node, x: x.conjugate())
-rule(*real_or_complex("_neg_view"))(lambda node, x: -x)
+complex_rule("_to_copy", "clone", "alias", "detach")(lambda node, x: x)
+complex_rule("_assert_tensor_metadata")(lambda node, a, size, stride: None)
+real_or_complex("complex")(lambda node, real, imag: Complex.joined(real, imag))
+real_or_complex("view_as_real")(lambda node, x: x.stacked())
+real_or_complex("view_as_complex")(lambda node, x: Complex.unstacked(x))
+real_or_complex("_conj", "_conj_physical")(lambda node, x: x.conjugate())
+real_or_complex("_neg_view")(lambda node, x: -x)

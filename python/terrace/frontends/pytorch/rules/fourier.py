@@ -37,7 +37,7 @@ def _lengths(z: Complex | Tensor, axes: Sequence[int]) -> list[Dim]:
     return lengths
 
 
-@rule(*real_or_complex("_fft_c2c"))
+@real_or_complex("_fft_c2c")
 def complex_to_complex(
     node: Node, x: Complex, dim: Sequence[int], normalization: int, forward: bool
 ) -> Complex:
@@ -45,7 +45,7 @@ def complex_to_complex(
     return _normalized(_transformed(x, dim, not forward), lengths, normalization)
 
 
-@rule(*real_or_complex("_fft_r2c"))
+@real_or_complex("_fft_r2c")
 def real_to_complex(
     node: Node, x: Tensor, dim: Sequence[int], normalization: int, onesided: bool
 ) -> Complex:
@@ -60,7 +60,7 @@ def real_to_complex(
     return _normalized(_transformed(spectrum, dim[:-1], inverse=False), lengths, normalization)
 
 
-@rule(*real_or_complex("_fft_c2r"))
+@real_or_complex("_fft_c2r")
 def complex_to_real(
     node: Node, x: Complex, dim: Sequence[int], normalization: int, last_dim_size: Dim
 ) -> Complex:

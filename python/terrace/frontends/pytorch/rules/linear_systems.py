@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from terrace.frontends.pytorch.complex_values import real_or_complex, when_complex
+from terrace.frontends.pytorch.complex_values import complex_rule, real_or_complex
 from terrace.frontends.pytorch.registry import Node, rule
 from terrace_dialects import ops
 from terrace_dialects.composites import determinant, elimination, matrices
@@ -37,7 +37,7 @@ def _identity_for(a: Complex) -> Complex:
     return matrices.identity(a.shape[-1], a.shape[-1], a.dtype)
 
 
-@rule(*real_or_complex("linalg_lu_factor_ex"))
+@real_or_complex("linalg_lu_factor_ex")
 def lu_factor(node: Node, A: Matrix, pivot: bool, check_errors: bool) -> list[Any]:
     factors = elimination.factorize(widened(A), pivot)
     info = _checked(node, factors.first_zero_pivot, "linalg.lu_factor_ex", check_errors)
@@ -53,14 +53,14 @@ def _unpacked(packed: Complex) -> list[Complex]:
     return [lower, matrices.upper_triangle(matrices.corner(packed, count, width))]
 
 
-@rule(*real_or_complex("linalg_lu"))
+@real_or_complex("linalg_lu")
 def lu(node: Node, A: Matrix, pivot: bool) -> list[Any]:
     factors = elimination.factorize(widened(A), pivot)
     permutation = elimination.permutation_matrix(factors.order) if pivot else matrices.nothing()
     return [permutation, *_unpacked(factors.packed)]
 
 
-@rule(*real_or_complex("lu_unpack"))
+@real_or_complex("lu_unpack")
 def lu_unpack(
     node: Node, LU_data: Matrix, LU_pivots: Tensor, unpack_data: bool, unpack_pivots: bool
 ) -> list[Any]:
@@ -78,7 +78,7 @@ def _solved(packed: Complex, order: Tensor, b: Complex, left: bool, is_adjoint: 
     return adjoint(elimination.solve(packed, order, adjoint(b), not is_adjoint))
 
 
-@rule(*real_or_complex("linalg_lu_solve"))
+@real_or_complex("linalg_lu_solve")
 def lu_solve(
     node: Node, LU: Matrix, pivots: Tensor, B: Matrix, left: bool, adjoint: bool
 ) -> Complex:
@@ -86,7 +86,7 @@ def lu_solve(
     return _solved(widened(LU), order, widened(B), left, adjoint)
 
 
-@rule(*real_or_complex("_linalg_solve_ex"))
+@real_or_complex("_linalg_solve_ex")
 def solve(node: Node, A: Matrix, B: Matrix, left: bool, check_errors: bool) -> list[Any]:
     factors, b = elimination.factorize(widened(A)), widened(B)
     are_vectors = matrices.are_vectors(b, factors.packed)
@@ -96,14 +96,14 @@ def solve(node: Node, A: Matrix, B: Matrix, left: bool, check_errors: bool) -> l
     return [x.map(ops.squeeze, [-1]) if are_vectors else x, factors.packed, factors.swaps + 1, info]
 
 
-@rule(*real_or_complex("linalg_inv_ex"))
+@real_or_complex("linalg_inv_ex")
 def inverse(node: Node, A: Matrix, check_errors: bool) -> list[Any]:
     factors = elimination.factorize(widened(A))
     info = _checked(node, factors.first_zero_pivot, "linalg.inv_ex", check_errors)
     return [elimination.solve(factors.packed, factors.order, _identity_for(factors.packed)), info]
 
 
-@rule(*real_or_complex("linalg_solve_triangular"))
+@real_or_complex("linalg_solve_triangular")
 def solve_triangular(
     node: Node, x: Matrix, B: Matrix, upper: bool, left: bool, unitriangular: bool
 ) -> Complex:
@@ -113,7 +113,7 @@ def solve_triangular(
     return adjoint(elimination.solve_triangular(adjoint(a), adjoint(b), not upper, unitriangular))
 
 
-@rule(*real_or_complex("triangular_solve"))
+@real_or_complex("triangular_solve")
 def triangular_solve(
     node: Node, x: Matrix, A: Matrix, upper: bool, transpose: bool, unitriangular: bool
 ) -> list[Complex]:
@@ -123,33 +123,35 @@ def triangular_solve(
     return [solution, matrices.batched(a, b)]
 
 
-@rule(*real_or_complex("linalg_cholesky_ex"))
+@real_or_complex("linalg_cholesky_ex")
 def cholesky(node: Node, x: Matrix, upper: bool, check_errors: bool) -> list[Any]:
     lower, info = elimination.cholesky(adjoint(widened(x)) if upper else widened(x))
     info = _checked(node, info, "linalg.cholesky_ex", check_errors)
     return [adjoint(lower) if upper else lower, info]
 
 
-@rule(*real_or_complex("cholesky_solve"))
+@real_or_complex("cholesky_solve")
 def cholesky_solve(node: Node, x: Matrix, input2: Matrix, upper: bool) -> Complex:
     lower = adjoint(widened(input2)) if upper else widened(input2)
     halfway = elimination.solve_triangular(lower, widened(x), upper=False)
     return elimination.solve_triangular(adjoint(lower), halfway, upper=True)
 
 
-@rule(*real_or_complex("cholesky_inverse"))
+@real_or_complex("cholesky_inverse")
 def cholesky_inverse(node: Node, x: Matrix, upper: bool) -> Complex:
     factor = widened(x)
-    check_errors(node, matrices.first_true(matrices.diagonal(factor).is_zero()), "inverse of a factor", True)
+    check_errors(
+        node, matrices.first_true(matrices.diagonal(factor).is_zero()), "inverse of a factor", True
+    )
     return cholesky_solve(node, _identity_for(factor), factor, upper)
 
 
-@rule(*when_complex("_linalg_det"))
+@complex_rule("_linalg_det")
 def complex_determinant(node: Node, A: Complex) -> Complex:
     return matrices.total_product(determinant.signed_pivots(elimination.factorize(widened(A))))
 
 
-@rule(*real_or_complex("_linalg_slogdet"))
+@real_or_complex("_linalg_slogdet")
 def sign_and_log_determinant(node: Node, A: Matrix) -> list[Any]:
     factors = elimination.factorize(widened(A))
     return [*determinant.sign_and_logarithm(factors), factors.packed, factors.swaps + 1]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from terrace.frontends.pytorch.complex_values import real_or_complex
-from terrace.frontends.pytorch.registry import Node, rule
+from terrace.frontends.pytorch.registry import Node
 from terrace_dialects import composites, ops
 from terrace_dialects.composites import matrices, rotations
 from terrace_dialects.composites.complex_numbers import Complex
@@ -18,16 +18,16 @@ from terrace_dialects.ops.indexing import require_all
 from terrace_dialects.shapes import dims
 from terrace_dialects.tensor import Tensor
 
-rule(*real_or_complex("linalg_matrix_exp"))(lambda node, x: exponential(widened(x)))
+real_or_complex("linalg_matrix_exp")(lambda node, x: exponential(widened(x)))
 
 
-@rule(*real_or_complex("geqrf"))
+@real_or_complex("geqrf")
 def packed_qr(node: Node, x: Matrix) -> list[Complex]:
     packed, scales = triangularize(widened(x))
     return [packed, scales.map(ops.squeeze, [-2])]
 
 
-@rule(*real_or_complex("linalg_qr"))
+@real_or_complex("linalg_qr")
 def qr(node: Node, A: Matrix, mode: str) -> list[Any]:
     reflections, (height, width) = triangularize(widened(A)), A.shape[-2:]
     count = height if mode == "complete" else dims.minimum(height, width)
@@ -39,12 +39,12 @@ def _reflections(packed: Matrix, tau: Matrix) -> Reflections:
     return Reflections(widened(packed), widened(tau).map(ops.unsqueeze, [-2]))
 
 
-@rule(*real_or_complex("linalg_householder_product"))
+@real_or_complex("linalg_householder_product")
 def householder_product(node: Node, x: Matrix, tau: Matrix) -> Complex:
     return _reflections(x, tau).columns(x.shape[-1])
 
 
-@rule(*real_or_complex("ormqr"))
+@real_or_complex("ormqr")
 def times_q(
     node: Node, x: Matrix, input2: Matrix, input3: Matrix, left: bool, transpose: bool
 ) -> Complex:
@@ -54,7 +54,7 @@ def times_q(
     return adjoint(reflections.times(adjoint(other), not transpose))
 
 
-@rule(*real_or_complex("_linalg_eigh"))
+@real_or_complex("_linalg_eigh")
 def hermitian_eigenpairs(node: Node, A: Matrix, UPLO: str, compute_v: bool) -> list[Any]:
     values, vectors = rotations.eigenpairs(matrices.hermitian(widened(A), UPLO.upper() == "U"))
     return [values, vectors if compute_v else matrices.nothing()]
@@ -65,7 +65,7 @@ def _finite(a: Complex) -> Complex:
     return a
 
 
-@rule(*real_or_complex("_linalg_svd"))
+@real_or_complex("_linalg_svd")
 def svd(node: Node, A: Matrix, full_matrices: bool, compute_uv: bool, driver: Any) -> list[Any]:
     """`driver` chooses among cuSOLVER's algorithms."""
     a = _finite(widened(A))
@@ -79,7 +79,7 @@ def _rescaled(left: Complex, values: Tensor, right: Complex) -> Complex:
     return (left * ops.unsqueeze(values, [-2])) @ adjoint(right)
 
 
-@rule(*real_or_complex("linalg_pinv.atol_rtol_tensor"))
+@real_or_complex("linalg_pinv.atol_rtol_tensor")
 def pseudo_inverse(
     node: Node, x: Matrix, atol: Tensor | None, rtol: Tensor | None, hermitian: bool
 ) -> Complex:
@@ -95,13 +95,13 @@ def pseudo_inverse(
     return _rescaled(right, ops.select(values > floor, 1 / values, 0), left)
 
 
-@rule(*real_or_complex("linalg_polar"))
+@real_or_complex("linalg_polar")
 def polar_factors(node: Node, A: Matrix) -> list[Complex]:
     left, values, right = rotations.singular_factors(_finite(widened(A)))
     return [left @ adjoint(right), _rescaled(right, values, right)]
 
 
-@rule(*real_or_complex("linalg_matrix_sqrth"))
+@real_or_complex("linalg_matrix_sqrth")
 def hermitian_root(node: Node, x: Matrix) -> Complex:
     values, vectors = rotations.eigenpairs(matrices.hermitian(widened(x)))
     return _rescaled(vectors, composites.sqrt(composites.relu(values)), vectors)
