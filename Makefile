@@ -6,7 +6,7 @@ export PATH := $(abspath $(BIN)):$(PATH)
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: setup demo test test-slow test-guarded test-lowest test-gpu zoo conformance conformance-gpu gpu-check docs lint format bench bench-llama bench-gpu clean
+.PHONY: setup demo test test-slow test-guarded test-lowest test-gpu zoo conformance conformance-gpu operators gpu-check docs lint format bench bench-llama bench-gpu clean
 
 setup: $(VENV)/.terrace
 
@@ -76,6 +76,12 @@ conformance: setup
 conformance-gpu: setup
 	$(BIN)/python conformance/run.py --gpu --architecture $(or $(GPU),sm_80) \
 		$(if $(REAL),--real) --sample $(or $(SAMPLE),1) $(if $(CASES),'$(value CASES)')
+
+# For some of the trials: make operators CASES=pool TYPE=f32 VIA=terrace SAMPLE=10
+operators: setup
+	$(BIN)/python conformance/operators.py $(if $(CASES),'$(value CASES)') --sample $(or $(SAMPLE),1) \
+		$(if $(JOBS),--jobs $(JOBS)) $(if $(TYPE),--type $(TYPE)) $(if $(VIA),--path $(VIA)) \
+		$(if $(RECORD),--record)
 
 # A folder to take to a machine with a GPU, and run there: python3 gpu-check/check.py
 gpu-check: setup

@@ -6,18 +6,14 @@ through `terrace.onnx_backend`.
 """
 
 import argparse
-import multiprocessing
 import os
 import re
 import sys
-import time
 import warnings
 import zlib
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +23,7 @@ import onnx
 import terrace
 import terrace.onnx_backend
 from terrace.frontends.onnx import protos
+from workers import Outcome, run_all
 
 EXCEPTIONS = Path(__file__).with_name("exceptions.txt")
 STATUSES = {"refused": "refused", "random": "differs", "rounding": "differs"}
@@ -50,12 +47,8 @@ class Case:
     atol: float
 
 
-@dataclass(frozen=True)
-class Outcome:
-    kind: str
-    """passed, refused, differs (in values only), wrong (in shape or type), error or crashed."""
-    detail: str = ""
-    is_specialized: bool = False
+class _Specialized(Outcome):
+    """That of a case which passed once some of its inputs were constants."""
 
 
 def collect_cases() -> list[Case]:
@@ -135,66 +128,7 @@ def run_case(case: Case, **options: Any) -> Outcome:
         return Outcome("refused", " ".join(str(error).partition(":\n")[2].split()) or str(error))
     except Exception as error:
         return Outcome("error", f"{type(error).__name__}: {' '.join(str(error).split())[:400]}")
-    return _worst(mismatches) or Outcome("passed", is_specialized=bool(prepared.specialized_inputs))
-
-
-def _serve(connection: Connection, cases: Sequence[Case], run: Callable[[Case], Outcome]) -> None:
-    while (index := connection.recv()) is not None:
-        connection.send(run(cases[index]))
-
-
-class _Worker:
-    """A process that runs one case at a time, so that its death can be laid at one case's door."""
-
-    def __init__(self, cases: Sequence[Case], run: Callable[[Case], Outcome]) -> None:
-        # Forking shares the cases. It is safe because this process never compiles or runs one.
-        context = multiprocessing.get_context("fork")
-        self.connection, theirs = context.Pipe()
-        self.process = context.Process(target=_serve, args=(theirs, cases, run), daemon=True)
-        self.process.start()
-        theirs.close()
-
-    def start(self, index: int, timeout: float) -> None:
-        self.index, self.deadline = index, time.monotonic() + timeout
-        self.connection.send(index)
-
-    def outcome(self) -> Outcome | None:
-        """None while the case is still running."""
-        try:
-            if self.connection.poll():
-                return self.connection.recv()
-        except (EOFError, OSError):
-            self.process.join()
-            return Outcome("crashed", f"its process ended with status {self.process.exitcode}")
-        return Outcome("crashed", "it took too long") if time.monotonic() > self.deadline else None
-
-    def stop(self) -> None:
-        self.process.kill()
-        self.process.join()
-        self.connection.close()
-
-
-def run_all(
-    cases: Sequence[Case], jobs: int, timeout: float, run: Callable[[Case], Outcome] = run_case
-) -> Iterator[tuple[Case, Outcome]]:
-    waiting, busy, idle = deque(range(len(cases))), [], []
-    try:
-        while waiting or busy:
-            while waiting and len(busy) < jobs:
-                busy.append(idle.pop() if idle else _Worker(cases, run))
-                busy[-1].start(waiting.popleft(), timeout)
-            wait([worker.connection for worker in busy], timeout=1)
-            for worker in list(busy):
-                if outcome := worker.outcome():
-                    busy.remove(worker)
-                    if outcome.kind == "crashed":
-                        worker.stop()
-                    else:
-                        idle.append(worker)
-                    yield cases[worker.index], outcome
-    finally:
-        for worker in busy + idle:
-            worker.stop()
+    return _worst(mismatches) or (_Specialized if prepared.specialized_inputs else Outcome)("passed")
 
 
 def complaint(outcome: Outcome, status: str | None) -> str | None:
@@ -220,7 +154,7 @@ def report(
             print(f"FAILED {case.name} {problem}", flush=True)
         elif outcome.kind == "passed":
             passed += 1
-            plain += not outcome.is_specialized
+            plain += not isinstance(outcome, _Specialized)
         else:
             skipped += 1
     print(f"{plain} pass through plain terrace.compile, and {passed - plain} need `constants`")

@@ -8,7 +8,7 @@ from typing import Concatenate, ParamSpec
 from terrace_dialects import dtypes
 from terrace_dialects.composites.windows import along_channels
 from terrace_dialects.definition import expect
-from terrace_dialects.ops.base import known_value
+from terrace_dialects.ops.base import constant, known_value
 from terrace_dialects.ops.contraction import matmul
 from terrace_dialects.ops.guards import require
 from terrace_dialects.ops.indexing import positions_along
@@ -44,6 +44,18 @@ def rounds_once(
 
 def exp(x: Tensor) -> Tensor:
     return elementwise("exp", x)
+
+
+def log(x: Tensor) -> Tensor:
+    return elementwise("log", x)
+
+
+def polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
+    """By Horner's rule. The constant term comes first."""
+    total = constant(coefficients[-1], x.dtype)
+    for coefficient in reversed(coefficients[:-1]):
+        total = elementwise("fma", total, x, coefficient)
+    return total
 
 
 def sqrt(x: Tensor) -> Tensor:

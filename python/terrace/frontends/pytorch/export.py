@@ -1,8 +1,9 @@
 """From a module to an `ExportedProgram` that holds only ops which have rules, where it can."""
 
 import inspect
-from collections.abc import Mapping
-from contextlib import nullcontext
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,11 @@ from terrace.frontends.pytorch.aliasing import observes_view_or_copy
 from terrace.frontends.pytorch.custom_ops import Decomposing, decomposition_table
 from terrace.frontends.pytorch.free_sizes import KeepingSizesFree
 from terrace.frontends.pytorch.numerical_calls import inverse_stft, traceable_numerics
+from terrace.frontends.pytorch.decompositions import DECOMPOSITIONS
 from terrace.frontends.pytorch.registry import RULES
 from terrace.frontends.pytorch.replayed_views import restore_places
+from terrace.frontends.pytorch.respellings import respelling
+from terrace.frontends.pytorch.torch_dialect import is_size, op_of
 from terrace.frontends.pytorch.tracing import quietly, tracing
 from terrace.frontends.request import Request
 from terrace_dialects.shapes import dims
@@ -49,6 +53,12 @@ def _check_layers(module: torch.nn.Module) -> None:
             )
 
 
+def _check_dense(value: Any, described: str) -> None:
+    if isinstance(value, torch.Tensor) and value.layout != torch.strided:
+        layout = str(value.layout).removeprefix("torch.")
+        raise UnsupportedError(f"{described} is a {layout} tensor; only dense ones are supported")
+
+
 def _resized(
     example: torch.Tensor, shape: dims.Shape, symbols: dict[dims.Dim, int]
 ) -> torch.Tensor:
@@ -58,6 +68,21 @@ def _resized(
         for dim, size in zip(shape, example.shape, strict=True)
     ]
     return example if sizes == list(example.shape) else example.new_zeros(sizes)
+
+
+@contextmanager
+def _naming_the_op() -> Iterator[None]:
+    """PyTorch's errors seldom say which op was being traced, but its dispatchers' frames do."""
+    try:
+        yield
+    except UnsupportedError as error:
+        for frame, _ in traceback.walk_tb(getattr(error.__cause__, "__traceback__", None)):
+            if frame.f_code.co_name in ("__torch_function__", "__torch_dispatch__"):
+                op = frame.f_locals.get("func")
+                name = op if isinstance(op, torch._ops.OpOverload) else getattr(op, "__name__", op)
+                error.args = (f"{error}\nThe op that it could not trace is {name}.",)
+                break
+        raise
 
 
 def export(module: torch.nn.Module, request: Request) -> ExportedProgram:
@@ -72,6 +97,8 @@ def export(module: torch.nn.Module, request: Request) -> ExportedProgram:
 
     leaves, layout = pytree.tree_flatten((args, kwargs))
     names = calling.leaf_names(calling.parameter_names(module, len(args)), args, kwargs)
+    for name, leaf in zip(names, leaves, strict=True):
+        _check_dense(leaf, f"the input {name!r}")
     examples = dict(zip(names, devices.own_tensors(leaves, module), strict=True))
     request.check_input_names([n for n, x in examples.items() if isinstance(x, torch.Tensor)])
     dynamic, symbols = torch.export.ShapesCollection(), dict[dims.Dim, int]()
@@ -87,6 +114,7 @@ def export(module: torch.nn.Module, request: Request) -> ExportedProgram:
     def trace(guard_aliasing: bool) -> ExportedProgram:
         with (
             tracing(guard_aliasing, module),
+            respelling(),
             assignments.keeping_assignments(module),
             records.returning_records(module),
             KeepingSizesFree() if free_sizes is not None else nullcontext(),
@@ -95,7 +123,7 @@ def export(module: torch.nn.Module, request: Request) -> ExportedProgram:
         ):
             return torch.export.export(module, args, kwargs, dynamic_shapes=free_sizes)
 
-    with assignments.watching_attributes(module):
+    with _naming_the_op(), assignments.watching_attributes(module):
         program = trace(guard_aliasing=False)
         if free_sizes is not None and observes_view_or_copy(program.graph):
             program = trace(guard_aliasing=True)
@@ -103,20 +131,35 @@ def export(module: torch.nn.Module, request: Request) -> ExportedProgram:
     return program
 
 
-def _unbind(x: torch.Tensor, dim: int = 0) -> list[torch.Tensor]:
-    """PyTorch's own squeezes slices, which keeps the axis when their length is symbolic."""
-    return [x.select(dim, position) for position in range(x.shape[dim])]
+def _drop_assertions_on_offsets(graph: torch.fx.Graph) -> None:
+    """A slice that starts where the data says has a symbol for its place in PyTorch's memory."""
+    unread = set[torch.fx.Node]()
+    for node in reversed(graph.nodes):
+        is_assertion = node.target is torch.ops.aten._assert_scalar.default
+        if is_assertion or (is_size(node) and unread.issuperset(node.users)):
+            unread.add(node)
+    dropped = list[torch.fx.Node]()
+    for node in filter(unread.__contains__, graph.nodes):
+        is_offset = node.target is torch.ops.aten.sym_storage_offset.default
+        if is_offset or any(source in dropped for source in node.all_input_nodes):
+            dropped.append(node)
+    for node in reversed(dropped):
+        graph.erase_node(node)
 
 
 def decompose(program: ExportedProgram, request: Request) -> ExportedProgram:
     """This also removes mutation, so it is needed even when every op has a rule."""
+    for node in program.graph.nodes:
+        _check_dense(node.meta.get("val"), f"the result of {op_of(node)}")
     defaults: Mapping[Any, Any] = torch.export.default_decompositions().materialize()
     table = {op: function for op, function in defaults.items() if str(op) not in RULES}
-    table[torch.ops.aten.unbind.int] = _unbind
+    table |= DECOMPOSITIONS
     table[torch.ops.aten.istft.default] = inverse_stft
     table |= cuda_ops.DECOMPOSITIONS | quantized.decompositions(program.graph)
-    with tracing(observes_view_or_copy(program.graph)), quantized.substituting(program):
+    guard_aliasing = observes_view_or_copy(program.graph)
+    with _naming_the_op(), tracing(guard_aliasing), respelling(), quantized.substituting(program):
         pure = program.run_decompositions(table | decomposition_table(request.decompositions))
     restore_places(program.graph, pure.graph)
+    _drop_assertions_on_offsets(pure.graph)
     # The checks of `torch.linalg` are ordered by tokens, but the graph's own order does as well.
     return _remove_effect_tokens(pure) if pure.graph_signature.input_tokens else pure

@@ -31,6 +31,16 @@ class Node:
         wide = dtypes.arithmetic_type(self.dtype)
         return ops.cast(value, wide) if isinstance(value, Tensor) else ops.as_tensor(value, wide)
 
+    def rounded(self, value: Operand) -> Tensor:
+        """The same for a kernel that first rounds its operands to the result's type."""
+        if dtypes.is_small(self.dtype):
+            return self.operand(value)
+        return ops.widen(ops.cast(self.operand(value), self.dtype))
+
+    def in_f64(self, value: Operand) -> Tensor:
+        """For a formula that would lose too much in the result's own type."""
+        return ops.cast(self.operand(value), dtypes.F64)
+
 
 RULES: dict[str, Callable[..., Any]] = {}
 

@@ -149,6 +149,12 @@ class Sizes:
             is_size = self._is_never_negative(expression)
             self.symbols[expression] = ops.named(dims.maximum(size, 0)) if is_size else size
             return self.symbols[expression]
+        if (kind := name.removeprefix("BitwiseFn_bitwise_")) != name:
+            values = list(map(self, operands))
+            bits = _read(ops.elementwise(kind, *(ops.as_tensor(n, dtypes.I64) for n in values)))
+            is_size = all(dims.bounds(value)[0] >= 0 for value in values)
+            self.symbols[expression] = ops.named(dims.maximum(bits, 0)) if is_size else bits
+            return self.symbols[expression]
         if name in ("Pow", "PowByNatural") and operands[1].is_Integer and operands[1] >= 0:
             return dims.product([self(operands[0])] * int(operands[1]))
         raise NotSupported(f"the size expression {expression} is not supported")

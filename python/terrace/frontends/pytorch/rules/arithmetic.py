@@ -26,8 +26,21 @@ def _register_unary(kind: str) -> None:
         return x if is_whole else ops.elementwise(kind, node.operand(x))
 
 
-def _register_binary(names: tuple[str, ...], formula: Callable[[Tensor, Tensor], Tensor]) -> None:
-    rule(*names)(lambda node, x, other: formula(node.operand(x), node.operand(other)))
+def _is_lone(value: Operand) -> bool:
+    return not isinstance(value, Tensor) or value.size == 1
+
+
+def _factor(node: Node, value: Operand) -> Tensor:
+    """A lone number that multiplies or divides is the one operand that PyTorch does not round."""
+    return node.operand(value) if _is_lone(value) else node.rounded(value)
+
+
+def _register_binary(
+    names: tuple[str, ...],
+    formula: Callable[[Tensor, Tensor], Tensor],
+    second: Callable[[Node, Operand], Tensor] = Node.rounded,
+) -> None:
+    rule(*names)(lambda node, x, other: formula(node.rounded(x), second(node, other)))
 
 
 def _register_comparison(name: str, formula: Callable[[Tensor, Tensor], Tensor]) -> None:
@@ -56,11 +69,11 @@ for _kind in ("and", "or", "xor"):
 
 _register_shift("shl", "left")
 _register_shift("shr", "right")
-_register_binary(_overloads("mul"), lambda a, b: a & b if a.dtype == BOOL else a * b)
-_register_binary(_overloads("div"), lambda a, b: a / b)
+_register_binary(_overloads("mul"), lambda a, b: a & b if a.dtype == BOOL else a * b, _factor)
+_register_binary(_overloads("div"), lambda a, b: a / b, _factor)
 _register_binary((*_overloads("remainder"), "remainder.Scalar_Tensor"), composites.floor_mod)
 _register_binary(_overloads("fmod"), lambda a, b: ops.elementwise("rem", a, b))
-_register_binary(("floor_divide",), composites.floor_divide)
+_register_binary(("floor_divide",), composites.floor_divide, _factor)
 _register_binary(("atan2",), lambda a, b: ops.elementwise("atan2", a, b))
 _register_binary(("minimum",), ops.minimum)
 _register_binary(("maximum",), ops.maximum)
@@ -75,6 +88,9 @@ _register_comparison("gt", lambda a, b: a > b)
 _register_comparison("ge", lambda a, b: a >= b)
 
 rule("bitwise_not", "logical_not")(lambda node, x: ~node.operand(x))
+rule("prims::fma")(
+    lambda node, a, b, c: ops.elementwise("fma", *(node.operand(term) for term in (a, b, c)))
+)
 rule("reciprocal")(lambda node, x: 1 / node.operand(x))
 rule("rsqrt")(lambda node, x: 1 / composites.sqrt(node.operand(x)))
 rule("isnan")(lambda node, x: composites.is_nan(ops.widen(x)))
@@ -89,27 +105,29 @@ rule("where.self")(
 
 
 def _scaled(node: Node, value: Operand, alpha: Operand) -> Tensor:
-    return node.operand(value) if alpha == 1 else node.operand(value) * node.operand(alpha)
+    return node.rounded(value) if alpha == 1 else node.rounded(value) * node.rounded(alpha)
 
 
 @rule(*_overloads("add"))
 def add(node: Node, x: Tensor, other: Operand, alpha: Operand) -> Tensor:
     if node.dtype == BOOL:
         return x | (node.operand(other) & node.operand(alpha))
-    return node.operand(x) + _scaled(node, other, alpha)
+    return node.rounded(x) + _scaled(node, other, alpha)
 
 
 @rule(*_overloads("sub"))
 def sub(node: Node, x: Tensor, other: Operand, alpha: Operand) -> Tensor:
-    return node.operand(x) - _scaled(node, other, alpha)
+    return node.rounded(x) - _scaled(node, other, alpha)
 
 
 @rule("div.Tensor_mode", "div.Scalar_mode")
 def div(node: Node, x: Tensor, other: Operand, rounding_mode: str | None) -> Tensor:
-    a, b = node.operand(x), node.operand(other)
+    a, b = node.rounded(x), _factor(node, other)
     if rounding_mode == "floor":
         return composites.floor_divide(a, b)
-    return ops.elementwise("trunc", a / b) if rounding_mode and dtypes.is_float(a.dtype) else a / b
+    if not rounding_mode or not dtypes.is_float(a.dtype):
+        return a / b
+    return ops.elementwise("trunc", a / b if _is_lone(other) else node.rounded(a / b))
 
 
 @rule("pow.Tensor_Tensor", "pow.Tensor_Scalar", "pow.Scalar")
@@ -118,7 +136,7 @@ def power(node: Node, x: Operand, exponent: Operand) -> Tensor:
     if exponent in (0.5, -0.5):
         root = composites.sqrt(node.operand(x))
         return root if exponent == 0.5 else 1 / root
-    return composites.power(node.operand(x), node.operand(exponent))
+    return composites.power(node.rounded(x), node.rounded(exponent))
 
 
 @rule("clamp", "clamp.Tensor")

@@ -1,5 +1,7 @@
 """Scaled dot-product attention."""
 
+import math
+
 from terrace.frontends.pytorch.registry import Node, rule
 from terrace_dialects import composites, dtypes, ops
 from terrace_dialects.errors import NotSupported
@@ -12,6 +14,10 @@ def _with_heads(x: Tensor, heads: Dim) -> Tensor:
     *batch, own, length, width = x.shape
     copies = ops.broadcast(ops.unsqueeze(x, [-3]), (*batch, own, heads // own, length, width))
     return ops.reshape(copies, (*batch, heads, length, width))
+
+
+def _scale(node: Node, query: Tensor, given: float | None) -> Tensor | float:
+    return 1 / composites.sqrt(node.operand(query.shape[-1])) if given is None else given
 
 
 @rule("scaled_dot_product_attention")
@@ -42,9 +48,33 @@ def attention(
         query,
         key,
         value,
-        1 / composites.sqrt(node.operand(query.shape[-1])) if scale is None else scale,
+        _scale(node, query, scale),
         bias=None if attn_mask is None else node.operand(attn_mask),
         causal=is_causal,
         zeros="never" if attn_mask is None else "empty",
     )
     return ops.squeeze(result, [0]) if max(x.rank for x in given) == 2 else result
+
+
+@rule("_scaled_dot_product_flash_attention_for_cpu")
+def with_log_sum_exp(
+    node: Node,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    dropout_p: float,
+    is_causal: bool,
+    attn_mask: Tensor | None,
+    scale: float | None,
+) -> list[Tensor]:
+    """A query that sees no key has 0 for its second result."""
+    result = attention(node, query, key, value, attn_mask, dropout_p, is_causal, scale, True)
+    keys = ops.move_axis(_with_heads(node.operand(key), query.shape[-3]), -1, -2)
+    scores = ops.matmul(node.operand(query), keys) * _scale(node, query, scale)
+    if attn_mask is not None:
+        scores += node.operand(attn_mask)
+    if is_causal:
+        rows, columns = map(ops.iota, scores.shape[-2:])
+        scores = ops.select(columns <= ops.unsqueeze(rows, [1]), scores, -math.inf)
+    total = ops.squeeze(composites.log_sum_exp(scores, [-1]), [-1])
+    return [result, ops.select(ops.equal(total, -math.inf), 0, total)]

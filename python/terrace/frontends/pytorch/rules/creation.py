@@ -24,7 +24,7 @@ rule("empty_strided")(lambda node, size, stride: ops.broadcast(node.operand(0), 
 rule("empty_permuted")(lambda node, size, physical_layout: ops.broadcast(node.operand(0), size))
 rule("tril_indices")(lambda node, row, col, offset: ops.constant(np.tril_indices(row, offset, col)))
 rule("triu_indices")(lambda node, row, col, offset: ops.constant(np.triu_indices(row, offset, col)))
-rule("copy")(lambda node, x, src: ops.broadcast(src, x.shape))
+rule("copy")(lambda node, x, src: ops.broadcast(ops.as_tensor(src, node.dtype), x.shape))
 rule("_local_scalar_dense")(lambda node, x: ops.reshape(x, ()))
 rule("_assert_scalar")(lambda node, x, assert_msg: require_guard(x, f"{x} is true"))
 
@@ -48,4 +48,6 @@ def arange(node: Node, start: Operand, end: Operand, step: Operand) -> Tensor:
     if not all(isinstance(limit, int | float) for limit in limits):
         raise NotSupported("a range with a fractional start or step must have a fixed length")
     count = max(math.ceil((limits[1] - limits[0]) / limits[2]), 0)
+    if dtypes.is_integer(node.dtype):  # The length alone comes from the fractions.
+        return ops.iota(count) * int(limits[2]) + int(limits[0])
     return ops.cast(ops.iota(count), dtypes.F64) * step + start

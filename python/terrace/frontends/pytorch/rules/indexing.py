@@ -44,6 +44,8 @@ def embedding(
 
 @rule("gather")
 def gather(node: Node, x: Tensor, dim: int, index: Tensor, sparse_grad: bool) -> Tensor:
+    if index.size == 0:  # It may then have any type and rank.
+        return ops.broadcast(ops.constant(0, x.dtype), index.shape)
     source, picks = _with_an_axis(x), _with_an_axis(index)
     return ops.reshape(ops.take_along(source, picks, dim, wrap=False), index.shape)
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from terrace.frontends.pytorch.registry import Node, fixed, rule
 from terrace.frontends.pytorch.types import converted
 from terrace_dialects import dtypes, ops
-from terrace_dialects.errors import NotSupported
 from terrace_dialects.shapes import dims
 from terrace_dialects.shapes.dims import Dim
 from terrace_dialects.tensor import Tensor
@@ -121,9 +122,19 @@ def unfold(node: Node, x: Tensor, dimension: int, size: int, step: int) -> Tenso
 
 @rule("view.dtype")
 def view_bits(node: Node, x: Tensor) -> Tensor:
-    if x.dtype.itemsize != node.dtype.itemsize or dtypes.BOOL in (x.dtype, node.dtype):
-        raise NotSupported(f"viewing {x.dtype} as {node.dtype} is not supported")
-    return ops.bitcast(x, node.dtype)
+    """The last axis grows or shrinks with the types' widths. The lowest bits come first."""
+    old, new = x.dtype.itemsize, node.dtype.itemsize
+    narrow, wide = (np.dtype(f"u{size}") for size in sorted((old, new)))
+    parts = wide.itemsize // narrow.itemsize
+    shifts = ops.constant(np.arange(parts) * 8 * narrow.itemsize, wide)
+    x = ops.cast(x, dtypes.U8) if x.dtype == dtypes.BOOL else x
+    if old > new:
+        pieces = ops.elementwise("shr", ops.unsqueeze(ops.bitcast(x, wide), [-1]), shifts)
+        x = ops.reshape(ops.cast(pieces, narrow), (*x.shape[:-1], x.shape[-1] * parts))
+    elif old < new:
+        pieces = ops.reshape(ops.bitcast(x, narrow), (*x.shape[:-1], x.shape[-1] // parts, parts))
+        x = ops.reduce("add", ops.elementwise("shl", ops.cast(pieces, wide), shifts), [-1], False)
+    return ops.bitcast(x, dtypes.U8 if node.dtype == dtypes.BOOL else node.dtype)
 
 
 @rule("flip")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from terrace.frontends.pytorch.registry import Node, rule
-from terrace_dialects import composites
+from terrace_dialects import composites, ops
 from terrace_dialects.errors import NotSupported
 from terrace_dialects.shapes.dims import Dim
 from terrace_dialects.tensor import Tensor
@@ -53,13 +53,14 @@ def batch_norm_of_the_batch(
     training: bool,
     momentum: float,
     eps: float,
-) -> Tensor:
+) -> list[Tensor]:
     """Instance norm arrives as this, with the batch folded into the channels."""
     if not training:
         raise NotSupported("batch norm needs either running statistics or those of the batch")
-    normal = composites.standardize(x, [0, *range(2, x.rank)], eps)[0]
+    normal, *statistics = composites.standardize(x, [0, *range(2, x.rank)], eps)
     scale, shift = (None if v is None else composites.along_channels(v, x) for v in (weight, bias))
-    return composites.scale_and_shift(normal, scale, shift)
+    statistics = [ops.reshape(s, x.shape[1:2]) for s in statistics]
+    return [composites.scale_and_shift(normal, scale, shift), *statistics]
 
 
 @rule("native_layer_norm")
@@ -98,5 +99,7 @@ def group_norm(
     HxW: Dim,
     group: int,
     eps: float,
-) -> Tensor:
-    return composites.group_norm(x, group, weight, bias, eps)
+) -> list[Tensor]:
+    grouped = ops.reshape(x, (N, group, C // group * HxW))
+    statistics = (ops.squeeze(s, [2]) for s in composites.standardize(grouped, [2], eps)[1:])
+    return [composites.group_norm(x, group, weight, bias, eps), *statistics]

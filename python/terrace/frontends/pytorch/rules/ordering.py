@@ -65,6 +65,20 @@ _register_median("median", skips_nan=False)
 _register_median("nanmedian", skips_nan=True)
 
 
+@rule("mode")
+def mode(node: Node, x: Tensor, dim: int, keepdim: bool) -> list[Tensor]:
+    """The least of the commonest values, and the last place where it is."""
+
+    def rank(rows: Tensor) -> Tensor:
+        ordered = ops.take_along(rows, ops.argsort(rows, -1), -1, wrap=False)
+        own = ops.iota(rows.shape[-1])
+        before = ops.gather(ordered, composites.relu(own - 1), -1, wrap=False)
+        starts = ops.scan("max", ops.select(ops.equal(ordered, before), 0, own), -1)
+        return composites.arg_reduce("max", own - starts, -1, keep_axis=True)
+
+    return _ranked(x, dim, keepdim, rank)
+
+
 @rule("searchsorted.Tensor", "searchsorted.Scalar")
 def search_sorted(
     node: Node,

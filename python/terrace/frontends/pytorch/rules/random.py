@@ -3,10 +3,11 @@
 Values have PyTorch's distribution, and each op draws its own. They are not PyTorch's values.
 """
 
+import math
 from collections.abc import Sequence
 
 from terrace.frontends.pytorch.registry import Node, rule
-from terrace_dialects import dtypes, ops
+from terrace_dialects import composites, dtypes, ops
 from terrace_dialects.composites import random, selection
 from terrace_dialects.errors import NotSupported
 from terrace_dialects.ops.indexing import require_all
@@ -74,6 +75,28 @@ rule("randperm")(lambda node, n: ops.argsort(_unit([n]), 0))
 @rule("bernoulli.p")
 def bernoulli(node: Node, x: Tensor, p: float, generator: object) -> Tensor:
     return _unit(x.shape, generator) < p
+
+
+def _waiting_time(x: Tensor, generator: object) -> Tensor:
+    return -ops.elementwise("log1p", -_unit(x.shape, generator))
+
+
+rule("exponential")(lambda node, x, lambd, generator: _waiting_time(x, generator) / lambd)
+rule("log_normal")(
+    lambda node, x, mean, std, generator: composites.exp(
+        normal(node, mean, std, x.shape, generator)
+    )
+)
+
+
+@rule("geometric")
+def geometric(node: Node, x: Tensor, p: float, generator: object) -> Tensor:
+    return ops.elementwise("floor", _waiting_time(x, generator) / -math.log1p(-p)) + 1
+
+
+@rule("cauchy")
+def cauchy(node: Node, x: Tensor, median: float, sigma: float, generator: object) -> Tensor:
+    return ops.elementwise("tan", (_unit(x.shape, generator) - 0.5) * math.pi) * sigma + median
 
 
 @rule("multinomial")

@@ -1,7 +1,7 @@
 """Reductions along axes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from terrace.frontends.pytorch.registry import Node, rule
 from terrace.frontends.pytorch.types import kind_for
@@ -22,7 +22,7 @@ def _axes(x: Tensor, dim: Axes) -> Sequence[int]:
 def _register(kind: str, *names: str) -> None:
     @rule(*names)
     def reduce(node: Node, x: Tensor, dim: Axes = None, keepdim: bool = False) -> Tensor:
-        axes, x = _axes(x, dim), node.operand(x)
+        axes, x = _axes(x, dim), node.rounded(x)
         if kind in ("min", "max"):
             ops.require(
                 dims.less(0, composites.count_along(x, axes)), f"an axis of size 0 has no {kind}"
@@ -60,27 +60,38 @@ def mean(node: Node, x: Tensor, dim: Axes = None, keepdim: bool = False) -> Tens
     return composites.mean(node.operand(x), _axes(x, dim), keepdim)
 
 
-@rule("var.correction")
-def variance(node: Node, x: Tensor, dim: Axes, correction: float | None, keepdim: bool) -> Tensor:
-    axes, x = _axes(x, dim), node.operand(x)
-    deviation = x - composites.mean(x, axes)
-    freedom = node.operand(composites.count_along(x, axes)) - (
-        1 if correction is None else correction
-    )
-    return ops.reduce("add", deviation * deviation, axes, keepdim) / composites.relu(freedom)
+def _moments(x: Tensor, dim: Axes, correction: float | None, keepdim: bool) -> list[Tensor]:
+    """The variance and the mean. As in PyTorch, their type has room for any element's square."""
+    axes, x = _axes(x, dim), ops.cast(x, dtypes.F32 if x.dtype == dtypes.F16 else dtypes.F64)
+    centre = composites.mean(x, axes)
+    deviation = x - centre
+    count = ops.as_tensor(composites.count_along(x, axes), x.dtype)
+    freedom = composites.relu(count - (1 if correction is None else correction))
+    variance = ops.reduce("add", deviation * deviation, axes, keepdim) / freedom
+    return [variance, ops.reshape(centre, variance.shape)]
 
 
-@rule("var_mean.correction")
-def variance_and_mean(
-    node: Node, x: Tensor, dim: Axes, correction: float | None, keepdim: bool
-) -> list[Tensor]:
-    return [variance(node, x, dim, correction, keepdim), mean(node, x, dim, keepdim)]
+def _register_spread(name: str, finish: Callable[[Tensor], Tensor]) -> None:
+    @rule(f"{name}_mean.correction")
+    def with_mean(
+        node: Node, x: Tensor, dim: Axes, correction: float | None, keepdim: bool
+    ) -> list[Tensor]:
+        variance, centre = _moments(x, dim, correction, keepdim)
+        return [finish(variance), centre]
+
+    @rule(f"{name}.correction")
+    def alone(node: Node, x: Tensor, dim: Axes, correction: float | None, keepdim: bool) -> Tensor:
+        return finish(_moments(x, dim, correction, keepdim)[0])
+
+
+_register_spread("var", lambda variance: variance)
+_register_spread("std", composites.sqrt)
 
 
 def _register_scan(name: str, kind: str) -> None:
     @rule(name)
     def scan(node: Node, x: Tensor, dim: int) -> Tensor:
-        return ops.scan(kind, node.operand(x), dim) if x.rank else x
+        return ops.scan(kind, node.rounded(x), dim) if x.rank else x
 
 
 _register_scan("cumsum", "add")

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from terrace.frontends.pytorch.registry import Node, rule
-from terrace_dialects import composites, ops
+from terrace_dialects import composites, dtypes, ops
 from terrace_dialects.dtypes import F64
 from terrace_dialects.tensor import Operand, Tensor
 
@@ -16,6 +16,10 @@ def _abs(x: Tensor) -> Tensor:
     return ops.elementwise("abs", x)
 
 
+def _bits(x: Tensor) -> Tensor:
+    return ops.bitcast(x, np.dtype(f"i{x.dtype.itemsize}"))
+
+
 def _register_logarithm(base: int) -> None:
     @rule(f"log{base}")
     def logarithm(node: Node, x: Tensor) -> Tensor:
@@ -23,7 +27,7 @@ def _register_logarithm(base: int) -> None:
 
         Rounding from f64 sees to that, unless the result is f64 itself.
         """
-        x = ops.cast(node.operand(x), F64)
+        x = node.in_f64(x)
         estimate = ops.elementwise("log", x) / math.log(base)
         if node.dtype != F64:
             return estimate
@@ -45,9 +49,7 @@ def round_decimals(node: Node, x: Tensor, decimals: int) -> Tensor:
 
 @rule("signbit")
 def sign_bit(node: Node, x: Tensor) -> Tensor:
-    return (
-        ops.bitcast(x, np.dtype(f"i{x.dtype.itemsize}")) < 0 if x.dtype.kind not in "ub" else x < 0
-    )
+    return (x if x.dtype.kind in "ub" else _bits(x)) < 0
 
 
 @rule("copysign.Tensor", "copysign.Scalar")
@@ -59,38 +61,69 @@ def copy_sign(node: Node, x: Tensor, other: Operand) -> Tensor:
 @rule("hypot")
 def hypotenuse(node: Node, x: Tensor, other: Tensor) -> Tensor:
     """Squaring only the sides' ratio keeps it from overflowing."""
-    a, b = _abs(node.operand(x)), _abs(node.operand(other))
+    a, b = _abs(node.rounded(x)), _abs(node.rounded(other))
     longer = ops.maximum(a, b)
     ratio = ops.select(longer > 0, ops.minimum(a, b) / longer, 0)
     is_infinite = ops.equal(a, math.inf) | ops.equal(b, math.inf)
     return ops.select(is_infinite, math.inf, longer * composites.sqrt(1 + ratio * ratio))
 
 
-@rule("erfc")
-def erfc(node: Node, x: Tensor) -> Tensor:
-    """`1 - erf(x)` cancels in the tail, where Laplace's continued fraction takes over."""
-    x = fraction = ops.cast(node.operand(x), F64)
-    tail_start, depth = (2.5, 36) if node.dtype == F64 else (4, 10)
-    for term in range(depth, 0, -1):
-        fraction = x + term / 2 / fraction
-    tail = composites.exp(-x * x) / (fraction * math.sqrt(math.pi))
-    return ops.select(x > tail_start, tail, 1 - ops.elementwise("erf", x))
+@rule("nextafter")
+def next_after(node: Node, x: Tensor, other: Tensor) -> Tensor:
+    """Floats of one sign are in the order of their bits."""
+    x, goal = ops.cast(x, node.dtype), ops.cast(other, node.dtype)
+    bits = _bits(x)
+    moved = ops.select(ops.equal(x < goal, x > 0), bits + 1, bits - 1)
+    least = ops.select(goal < 0, ops.constant(dtypes.lowest(bits.dtype) + 1, bits.dtype), 1)
+    result = ops.bitcast(ops.select(ops.equal(x, 0), least, moved), x.dtype)
+    return ops.select((x < goal) | (x > goal), result, ops.select(composites.is_nan(x), x, goal))
 
 
-@rule("erfinv")
-def erfinv(node: Node, x: Tensor) -> Tensor:
-    """Winitzki's approximation, then two steps of Halley's method."""
-    x = ops.cast(node.operand(x), F64)
-    scaled_log = ops.elementwise("log1p", -x * x) / 0.147
-    offset = 2 / (math.pi * 0.147) + scaled_log * (0.147 / 2)
-    root = composites.sqrt(
-        composites.relu(composites.sqrt(offset * offset - scaled_log) - offset)
-    ) * composites.sign(x)
-    for _ in range(2):
-        step = (
-            (ops.elementwise("erf", root) - x)
-            * composites.exp(root * root)
-            * (math.sqrt(math.pi) / 2)
-        )
-        root -= step / (1 + root * step)
-    return ops.select(ops.equal(_abs(x), 1), x * math.inf, root)
+def _times_power_of_two(x: Tensor, exponent: Tensor) -> Tensor:
+    """In three steps, since the power itself may be beyond f64 where the product is not."""
+    exponent = composites.clamp(exponent, -3000, 3000)
+    third = exponent / 3
+    for part in (exponent - 2 * third, third, third):
+        x *= ops.bitcast(ops.elementwise("shl", part + 1023, 52), F64)
+    return x
+
+
+@rule("ldexp.Tensor")
+def load_exponent(node: Node, x: Tensor, other: Tensor) -> Tensor:
+    if dtypes.is_float(x.dtype) and not dtypes.is_float(other.dtype):
+        return _times_power_of_two(node.in_f64(x), ops.cast(other, dtypes.I64))
+    return node.rounded(x) * node.rounded(composites.power(node.operand(2), node.operand(other)))
+
+
+@rule("frexp.Tensor")
+def split_exponent(node: Node, x: Tensor) -> list[Tensor]:
+    x = node.in_f64(x)
+    size = _abs(x)
+    is_tiny = size < 1  # Raised, it is no longer subnormal.
+    field = ops.elementwise("shr", _bits(ops.select(is_tiny, size * 2.0**64, size)), 52)
+    exponent = ops.select(is_tiny, field - 64, field) - 1022
+    exponent = ops.select((size > 0) & (size < math.inf), exponent, 0)
+    return [_times_power_of_two(x, -exponent), exponent]
+
+
+@rule("gcd")
+def greatest_common_divisor(node: Node, x: Tensor, other: Tensor) -> Tensor:
+    shape = ops.broadcast_shape(x.shape, other.shape)
+
+    def divide(state: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        a, b = state
+        is_done = ops.equal(b, 0)
+        rest = ops.elementwise("rem", a, ops.select(is_done, 1, b))
+        goes_on = ops.reduce("max", ops.not_equal(rest, 0), range(len(shape)))
+        return goes_on, [ops.select(is_done, a, b), rest]
+
+    pair = [ops.broadcast(_abs(node.operand(value)), shape) for value in (x, other)]
+    return ops.loop(ops.constant(True), pair, divide)[0]
+
+
+@rule("lcm")
+def least_common_multiple(node: Node, x: Tensor, other: Tensor) -> Tensor:
+    divisor = greatest_common_divisor(node, x, other)
+    return _abs(
+        node.operand(x) / ops.select(ops.equal(divisor, 0), 1, divisor) * node.operand(other)
+    )
