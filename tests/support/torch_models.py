@@ -48,3 +48,9 @@ def assert_matches_eager(model, *calls, tolerance=None, **options):
             expected = module(*copy.deepcopy(arguments))
         assert_same(compiled(*arguments), expected, tolerance)
     return compiled
+
+
+def assert_each_matches_eager(function, *inputs, rtol=0, atol=0):
+    """Each element is held to its own size, so that a large one cannot hide a small one's error."""
+    actual = terrace.compile(Function(function), inputs, cache=False)(*inputs)
+    torch.testing.assert_close(actual, function(*inputs), rtol=rtol, atol=atol, equal_nan=True)

@@ -29,16 +29,16 @@ def refusal(model, *inputs, **options):
 
 class Head(nn.Module):
     def forward(self, x):
-        x = x.digamma().relu()
+        x = x.histogram(7).hist.relu()
         x = twice(x)
-        x = x.mode().values
-        return x.lgamma()
+        x = torch.poisson(x)
+        return x.hash_tensor()
 
 
 def test_one_error_lists_every_op_with_its_place():
     message = refusal(nn.Sequential(nn.ReLU(), nn.Sequential(Head())), tensor(7))
     first = inspect.getsourcelines(Head.forward)[1] + 1
-    ops = "aten.digamma", "terrace_tests.twice", "aten.mode", "aten.lgamma"
+    ops = "aten.histogram.bin_ct", "terrace_tests.twice", "aten.poisson", "aten.hash_tensor"
     for line, op in enumerate(ops, first):
         assert re.search(
             rf"  {op}: .*\n    at '1\.0/\w+' \(.*test_refusals.py:{line}\)", message
@@ -57,8 +57,9 @@ def noise_in_a_loop(x):
     [
         (lambda x: torch.linalg.eigvals(x).abs(), "linalg_eig"),
         (lambda x: x.view(torch.int16), "viewing float32 as int16"),
-        (lambda x: F.interpolate(x[None, None].byte(), 3, mode="bicubic"), "nearest.*uint8"),
-        (lambda x: torch.native_group_norm(x, None, None, 4, 4, 1, 2, 0.1), "result number 1"),
+        (lambda x: x.to_sparse(1), "aten.to_sparse.* is a sparse_coo tensor"),
+        (lambda x: F.gaussian_nll_loss(x, x, x), "could not trace is gaussian_nll_loss"),
+        (lambda x: torch.native_batch_norm(x, *[x[0]] * 4, False, 0, 0.1), "result number 1"),
         (lambda x: F.dropout(x), "dropout"),
         (noise_in_a_loop, "aten.rand.*: a random op in a loop"),
         (lambda x: x if x.sum() > 0 else -x, r"cannot trace the model at .*test_refusals.py:\d+"),

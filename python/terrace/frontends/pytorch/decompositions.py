@@ -110,7 +110,7 @@ def _trilinear(
     sumdim: Sequence[int],
     unroll_dim: int = 1,
 ) -> Tensor:
-    """`bilinear` arrives as this. Each list names the axes that its operand, or the result, lacks."""
+    """`bilinear` arrives as this. A list names the axes that an operand or the result lacks."""
     letters = string.ascii_letters[: i1.ndim + len(expand1)]
     *operands, result = (
         "".join(letter for letter in letters if letter not in {letters[axis] for axis in lacking})
@@ -146,14 +146,14 @@ def _random_leaky_relu(
 def _fractional_max_pool(
     x: Tensor, kernel_size: Sequence[int], output_size: Sequence[int], random_samples: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Each channel has a sample for each axis, which shifts its windows. Images have width first."""
+    """A channel's windows are shifted by a sample for each axis. Images have the width first."""
     rank = len(output_size)
     channels, samples = x.shape[:-rank], random_samples.flip(-1) if rank == 2 else random_samples
     samples = samples.flatten(0, 1)[: math.prod(channels)]
     places = torch.zeros((), dtype=torch.int64, device=x.device)
     for axis, (old, new) in enumerate(zip(x.shape[-rank:], output_size, strict=True)):
         window, own = kernel_size[axis], torch.arange(new, device=x.device)
-        step = torch.tensor(old - window).to(x) / max(new - 1, 1)
+        step = x.new_full((), old - window) / max(new - 1, 1)
         shift = samples[:, axis, None]
         starts = ((own + shift) * step).long() - (shift * step).long()
         starts = torch.where(own == new - 1, old - window, starts)

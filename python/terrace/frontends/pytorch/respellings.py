@@ -1,13 +1,15 @@
 """Calls that `torch.export` fails on or misjudges, in spellings that it traces rightly."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from functools import partial
 from operator import xor
 from typing import Any
 from unittest import mock
 
 import torch
 from torch import Tensor
+from torch._export.non_strict_utils import _NonStrictTorchFunctionHandler
 from torch._export.verifier import Verifier
 
 Function = Callable[..., Any]
@@ -61,23 +63,26 @@ def _corrcoef(original: Function, input: Tensor) -> Tensor:
     return (covariance / deviations[:, None] / deviations).clamp(-1, 1)
 
 
+_RESPELLINGS: dict[Function, Function] = {
+    getattr(owner, function.__name__.removeprefix("_")): function
+    for function in (_masked_select, _unique_consecutive, _narrow, _cov, _corrcoef)
+    for owner in (torch, Tensor)
+}
+
+
 @contextmanager
 def respelling() -> Iterator[None]:
-    """Each takes the place of the function and the method of its name."""
-    allowed = Verifier.allowed_builtin_ops  # Of the operators on sizes, it lacks only `^`.
-    with ExitStack() as patches:
-        patches.enter_context(
-            mock.patch.object(Verifier, allowed.__name__, lambda self: [*allowed(self), xor])
-        )
-        for function in (_masked_select, _unique_consecutive, _narrow, _cov, _corrcoef):
-            name = function.__name__.removeprefix("_")
-            for owner in (torch, Tensor):
-                patches.enter_context(
-                    mock.patch.object(owner, name, _bound(function, getattr(owner, name)))
-                )
+    """It extends export's own table. A mode of ours would become the place of every op's guards."""
+    override, allowed = _NonStrictTorchFunctionHandler._override, Verifier.allowed_builtin_ops
+
+    def respell(handler: Any, function: Function, args: Any, kwargs: Any) -> Any:
+        if function in _RESPELLINGS:
+            return partial(_RESPELLINGS[function], function), args, kwargs
+        return override(handler, function, args, kwargs)
+
+    with (
+        mock.patch.object(_NonStrictTorchFunctionHandler, "_override", respell),
+        # Of the operators on sizes, it lacks only this one.
+        mock.patch.object(Verifier, "allowed_builtin_ops", lambda self: [*allowed(self), xor]),
+    ):
         yield
-
-
-def _bound(function: Function, original: Function) -> Function:
-    """Unlike a `partial`, this can be a method."""
-    return lambda *args, **kwargs: function(original, *args, **kwargs)

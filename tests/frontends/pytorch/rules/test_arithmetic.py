@@ -2,6 +2,7 @@ import torch
 from torch.nn import functional as F
 
 from support.torch_cases import INF, SPECIAL, Cases, aten
+from support.torch_models import assert_each_matches_eager
 
 case = Cases("arithmetic")
 
@@ -135,6 +136,18 @@ def shifts(x, y):
 @case((3, 4, 4))
 def formulas(x):
     return x.det(), x.lerp(x.flip(0), 0.3), x.triu(1)
+
+
+def test_operands_are_rounded_to_half_precision_where_pytorch_rounds_them():
+    def calls(x, n):
+        return (
+            [n - x, x + n, n * x, x / n, x % 0.1, x.fmod(0.1), x + 0.1, x.add(x, alpha=0.1)],
+            [x * 0.1, x / 0.1, x * n[0], n[0] * x, n.div(x, rounding_mode="trunc"), x.hypot(n)],
+            n.cumsum(0, dtype=x.dtype),
+        )
+
+    x = torch.tensor([2048, 1, 0.3, -0.1, 1.001], dtype=torch.float16)
+    assert_each_matches_eager(calls, x, torch.tensor([2049, 2051, 3, 4099, 2053]))
 
 
 test_matches_eager = case.comparison_test()

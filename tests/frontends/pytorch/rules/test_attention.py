@@ -1,6 +1,6 @@
 from torch.nn import functional as F
 
-from support.torch_cases import Cases
+from support.torch_cases import Cases, aten
 
 case = Cases("attention")
 
@@ -14,6 +14,7 @@ def attention(q, k, mask):
         attend(q, k, k, mask & mask[:, :1]),  # Some rows attend to nothing.
         attend(q, k, k, mask.float()),
         attend(q, k[:, :2], k[:, 2:], enable_gqa=True),
+        aten._scaled_dot_product_flash_attention_for_cpu(q, k, k, 0, True, attn_mask=mask.float()),
     )
 
 

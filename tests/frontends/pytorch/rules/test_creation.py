@@ -48,5 +48,10 @@ def constants_fold_as_they_would_run(x):
     return a // 2, a % 2, a / 0, b.round(), b.relu(), b.max(), b[:3].softmax(0), b[:3].int() + x
 
 
+@case((4,))
+def fractional_ranges_of_integers(x):
+    return x, torch.arange(0, 6, 1.5, dtype=torch.int64), torch.arange(5.5, 0, -2.5, dtype=torch.int)
+
+
 test_matches_eager = case.comparison_test()
 test_every_rule_has_a_case = case.coverage_test()

@@ -12,7 +12,8 @@ def views(x):
         [x.reshape(-1, 3), x.flatten(1), x.permute(2, 0, 1), x.transpose(0, 1).reshape(-1)],
         [x[:, None].expand(-1, 2, -1, -1), x[..., :1].squeeze(2), x.repeat(2, 1, 1, 2)],
         [x[:, -1], x.flip(0, 2), *x.split([1, 5], 2), *x.chunk(2, -1), x.roll(2, 2)],
-        [aten._unsafe_view(x + 1, [-1]), x.view(torch.int32)],
+        [aten._unsafe_view(x + 1, [-1]), x.view(torch.int32), x.view(torch.int16)],
+        [x.view(torch.int64), (x > 0).view(torch.uint8)],
         [torch.cat([x, x, x], 1), torch.stack([x, x], -1), x[..., :1].squeeze((2,))],
     )
 

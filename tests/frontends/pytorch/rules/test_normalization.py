@@ -14,6 +14,8 @@ def normalization(x, w, b):
         aten._native_batch_norm_legit(x, w, b, b.clone(), w.abs(), False, 0.1, 0.1)[0],
         F.instance_norm(x, weight=w, bias=b),
         F.group_norm(x, 3, w, b),
+        aten.native_group_norm(x, w, b, x.shape[0], 6, x.shape[2] * 5, 2, 0.1),
+        aten.native_batch_norm(x, w, b, None, None, True, 0.1, 0.1),
         F.layer_norm(x.movedim(1, -1), (6,), w, b),
         F.layer_norm(x, x.shape[2:]),
         F.rms_norm(x, (5,), eps=1e-6),

@@ -50,5 +50,11 @@ def searches(rows, x):
     )
 
 
+@case(("n", 9), n=(3, 1))
+def commonest(x):
+    x = x.round()
+    return *x.mode(), x.mode(0, keepdim=True).values, x[0, 0].mode()
+
+
 test_matches_eager = case.comparison_test()
 test_every_rule_has_a_case = case.coverage_test()

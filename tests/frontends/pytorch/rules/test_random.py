@@ -20,9 +20,12 @@ def distributions(x):
             torch.tensor([3.0, 0, 1]).multinomial(n, True),
             (x * 0 + 0.5).bernoulli(),
         ],
+        [x.clone().exponential_(2), x.clone().geometric_(0.75), x.clone().log_normal_(1, 0.5).log()],
+        [x.clone().cauchy_(0, 1).atan()],
     )
-    means = [0, 2.5, 0.2, 0, 3, 0, 1, 1, 0, 1, -1.5, 0.5, 4.5, 0.5, 0.5]
+    means = [0, 2.5, 0.2, 0, 3, 0, 1, 1, 0, 1, -1.5, 0.5, 4.5, 0.5, 0.5, 0.5, 1.33, 1, 0]
     deviations = [0.41, 0.29, 0.4, 1.41, 0.5, 1, 0.5, 1, 1, 0.82, 0.5, 0.5, 0.5, 0.87, 0.5]
+    deviations += [0.5, 0.67, 0.5, 0.91]
     table = torch.stack([draw.float() for row in draws for draw in row])
     return (
         (table.mean(1) - torch.tensor(means)).abs() < 0.15,

@@ -2,6 +2,7 @@ import torch
 from torch.nn import functional as F
 
 from support.torch_cases import INF, NAN, Cases
+from support.torch_models import assert_each_matches_eager
 
 case = Cases("reductions")
 
@@ -32,6 +33,7 @@ def statistics(x):
     return (
         [x.mean(), x.mean(-1, keepdim=True), x.var(1), x.std(0, correction=0), x.norm(dim=1)],
         [x.softmax(0), x.softmax(-1), x.log_softmax(1), x.logsumexp(1), *torch.var_mean(x, 1)],
+        torch.std_mean(x, 1),
     )
 
 
@@ -58,6 +60,11 @@ def running_values(x):
 def distances(x, y):
     direct = "donot_use_mm_for_euclid_dist"
     return [torch.cdist(x, y, p, direct) for p in (0, 1, 2, 2.5, INF)], F.pdist(y)
+
+
+def test_a_spread_is_not_lost_to_the_range_of_its_squares():
+    x = torch.tensor([[1e20, -2e20, 3e19], [1e-30, 3e-30, 0], [3e38, 3e38, 2e38], [2e19, 0, -1e19]])
+    assert_each_matches_eager(lambda x: (x.var(1), *torch.std_mean(x, 1)), x, rtol=1e-6)
 
 
 test_matches_eager = case.comparison_test()

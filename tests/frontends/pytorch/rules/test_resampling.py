@@ -51,5 +51,33 @@ def grids(x, theta):
     )
 
 
+@case((1, 1, 3, 4))
+def plain_overloads(x):
+    line, volume = x[0], x[None]
+    return (
+        [aten.upsample_nearest1d(line, [5], 1.3), aten._upsample_nearest_exact1d(line, [5])],
+        [aten.upsample_nearest2d(x, [4, 5], 1.4, 1.3), aten._upsample_nearest_exact2d(x, [2, 5])],
+        [aten.upsample_nearest3d(volume, [2] * 3), aten._upsample_nearest_exact3d(volume, [2] * 3)],
+        [aten.upsample_linear1d(line, [5], True), aten.upsample_bilinear2d(x, [3, 5], False)],
+        [aten.upsample_trilinear3d(volume, [2] * 3, False), aten.upsample_bicubic2d(x, [2, 5], True)],
+        [aten._upsample_bilinear2d_aa(x, [2, 2], False), aten._upsample_bicubic2d_aa(x, [2, 2], True)],
+        aten._upsample_lanczos2d_aa(x, [2, 5], False),
+        F.interpolate(x, (2, 2), mode="lanczos", antialias=True),
+    )
+
+
+@case((1, 1, 10, 10), (1, 1, 10, 119))
+def nearest_shortcuts(small, large):
+    return [F.interpolate(x, scale_factor=(f, 1)) for x in (small, large) for f in (1.05, 2.05)]
+
+
+@case((1, 3, "h", 13), dtypes="uint8", h=(10, 4, 1))
+def bytes_in_fixed_point(x):
+    return (
+        F.interpolate(x, (4, 13), mode="bilinear", antialias=True),
+        F.interpolate(x, (17, 5), mode="bicubic"),
+    )
+
+
 test_matches_eager = case.comparison_test()
 test_every_rule_has_a_case = case.coverage_test()

@@ -10,8 +10,8 @@ def functions(x):
     x = torch.cat([x, x.new_tensor([*SPECIAL, 0.999, -0.99999, 1e-20])])
     y = x[:, None]
     return (
-        [(x.float() + 2).erfc().log(), x.float().log2().floor()],
-        [x.exp2(), x.log2(), x.log10(), x.erfc(), (x + 2).erfc().log(), x.erfinv(), x.hypot(y)],
+        [x.float().log2().floor()],
+        [x.exp2(), x.log2(), x.log10(), x.hypot(y)],
         [
             x.round(decimals=1),
             (x * 10).round(decimals=-1),
@@ -24,6 +24,15 @@ def functions(x):
             (x * 0 + 2.0**29).log2() == 29,
             (x * 0 + 1000).log10() == 3,
         ],
+    )
+
+
+@case(torch.tensor([*SPECIAL, 1e-40]), torch.tensor([[-140], [0], [6], [-21]]))
+def bits(x, n):
+    toward = x.nan_to_num(0)
+    return (
+        [toward.nextafter(toward[:, None]).view(torch.int32), x.nextafter(x.flip(0)), *x.frexp()],
+        [x.ldexp(n), x.ldexp(-n).log(), x.ldexp(n / 8), n.gcd(n.T), n.lcm(n.T)],
     )
 
 

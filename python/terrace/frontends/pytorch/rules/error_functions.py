@@ -10,7 +10,7 @@ from terrace_dialects.tensor import Tensor
 
 
 def _tail(node: Node, x: Tensor) -> tuple[Tensor, Tensor]:
-    """Where `1 - erf(x)` cancels, and its product with `exp(x * x)` there, by Laplace's fraction."""
+    """Where `1 - erf(x)` cancels, and Laplace's fraction for its product with `exp(x * x)`."""
     start, depth = (2.5, 36) if node.dtype == F64 else (4, 10)
     fraction = x
     for term in range(depth, 0, -1):
