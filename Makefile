@@ -103,7 +103,7 @@ format: setup
 
 bench: setup
 	$(BIN)/python benchmarks/latency.py suite --peers eager inductor --chart docs/scores.svg
-	$(BIN)/python benchmarks/latency.py forms
+	$(BIN)/python benchmarks/latency.py forms dense
 	$(BIN)/python benchmarks/latency.py others --peers
 	$(BIN)/python benchmarks/low_precision.py int8 others f16 bf16
 	$(BIN)/python benchmarks/generating.py

@@ -1,7 +1,7 @@
 """Run ONNX's node test cases through compiled code, and compare with `exceptions.txt`.
 
-The cases are those whose inputs and outputs are tensors of Terrace's types, or sequences or optionals
-of those, leaving out the training and `ai.onnx.ml` domains. Each runs at its own tolerances,
+The cases are those whose inputs and outputs are tensors of Terrace's types, or sequences or
+optionals of those, outside the training and `ai.onnx.ml` domains. Each runs at its own tolerances,
 through `terrace.onnx_backend`.
 """
 
@@ -128,7 +128,9 @@ def run_case(case: Case, **options: Any) -> Outcome:
         return Outcome("refused", " ".join(str(error).partition(":\n")[2].split()) or str(error))
     except Exception as error:
         return Outcome("error", f"{type(error).__name__}: {' '.join(str(error).split())[:400]}")
-    return _worst(mismatches) or (_Specialized if prepared.specialized_inputs else Outcome)("passed")
+    return _worst(mismatches) or (_Specialized if prepared.specialized_inputs else Outcome)(
+        "passed"
+    )
 
 
 def complaint(outcome: Outcome, status: str | None) -> str | None:

@@ -39,6 +39,8 @@ def _inputs_wanted(error: UnsupportedError) -> list[str]:
     if not isinstance(error.__context__, ConstantsNeeded):
         raise error
     return error.__context__.wanted
+
+
 def _rank(value: Any, is_sequence: bool) -> int:
     """Of a tensor, or of a sequence's tensors. One that is absent is taken for a vector."""
     if is_sequence and isinstance(value, list | tuple):

@@ -13,7 +13,8 @@ EDGES += [np.pi, np.pi / 2, 2.0**50, 2.0**76, 2.0**102, 16367173 * 2.0**72]
 
 
 @pytest.mark.parametrize(
-    ("name", "units"), [("exp", 3), ("log", 3), ("tanh", 3), ("sigmoid", 4), ("erf", 6), ("sin", 1), ("cos", 1)]
+    ("name", "units"),
+    [("exp", 3), ("log", 3), ("tanh", 3), ("sigmoid", 4), ("erf", 6), ("sin", 1), ("cos", 1)],
 )
 def test_f32_is_within_its_stated_units_in_the_last_place(name, units):
     """Every 1,009th bit pattern, which covers subnormal numbers, NaNs and both signs."""

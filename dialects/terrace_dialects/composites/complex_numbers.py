@@ -1,4 +1,4 @@
-"""Complex tensors, as pairs of real ones. Only the frontends see them: the dialect has no such type."""
+"""Complex tensors, as pairs of real ones. The dialect has no such type."""
 
 from __future__ import annotations
 

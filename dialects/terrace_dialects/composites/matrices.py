@@ -14,7 +14,7 @@ Matrix: TypeAlias = Tensor | Complex
 
 
 def widened(a: Matrix) -> Complex:
-    """In f64, where a result in f32 keeps all of its digits unless the matrix is near to singular."""
+    """In f64, where a result in f32 keeps all of its digits unless the matrix is nearly singular."""
     return Complex.of(a, F64)
 
 
@@ -24,7 +24,7 @@ def nothing() -> Tensor:
 
 
 def are_vectors(b: Complex, a: Complex) -> bool:
-    """Whether the right side of a system is a vector, or one for each matrix, by NumPy's old rule."""
+    """Whether a system's right side is a vector, or one for each matrix, by NumPy's old rule."""
     sizes = zip(b.shape, a.shape, strict=False)
     return b.rank == 1 or (b.rank == a.rank - 1 and all(dims.equal(*pair) != 0 for pair in sizes))
 

@@ -1,7 +1,7 @@
 """Singular values, and the eigenvalues of Hermitian matrices, by Jacobi's rotations. Give them f64.
 
-Pairs of vectors are turned until all are orthogonal. That needs no shifts and no deflation, so every
-matrix of a batch takes the same steps.
+Pairs of vectors are turned until all are orthogonal. That needs no shifts and no deflation, so
+every matrix of a batch takes the same steps.
 """
 
 from terrace_dialects import ops
@@ -99,7 +99,7 @@ def singular_factors(a: Complex, is_full: bool = False) -> tuple[Complex, Tensor
     lengths, rows = _by_length(_orthogonalize(rows, height), height)
     columns = matrices.transposed(rows)
     right = columns.map(ops.narrow, a.rank - 2, height, width)
-    # Dividing by the lengths would leave no direction where one is zero. Reflections give those too.
+    # Dividing by the lengths would leave no vector where one is zero. Reflections give those too.
     reflections = triangularize(matrices.corner(columns, height, count))
     left = reflections.columns(height if is_full else count)
     signs = ops.unsqueeze(matrices.diagonal(reflections.packed).real, [-2])

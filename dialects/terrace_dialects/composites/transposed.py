@@ -30,7 +30,7 @@ from terrace_dialects.tensor import Tensor
 class _Phases(NamedTuple):
     """Neighbouring phases that read the same pixels, and so are one convolution."""
 
-    count: int
+    length: int
     first_tap: int
     taps: Dim
     delay: int
@@ -44,14 +44,14 @@ def _phases(size: Dim, stride: int, dilation: int) -> list[_Phases]:
     firsts = {tap * dilation % stride: tap for tap in range(min(period, size))}
     found: list[_Phases] = []
     for phase, tap in sorted(firsts.items()):
-        if skipped := phase - sum(run.count for run in found):
+        if skipped := phase - sum(run.length for run in found):
             found.append(_Phases(skipped, 0, 0, 0))
         own = _Phases(1, tap, -((tap - size) // period), tap * dilation // stride)
         if found and dilation == 1 and found[-1].taps == own.taps:
-            found[-1] = found[-1]._replace(count=found[-1].count + 1)
+            found[-1] = found[-1]._replace(length=found[-1].length + 1)
         else:
             found.append(own)
-    rest = stride - sum(run.count for run in found)
+    rest = stride - sum(run.length for run in found)
     return [*found, _Phases(rest, 0, 0, 0)] if rest else found
 
 
@@ -94,7 +94,7 @@ def transposed_convolution(
 
     def convolve(chosen: tuple[_Phases, ...]) -> Tensor:
         """Gives `[batch, pixels..., groups, phases..., filters]`."""
-        phases = [run.count for run in chosen]
+        phases = [run.length for run in chosen]
         shape = (batch, *counts, groups, *phases, filters)
         if any(run.taps == 0 for run in chosen):
             return broadcast(constant(0, wide.dtype), shape)
@@ -104,7 +104,7 @@ def transposed_convolution(
             common, place = math.gcd(strides[axis], dilations[axis]), 3 + 2 * axis
             own = narrow(_in_rows(own, place, strides[axis] // common), place, 0, run.taps)
             own = narrow(
-                strided_slice(own, place, None, None, -1), place + 1, run.first_tap, run.count
+                strided_slice(own, place, None, None, -1), place + 1, run.first_tap, run.length
             )
             steps.append(dilations[axis] // common)
             low.append((run.taps - 1) * steps[-1] + run.delay - starts[axis])

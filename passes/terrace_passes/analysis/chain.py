@@ -160,6 +160,16 @@ class Chain:
             for step, box in zip(self.steps, boxes, strict=True)
         ]
 
+    def repeats_long_sums(self, loop: int) -> bool:
+        """Whether all tasks along a loop of the last step would repeat a sum of symbolic length."""
+        tile = [int(other == loop) for other in range(loop + 1)]
+        here, there = self.typical_boxes(tile, 0), self.typical_boxes(tile)
+        return any(
+            a.offsets == b.offsets
+            and bindings.DYNAMIC in step.first.static_extents()[step.first.rank :]
+            for step, a, b in zip(self.steps[:-1], here, there, strict=False)
+        )
+
     def _agree(self, number: int, boxes: list[Box]) -> bool:
         """Whether a step's users all need the same part of it, in every task."""
         links, box = self.links[number], boxes[number]

@@ -3,6 +3,7 @@ from functools import partial
 
 from torch_mlir import ir
 
+from terrace_dialects import bindings
 from terrace_passes.analysis.attention import Attending
 from terrace_passes.analysis.chain import Chain
 from terrace_passes.analysis.contraction import panel_of
@@ -24,6 +25,13 @@ def _needs_every_thread(step: Step, target: CpuTarget) -> bool:
     return isinstance(kind, PanelProduct) and kind.may_have_one_row
 
 
+def _may_be_quadratic(chain: Chain) -> bool:
+    """Estimates are for typical sizes, at which a norm over time may fit in a single tile."""
+    last = chain.steps[-1].first
+    sizes = last.static_extents()[: last.rank - 1]
+    return any(chain.repeats_long_sums(at) for at, n in enumerate(sizes) if n == bindings.DYNAMIC)
+
+
 def _joins(step: Step, kernel: Kernel, target: CpuTarget, known: dict[str, float]) -> bool:
     if attending := Attending.of(kernel.steps[-1].first):
         return attending.scores.source == step.last.op.result
@@ -39,6 +47,8 @@ def _joins(step: Step, kernel: Kernel, target: CpuTarget, known: dict[str, float
     apart = kernel.cycles or chain_costs.lone_cycles(kernel.steps[-1], target)
     apart += chain_costs.lone_cycles(step, target) + chain_costs.storing_cycles(step, target)
     chain = Chain([step, *kernel.steps])
+    if _may_be_quadratic(chain):
+        return False
     key = f"{chain.signature} {[len(s.last.body_ops) for s in chain.steps]}"
     if key not in known:  # A network repeats its layers, and the search takes time.
         known[key] = chain_costs.best_tile(chain, target)[1]

@@ -55,7 +55,7 @@ def _zero_padding_of(op: ops.ConvOp) -> tuple[ops.PadOp, Sequence[int]] | None:
     """With the order in which its axes are read, since a model's input is padded as it comes."""
     padding, order = op.source.producer, tuple(range(op.source.rank))
     if isinstance(padding, ops.TransposeOp):
-        padding, order = padding.source.producer, padding.permutation
+        order, padding = padding.permutation, padding.source.producer
     if not isinstance(padding, ops.PadOp) or padding.mode != "constant":
         return None
     others = {side[order[axis]] for side in (padding.low, padding.high) for axis in (0, -1)}

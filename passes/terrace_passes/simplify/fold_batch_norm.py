@@ -72,7 +72,7 @@ def _is_meant_to_round(weights: Tensor, bias: Tensor, shift: Tensor) -> bool:
     """Whether a bias that swamps the layer's sums is taken away, as in `(x + 2**23) - 2**23`."""
     first, second = (np.asarray(ops.known_value(x), np.float64).ravel() for x in (bias, shift))
     cancelled = np.where(np.abs(first + second) * _SWAMPING < np.abs(first), np.abs(first), 0)
-    return cancelled.any() and cancelled.max() > _SWAMPING * _sizes(weights).sum(0).max()
+    return bool(cancelled.any() and cancelled.max() > _SWAMPING * _sizes(weights).sum(0).max())
 
 
 def _stays_in_range(constant: Tensor, factor: Tensor) -> bool:

@@ -18,7 +18,16 @@ from terrace.errors import (
     TerraceError,
     UnsupportedError,
 )
-from terrace.loading import arrays, complex_ports, containers, cuda_tensors, folder, key_values, structure, updates
+from terrace.loading import (
+    arrays,
+    complex_ports,
+    containers,
+    cuda_tensors,
+    folder,
+    key_values,
+    structure,
+    updates,
+)
 from terrace.loading.manifest import MANIFEST, TensorSpec, read_manifest
 from terrace.loading.native import Library, Timing, usable_cores
 from terrace.loading.profile import Profile

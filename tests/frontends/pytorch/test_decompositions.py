@@ -14,7 +14,11 @@ def test_copies_of_views():
         written = x.clone()
         written.as_strided((2, 2), (5, 2), 1).mul_(3)
         return (
-            [torch.view_copy(x.T, [2, 10]), torch.view_copy(x, torch.int32), x.narrow_copy(1, 1, 2)],
+            [
+                torch.view_copy(x.T, [2, 10]),
+                torch.view_copy(x, torch.int32),
+                x.narrow_copy(1, 1, 2),
+            ],
             [torch.permute_copy(x, [1, 0]), torch.select_copy(x, 0, -1), torch.detach_copy(x)],
             [torch.slice_copy(x, 1, 1, None, 2), torch.as_strided_copy(x, (2, 3), (1, 2), 3)],
             [*torch.split_copy(x, 3), *torch.unbind_copy(x), written, x.clone().copy_(2)],

@@ -256,3 +256,16 @@ def test_threads_take_turns_to_trace():
     other.join()
     assert overlaps == [1, 1]
     assert torch.Tensor.contiguous is untouched
+
+
+@pytest.mark.parametrize(("factor", "offset"), [(2, 0), (3, 1), (1, 4)])
+def test_a_size_that_is_only_derived(factor, offset):
+    size = factor * torch.export.Dim("d", max=9) + offset
+    example = (tensor(factor * 4 + offset),)
+    program = torch.export.export(Function(lambda x: x + 1), example, dynamic_shapes=[[size]])
+    model = terrace.compile(program)
+    for x in (tensor(factor * d + offset) for d in (2, 9)):
+        assert_same(model(x), x + 1)
+    for bad in [factor * 10 + offset, *[factor * 3 + offset + 1] * (factor > 1)]:
+        with pytest.raises(terrace.InputError):
+            model(tensor(bad))

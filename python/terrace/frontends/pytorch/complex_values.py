@@ -30,7 +30,7 @@ TAKE_COMPLEX: set[Callable[..., Any]] = set()
 
 
 def complex_rule(*names: str) -> Callable[[Function], Function]:
-    """Register a rule for the complex forms of ATen ops whose real forms have rules of their own."""
+    """Register a rule for the complex forms of ATen ops whose real forms have their own rules."""
     return rule(*(f"complex::{name}" for name in names))
 
 

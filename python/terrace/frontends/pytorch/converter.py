@@ -61,7 +61,7 @@ def nodes_needed_for(graph: torch.fx.Graph, results: Iterable[str]) -> set[torch
 
 
 class Converter:
-    """Each torch value becomes a `Tensor`, a `Complex`, a `Dim`, or the Python value that it spells.
+    """Each torch value becomes a `Tensor`, a `Complex`, a `Dim`, or the Python value it spells.
 
     A complex value enters and leaves, here and in subgraphs, as a tensor of pairs.
     """

@@ -10,11 +10,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from terrace.frontends.pytorch.numerical_calls import inverse_stft
+
 aten = torch.ops.aten
 
 Function = Callable[..., Any]
 
-DECOMPOSITIONS: dict[torch._ops.OpOverload, Function] = {}
+DECOMPOSITIONS: dict[torch._ops.OpOverload, Function] = {aten.istft.default: inverse_stft}
 
 
 def _decomposes(*ops: torch._ops.OpOverload) -> Callable[[Function], Function]:

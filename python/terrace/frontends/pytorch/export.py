@@ -16,8 +16,6 @@ from terrace.errors import InputError, InvalidModelError, UnsupportedError
 from terrace.frontends.pytorch import assignments, calling, cuda_ops, devices, quantized, records
 from terrace.frontends.pytorch.aliasing import observes_view_or_copy
 from terrace.frontends.pytorch.custom_ops import Decomposing, decomposition_table
-from terrace.frontends.pytorch.free_sizes import KeepingSizesFree
-from terrace.frontends.pytorch.numerical_calls import inverse_stft, traceable_numerics
 from terrace.frontends.pytorch.decompositions import DECOMPOSITIONS
 from terrace.frontends.pytorch.registry import RULES
 from terrace.frontends.pytorch.replayed_views import restore_places
@@ -117,8 +115,6 @@ def export(module: torch.nn.Module, request: Request) -> ExportedProgram:
             respelling(),
             assignments.keeping_assignments(module),
             records.returning_records(module),
-            KeepingSizesFree() if free_sizes is not None else nullcontext(),
-            traceable_numerics(),
             decomposing if request.decompositions else nullcontext(),
         ):
             return torch.export.export(module, args, kwargs, dynamic_shapes=free_sizes)
@@ -154,7 +150,6 @@ def decompose(program: ExportedProgram, request: Request) -> ExportedProgram:
     defaults: Mapping[Any, Any] = torch.export.default_decompositions().materialize()
     table = {op: function for op, function in defaults.items() if str(op) not in RULES}
     table |= DECOMPOSITIONS
-    table[torch.ops.aten.istft.default] = inverse_stft
     table |= cuda_ops.DECOMPOSITIONS | quantized.decompositions(program.graph)
     guard_aliasing = observes_view_or_copy(program.graph)
     with _naming_the_op(), tracing(guard_aliasing), respelling(), quantized.substituting(program):

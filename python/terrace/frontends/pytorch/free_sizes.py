@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 
@@ -68,11 +67,9 @@ def _is_symbolic(value: Any) -> bool:
     return any(isinstance(size, torch.SymInt | torch.SymFloat) for size in sizes)
 
 
-class KeepingSizesFree(TorchFunctionMode):
-    def __torch_function__(
-        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        if function in _FUNCTIONS and any(map(_is_symbolic, pytree.tree_leaves((args, kwargs)))):
-            function = function if "out" in kwargs else _FUNCTIONS[function]
-        return function(*args, **kwargs)
+def spelling(function: Any, args: Any, kwargs: dict[str, Any]) -> Callable[..., Any] | None:
+    """PyTorch's own serves a call whose sizes are all fixed."""
+    if function not in _FUNCTIONS or "out" in kwargs:
+        return None
+    is_symbolic = any(map(_is_symbolic, pytree.tree_leaves((args, kwargs))))
+    return _FUNCTIONS[function] if is_symbolic else None

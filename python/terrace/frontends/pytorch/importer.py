@@ -121,6 +121,8 @@ class _Inputs:
         for theirs, ours in pairs:
             sizes.bind(theirs, ours)
         for theirs, ours in pairs:
+            sizes.solve(theirs, ours)
+        for theirs, ours in pairs:
             guards.require_size(theirs, ours, sizes)
 
     def example_sizes(self) -> dict[dims.Expr, int]:

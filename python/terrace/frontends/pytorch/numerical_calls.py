@@ -1,12 +1,9 @@
-"""Functions of signals, matrices and distributions that `torch.export` cannot trace as they are."""
+"""Functions of signals, matrices and statistics that `torch.export` cannot trace as they are."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
-from unittest import mock
 
 import torch
-from torch.overrides import TorchFunctionMode
 
 _LEAST_COVER = 1e-11
 _pad = torch.ops.aten.constant_pad_nd.default
@@ -89,24 +86,43 @@ def _least_squares(
     )
 
 
-_FORMS: dict[Any, Any] = {
+def _cov(
+    input: torch.Tensor,
+    *,
+    correction: int = 1,
+    fweights: torch.Tensor | None = None,
+    aweights: torch.Tensor | None = None,
+) -> torch.Tensor:
+    """PyTorch's own branches on the weights' values, even if there are none."""
+    rows = input.reshape(1, -1) if input.ndim < 2 else input
+    rows = rows if rows.is_floating_point() or rows.is_complex() else rows.float()
+    weights = torch.ones(rows.shape[1], dtype=rows.dtype.to_real(), device=rows.device)
+    for given in (fweights, aweights):
+        if given is not None:
+            torch._assert_async((given >= 0).all(), "the weights of cov cannot be negative")
+            weights = weights * given.to(weights.dtype)
+    total = weights.sum()
+    centred = rows - (rows * weights).sum(1, keepdim=True) / total
+    lost = correction if aweights is None else correction * (weights * aweights).sum() / total
+    return (centred @ (centred * weights).mH / (total - lost).relu()).squeeze()
+
+
+def _corrcoef(input: torch.Tensor) -> torch.Tensor:
+    if input.is_complex():
+        return torch.corrcoef(input)
+    covariance = _cov(input)
+    if covariance.ndim == 0:
+        return covariance / covariance
+    deviations = covariance.diagonal().sqrt()
+    return (covariance / deviations[:, None] / deviations).clamp(-1, 1)
+
+
+SPELLINGS: dict[Any, Callable[..., Any]] = {
     torch.istft: inverse_stft,
     torch.Tensor.istft: inverse_stft,
+    torch.cov: _cov,
+    torch.Tensor.cov: _cov,
+    torch.corrcoef: _corrcoef,
+    torch.Tensor.corrcoef: _corrcoef,
     torch.linalg.lstsq: _least_squares,
 }
-
-
-class _Replacing(TorchFunctionMode):
-    """Unlike a patch, this reaches callers that have imported a function by name."""
-
-    def __torch_function__(
-        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        return _FORMS.get(function, function)(*args, **(kwargs or {}))
-
-
-@contextmanager
-def traceable_numerics() -> Iterator[None]:
-    """A distribution branches on whether its parameters are valid. Dynamo turns that off too."""
-    with _Replacing(), mock.patch.object(torch.distributions.Distribution, "_validate_args", False):
-        yield

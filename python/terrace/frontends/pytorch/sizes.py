@@ -118,6 +118,13 @@ class Sizes:
         if expression.is_Symbol:
             self.symbols.setdefault(expression, ours)
 
+    def solve(self, theirs: Any, ours: Dim) -> None:
+        """Learn `d` from a size of `2 * d + 1`, which is all that `torch.export.Dim` can derive."""
+        offset, term = expression_of(theirs).as_coeff_Add()
+        factor, symbol = term.as_coeff_Mul()
+        if symbol.is_Symbol:
+            self.symbols.setdefault(symbol, (ours - int(offset)) // int(factor))
+
     def knows(self, expression: sympy.Basic) -> bool:
         return all(s in self.symbols or s in self._floats for s in expression.free_symbols)
 

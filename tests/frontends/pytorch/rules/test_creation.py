@@ -50,7 +50,11 @@ def constants_fold_as_they_would_run(x):
 
 @case((4,))
 def fractional_ranges_of_integers(x):
-    return x, torch.arange(0, 6, 1.5, dtype=torch.int64), torch.arange(5.5, 0, -2.5, dtype=torch.int)
+    return (
+        x,
+        torch.arange(0, 6, 1.5, dtype=torch.int64),
+        torch.arange(5.5, 0, -2.5, dtype=torch.int),
+    )
 
 
 test_matches_eager = case.comparison_test()

@@ -54,5 +54,10 @@ def bags_and_counts(x, i, offsets):
     )
 
 
+@case(("n", 7), n=(4, 17))
+def histograms(x):
+    return x.histc(5, -1, 1), x.histc(3), (x * 0).histc(4), (x * 3).round().histc(6, -3, 3)
+
+
 test_matches_eager = case.comparison_test()
 test_every_rule_has_a_case = case.coverage_test()

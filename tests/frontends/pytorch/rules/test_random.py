@@ -20,7 +20,11 @@ def distributions(x):
             torch.tensor([3.0, 0, 1]).multinomial(n, True),
             (x * 0 + 0.5).bernoulli(),
         ],
-        [x.clone().exponential_(2), x.clone().geometric_(0.75), x.clone().log_normal_(1, 0.5).log()],
+        [
+            x.clone().exponential_(2),
+            x.clone().geometric_(0.75),
+            x.clone().log_normal_(1, 0.5).log(),
+        ],
         [x.clone().cauchy_(0, 1).atan()],
     )
     means = [0, 2.5, 0.2, 0, 3, 0, 1, 1, 0, 1, -1.5, 0.5, 4.5, 0.5, 0.5, 0.5, 1.33, 1, 0]

@@ -59,8 +59,14 @@ def plain_overloads(x):
         [aten.upsample_nearest2d(x, [4, 5], 1.4, 1.3), aten._upsample_nearest_exact2d(x, [2, 5])],
         [aten.upsample_nearest3d(volume, [2] * 3), aten._upsample_nearest_exact3d(volume, [2] * 3)],
         [aten.upsample_linear1d(line, [5], True), aten.upsample_bilinear2d(x, [3, 5], False)],
-        [aten.upsample_trilinear3d(volume, [2] * 3, False), aten.upsample_bicubic2d(x, [2, 5], True)],
-        [aten._upsample_bilinear2d_aa(x, [2, 2], False), aten._upsample_bicubic2d_aa(x, [2, 2], True)],
+        [
+            aten.upsample_trilinear3d(volume, [2] * 3, False),
+            aten.upsample_bicubic2d(x, [2, 5], True),
+        ],
+        [
+            aten._upsample_bilinear2d_aa(x, [2, 2], False),
+            aten._upsample_bicubic2d_aa(x, [2, 2], True),
+        ],
         aten._upsample_lanczos2d_aa(x, [2, 5], False),
         F.interpolate(x, (2, 2), mode="lanczos", antialias=True),
     )

@@ -29,7 +29,7 @@ _PLAIN: dict[str, Callable[[Tensor], Tensor]] = {
 class _Activation:
     name: str
     fusion: int
-    """1 if gates and values take turns in the first layer's result, and 2 if they are its halves."""
+    """1 if gates and values alternate in the first layer's result, and 2 if they are its halves."""
     alpha: float
     beta: float
     limit: float | None
@@ -212,7 +212,7 @@ def quantized_mixture(
     use_sparse_mixer: int = 0,
     weights_prepacked: int = -1,
 ) -> Tensor:
-    """The scales' shapes give `block_size`. `accuracy_level` is the least precision that would do."""
+    """The scales' shapes give `block_size`. `accuracy_level` is the least precision allowed."""
     unusual = {
         f"quant_type={quant_type!r}": quant_type != "int",
         "weights_prepacked=1": weights_prepacked == 1,

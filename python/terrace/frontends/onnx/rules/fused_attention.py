@@ -1,4 +1,4 @@
-"""The attention ops of ONNX Runtime's optimizer, with the forms of mask and cache that they take."""
+"""The attention ops of ONNX Runtime's optimizer, with their forms of mask and cache."""
 
 from collections.abc import Sequence
 
