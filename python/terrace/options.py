@@ -50,7 +50,7 @@ class Options:
     tf32: bool = False
     """Whether a GPU may round the factors of f32 matmuls and convolutions, for tensor cores."""
     winograd: bool = True
-    """Whether 3 x 3 convolutions may use Winograd's method, which rounds more, and spreads NaN."""
+    """Whether convolutions may use Winograd's method, which rounds more, and spreads NaN."""
 
     def __post_init__(self) -> None:
         if self.precision not in (None, "f16", "bf16"):

@@ -14,7 +14,7 @@ Matrix: TypeAlias = Tensor | Complex
 
 
 def widened(a: Matrix) -> Complex:
-    """In f64, where a result in f32 keeps all of its digits unless the matrix is nearly singular."""
+    """In f64, where an f32 result keeps all its digits unless the matrix is nearly singular."""
     return Complex.of(a, F64)
 
 
