@@ -142,6 +142,20 @@ def walk(op: ir.OpView) -> list[ir.OpView]:
     return found[1:]
 
 
+def first_of_each_kind(op: ir.Operation) -> dict[str, ir.Operation]:
+    """Of the ops nested in `op`, by name. This is far quicker than `walk`."""
+    found: dict[str, ir.Operation] = {}
+    advance = ir.WalkResult.ADVANCE
+
+    def visit(nested: ir.Operation) -> ir.WalkResult:
+        found.setdefault(nested.name, nested)
+        return advance
+
+    op.walk(visit, ir.WalkOrder.PRE_ORDER)
+    del found[op.name]
+    return found
+
+
 def captured_values(ops: Sequence[ir.OpView]) -> list[ir.Value]:
     """The values that `ops` and their regions use but do not define, in order of first use."""
     defined: set[ir.Value] = set()

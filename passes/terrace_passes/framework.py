@@ -45,10 +45,13 @@ class Pass:
     summary: str
     apply: Callable[[ir.Module], None]
 
-    def run(self, module: ir.Module, after_each: "Observer | None" = None) -> None:
+    def run(
+        self, module: ir.Module, after_each: "Observer | None" = None, verify: bool = True
+    ) -> None:
         try:
             self.apply(module)
-            module.operation.verify()
+            if verify:
+                module.operation.verify()
         except (IllFormed, NotSupported, MemoryError):
             focus.take()
             raise
@@ -86,11 +89,13 @@ class Phase:
     leaves: Collection[str]
     """The dialects and single ops that may remain."""
 
-    def run(self, module: ir.Module, after_each: Observer | None = None) -> None:
-        for each in self.passes:
-            each.run(module, after_each)
-        for op in bindings.walk(module.operation):
-            name = bindings.op_name(op)
+    def run(
+        self, module: ir.Module, after_each: Observer | None = None, verify_each: bool = True
+    ) -> None:
+        """The result is always verified. Doing that after each pass takes as long as the passes."""
+        for number, each in enumerate(self.passes, start=1):
+            each.run(module, after_each, verify_each or number == len(self.passes))
+        for name, op in bindings.first_of_each_kind(module.operation).items():
             if name not in self.leaves and name.partition(".")[0] not in self.leaves:
                 place = locations.describe(op.location) or "an unknown place"
                 message = f"the phase {self.name} left {name}, from {place}"

@@ -158,10 +158,15 @@ def target_of(module: ir.Module) -> Target:
     return backend_of(module).target.of(module)
 
 
-def lower(module: ir.Module, until: str = "llvm", after_each: Observer | None = None) -> None:
+def lower(
+    module: ir.Module,
+    until: str = "llvm",
+    after_each: Observer | None = None,
+    verify_each: bool = False,
+) -> None:
     """Run the phases that `module` has not been through, up to and including `until`."""
     done = finished_phase(module)
     if done not in PHASE_NAMES[: PHASE_NAMES.index(until) + 1]:
         raise IllFormed(f"IR that has been through {done!r} cannot be lowered to {until!r}")
     for phase in phases(backend_of(module))[PHASE_NAMES.index(done) : PHASE_NAMES.index(until)]:
-        phase.run(module, after_each)
+        phase.run(module, after_each, verify_each)

@@ -35,7 +35,7 @@ def in_a_kernel(monkeypatch):
 def in_the_ir(monkeypatch):
     def finish(self, step, points, totals):
         if step.reduction:
-            bindings.create("arith.addi", [totals[0]] * 2, [totals[0].type])
+            bindings.create("cf.assert", [totals[0]], msg="not a bool")
 
     monkeypatch.setattr(lanes.Lanes, "finish", finish)
     return "build-register-tiles failed at 'dense'"

@@ -129,13 +129,13 @@ def _tuning_results(module: ir.Module, settings: Settings) -> Store:
 
 
 def _lower(module: ir.Module, until: str, settings: Settings, observer: Observer | None) -> None:
-    def run(module: ir.Module, observer: Observer) -> None:
+    def run(module: ir.Module, observer: Observer | None, verify_each: bool) -> None:
         """Stored tuning results go in between the phases that make kernels and that tile them."""
         tiles = _is_before(finished_phase(module), "tile") and not _is_before(until, "tile")
         if tiles:
-            pipeline.lower(module, "fuse", observer)
+            pipeline.lower(module, "fuse", observer, verify_each)
             _tuning_results(module, settings).apply_to(module)
-        pipeline.lower(module, until, observer)
+        pipeline.lower(module, until, observer, verify_each)
 
     lower_or_leave_reproducer(module, run, observer, settings.dump_dir)
 

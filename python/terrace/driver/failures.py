@@ -13,7 +13,8 @@ from terrace_dialects import program
 from terrace_dialects.workspace import Workspace
 from terrace_passes.framework import Observer, Pass, PassFailure
 
-Lower = Callable[[ir.Module, Observer], None]
+Lower = Callable[[ir.Module, Observer | None, bool], None]
+"""Its last argument says whether to verify after each pass."""
 
 
 class _Reached(Exception):
@@ -30,7 +31,7 @@ def _after(passes: int, text: str, lower: Lower) -> ir.Module:
 
     if passes:
         with suppress(_Reached):
-            lower(module, stop)
+            lower(module, stop, False)
     return module
 
 
@@ -43,25 +44,35 @@ def _write(module: ir.Module, name: str, folder: Path | None) -> str:
     return shlex.join(["terrace-opt", str(folder / "failure.mlir"), flag])
 
 
+def _first_failure(text: str, lower: Lower) -> tuple[PassFailure, int] | None:
+    """With the number of passes before it, when each is verified."""
+    finished = list[Pass]()
+    try:
+        lower(ir.Module.parse(text), lambda done, _: finished.append(done), True)
+    except PassFailure as failure:
+        return failure, len(finished) - failure.passes_run
+    return None
+
+
 def lower_or_leave_reproducer(
     module: ir.Module, lower: Lower, observer: Observer | None, folder: Path | None
 ) -> None:
-    """A failed pass leaves the IR half changed, so the passes before it run again on a copy."""
-    workspace, finished = Workspace.current(), list[Pass]()
+    """A failure may come well after the pass at fault, so the passes run again on a copy.
+
+    Whoever observes the passes gets IR that has been verified.
+    """
+    workspace = Workspace.current()
     start, weights = module.operation.clone(ip=False), workspace.weights.copy()
-
-    def count(done: Pass, module: ir.Module) -> None:
-        finished.append(done)
-        if observer:
-            observer(done, module)
-
     try:
-        lower(module, count)
-    except PassFailure as failure:
-        workspace.weights, text = weights, start.get_asm(enable_debug_info=True)
-        try:
-            earlier = _after(len(finished) - failure.passes_run, text, lower)
-            advice = f"To reproduce it: {_write(earlier, failure.flag, folder)}"
-        except (OSError, PassFailure) as error:
-            advice = f"Its IR could not be kept: {error}"
+        lower(module, observer, observer is not None)
+    except PassFailure as noticed:
+        workspace.weights, text = weights.copy(), start.get_asm(enable_debug_info=True)
+        failure, advice = noticed, "It did not happen a second time."
+        if found := _first_failure(text, lower):
+            (failure, passes), workspace.weights = found, weights
+            try:
+                earlier = _after(passes, text, lower)
+                advice = f"To reproduce it: {_write(earlier, failure.flag, folder)}"
+            except (OSError, PassFailure) as error:
+                advice = f"Its IR could not be kept: {error}"
         raise CompileError(f"{failure}\nThis is a fault in Terrace. {advice}") from failure
