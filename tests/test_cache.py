@@ -15,8 +15,8 @@ import pytest
 import terrace
 from support.arrays import assert_matches, random
 from support.onnx_models import parse
+from terrace.caching import models
 from terrace.codegen import linking
-from terrace.driver import cache
 from terrace.loading.scratch import scratch_folder
 
 X = random((2, 1000))  # Wide enough that the weight is not written into the IR.
@@ -116,7 +116,7 @@ def test_the_least_recently_used_entry_is_evicted(is_hit, entries, monkeypatch):
     os.utime(first, (1, 1))
     os.utime(second, (2, 2))
     assert is_hit(seed=0)
-    monkeypatch.setattr(cache, "LIMIT_BYTES", int(2.5 * size_of(first)))
+    monkeypatch.setattr(models, "LIMIT_BYTES", int(2.5 * size_of(first)))
     is_hit(seed=2)
     assert len(entries()) == 2
     assert first in entries()
@@ -125,7 +125,7 @@ def test_the_least_recently_used_entry_is_evicted(is_hit, entries, monkeypatch):
 def test_a_model_too_large_to_keep_works_and_evicts_nothing(is_hit, entries, monkeypatch, tmp_path):
     is_hit()
     (small,) = entries()
-    monkeypatch.setattr(cache, "LIMIT_BYTES", 2 * size_of(small))
+    monkeypatch.setattr(models, "LIMIT_BYTES", 2 * size_of(small))
     w = random((size_of(small),))
     graph = f"(float[1] x) => (float[{len(w)}] y) {{ y = Add(x, w) }}"
     terrace.compile(parse(graph, w=w)).save(tmp_path / "large")
@@ -135,8 +135,8 @@ def test_a_model_too_large_to_keep_works_and_evicts_nothing(is_hit, entries, mon
 
 KILLED = """
 import os, signal, sys, terrace
-from terrace.driver import cache
-cache.Path.rename = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+from terrace.caching import models
+models.Path.rename = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 terrace.compile(sys.argv[1])
 """
 

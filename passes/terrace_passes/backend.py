@@ -62,5 +62,7 @@ class Backend:
     lower_calls: Sequence[Pass]
     tuning: Tuning
     place_constants: Sequence[Pass] = ()
+    last_whole_phase: str = "llvm"
+    """After it, a build lowers the host and each kernel apart, and caches their code."""
     leaves: Collection[str] = ()
     """The dialects and ops of its own that `vectorize` may leave."""

@@ -12,7 +12,7 @@ from terrace_dialects.errors import IllFormed, NotSupported
 from terrace_passes import focus
 from terrace_passes.target import Target
 
-_PHASE = Attribute("phase", str, MODULE)
+PHASE = Attribute("phase", str, MODULE)
 
 
 class PassFailure(Exception):
@@ -100,8 +100,8 @@ class Phase:
                 place = locations.describe(op.location) or "an unknown place"
                 message = f"the phase {self.name} left {name}, from {place}"
                 raise PassFailure(message, f"terrace-{self.name}", len(self.passes))
-        _PHASE.set(module, self.name)
+        PHASE.set(module, self.name)
 
 
 def finished_phase(module: ir.Module) -> str:
-    return _PHASE.get(module) or "import"
+    return PHASE.get(module) or "import"

@@ -252,3 +252,13 @@ def test_a_numpy_scalar_is_a_tensor():
     module, inputs = Function(lambda x, scale: x * scale), (tensor(3), np.float32(2))
     assert terrace.verify(module, inputs).ok
     assert torch.equal(terrace.compile(module, inputs)(inputs[0], np.float32(3)), inputs[0] * 3)
+
+
+def test_an_ill_conditioned_op_is_not_blamed_on_fusion():
+    """Folding the scale into the weights changes the last bits of an angle of a million."""
+    graph = """(float[6,40] x) => (float[6,40] y) {
+        p = MatMul(x, w)  angle = Mul(p, scale)  y = Sin(angle)
+    }"""
+    source = parse(graph, w=random((40, 40)), scale=random((40,)) * 1e6)
+    report = terrace.verify(source, {"x": random((6, 40))})
+    assert "each op is right on its own operands" in str(report)

@@ -106,8 +106,8 @@ def pretend_gpu():
             gpu.calls.append(SimpleNamespace(stream=stream, inputs=addresses, outputs=outputs))
             return [x.shape for x in results]
 
-    def write_emulated(module, folder, dump_dir, emulate=False, launches=None):
-        write(module, folder, dump_dir, launches is not None, launches)
+    def write_emulated(module, folder, known, dump_dir, emulate=False, launches=None):
+        write(module, folder, known, dump_dir, launches is not None, launches)
 
     def load_as_real(self, *args, **kwargs):
         load(self, *args, **kwargs)

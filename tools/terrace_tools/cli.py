@@ -134,14 +134,14 @@ def tune(
     as_json: Json = False,
 ) -> None:
     """Search for faster schedules, which later compiles on this processor then use."""
-    from terrace.driver import cache
+    from terrace.caching.folder import location
 
     shapes = feeds.with_typical_sizes(feeds.parse_shapes(shape or ()), typical or ())
     options = terrace.Options(winograd=winograd, precision=precision, weights=weights, tf32=tf32)
     model = terrace.compile(
         source, shapes=shapes, target=target, threads=threads, tune=seconds, options=options
     )
-    facts = {"results": str(cache.location() / "tuning")}
+    facts = {"results": str(location() / "tuning")}
     if output:
         model.save(output)
         facts["path"] = str(output)

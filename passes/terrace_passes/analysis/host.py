@@ -10,6 +10,8 @@ from terrace_passes.builders.nest import is_nest
 KERNEL = Flag("kernel", ["func.func"])
 SCRATCH = Attribute("scratch", int, ["func.func"])
 """On a kernel: the position of the argument of which each thread has its own."""
+SYMBOL = Attribute("symbol", str, ["func.func"])
+"""On a kernel that is compiled apart, and on its declaration: the name that links the two."""
 CONTROL_FLOW = ("scf.if", "scf.while")
 
 

@@ -37,5 +37,6 @@ CPU = Backend(
     emit_kernels=[build_register_tiles],
     lower_calls=[lower_runtime_calls],
     tuning=TUNING,
+    last_whole_phase="bufferize",
     leaves={"llvm.call_intrinsic", "llvm.inline_asm", "llvm.inttoptr"},
 )

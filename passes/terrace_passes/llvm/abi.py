@@ -3,9 +3,10 @@
 from collections.abc import Callable, Sequence
 
 from torch_mlir import ir
-from torch_mlir.dialects import llvm, memref
+from torch_mlir.dialects import func, llvm, memref
 
 from terrace_dialects import bindings, dtypes, ops
+from terrace_passes.analysis.host import SYMBOL
 from terrace_passes.builders import index, shaped, values
 from terrace_passes.builders.index import Index
 from terrace_passes.builders.values import integer
@@ -14,10 +15,15 @@ _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64
 _DTYPES = ["bool", *_INTEGERS, "float16", "bfloat16", "float32", "float64"]
 _DTYPES += [dtype.name for dtype in dtypes.SMALL]
 DTYPE_CODES = {name: code for code, name in enumerate(_DTYPES, start=1)}
+_HIDDEN = 1
 
 
 def pointer() -> ir.Type:
     return llvm.PointerType.get()
+
+
+def kernel_arguments() -> list[ir.Type]:
+    return [pointer(), pointer(), *[integer(64)] * 3]
 
 
 def _function_type(result: ir.Type | None, arguments: Sequence[ir.Type]) -> ir.Attribute:
@@ -32,6 +38,7 @@ class Symbols:
         self._module = module
         self._strings: dict[str, str] = {}
         self._declared: set[str] = set()
+        self._kernels: dict[str, llvm.LLVMFuncOp] = {}
 
     def string(self, text: str) -> ir.Value:
         if text not in self._strings:
@@ -53,6 +60,21 @@ class Symbols:
         with ir.InsertionPoint(self._module.body):
             kind = ir.Attribute.parse(f"#llvm.linkage<{linkage}>")
             return llvm.LLVMFuncOp(name, _function_type(result, arguments), linkage=kind)
+
+    def define_kernel(self, kernel: func.FuncOp) -> llvm.LLVMFuncOp:
+        """With no body yet. One that is compiled apart is seen only within the model's library."""
+        name, symbol = kernel.sym_name.value, SYMBOL.get(kernel)
+        if symbol not in self._kernels:
+            linkage = "external" if symbol else "internal"
+            declared = self.define(symbol or name, None, kernel_arguments(), linkage)
+            self._kernels[symbol or name] = declared
+        function = self._kernels[name] = self._kernels[symbol or name]
+        if symbol:
+            bindings.set_attribute(function, "visibility_", _HIDDEN)
+        return function
+
+    def address_of_kernel(self, name: str) -> ir.Value:
+        return llvm.mlir_addressof(pointer(), self._kernels[name].sym_name.value)
 
     def call(
         self, name: str, result: ir.Type | None, operands: Sequence[ir.Value]

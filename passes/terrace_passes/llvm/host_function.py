@@ -153,7 +153,7 @@ class Host:
 
     def _launch(self, op: ops.LaunchOp) -> None:
         name, arguments = op.call.callee.value, list(op.call.operands)[:-1]
-        about, kernel = self._about(name, arguments), llvm.mlir_addressof(pointer(), name)
+        about, kernel = self._about(name, arguments), self._symbols.address_of_kernel(name)
         packed = self._words.write(packed_words(arguments))
         self._attempt("call_launch", *about, kernel, packed, to_word(op.tasks))
 
@@ -165,12 +165,17 @@ def lower_host(module: ir.Module, new_host: Callable[..., Host] = Host) -> None:
     early on an error, which structured control flow cannot say.
     """
     signature, symbols = Signature.of(module), Symbols(module)
+    for kernel in focus.each(host.kernels(module)):
+        lower_task_function(kernel, symbols)
+    for declaration in filter(host.SYMBOL.is_on, program.functions(module)):
+        symbols.define_kernel(declaration)
+        declaration.erase()
+    if not host.hosts(module):
+        return
     if signature is None:
         raise IllFormed("the module has no terrace.inputs and terrace.outputs attributes")
     function = program.entry_function(module)
     bindings.run_upstream("convert-scf-to-cf", function)
-    for kernel in focus.each(host.kernels(module)):
-        lower_task_function(kernel, symbols)
     entry = symbols.define(ENTRY_SYMBOL, integer(32), [pointer()], "external")
     # This function is as long as the model, and only passes arguments. LLVM's optimizers would
     # take more than linear time over it, and gain nothing.

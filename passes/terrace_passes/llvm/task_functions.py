@@ -11,7 +11,6 @@ from terrace_passes.analysis.host import SCRATCH
 from terrace_passes.builders import control, index, values
 from terrace_passes.builders.index import Index
 from terrace_passes.builders.rewriting import before
-from terrace_passes.builders.values import integer
 from terrace_passes.llvm import abi
 from terrace_passes.llvm.abi import Symbols, Words, pointer, to_word
 
@@ -22,9 +21,8 @@ def _is_stack_buffer(op: ir.OpView) -> bool:
 
 def lower_task_function(kernel: func.FuncOp, symbols: Symbols) -> None:
     """`(arguments..., task)` becomes `(call, packed arguments, first task, end, thread)`."""
-    name, body = kernel.sym_name.value, list(kernel.entry_block.operations)[:-1]
-    signature = [pointer(), pointer(), *[integer(64)] * 3]
-    block = symbols.define(name, None, signature, "internal").body.blocks.append(*signature)
+    body = list(kernel.entry_block.operations)[:-1]
+    block = symbols.define_kernel(kernel).body.blocks.append(*abi.kernel_arguments())
     call, packed, *bounds, thread = block.arguments
     *arguments, task = kernel.arguments
     checks = [op for op in bindings.walk(kernel) if isinstance(op, ops.CheckOp)]

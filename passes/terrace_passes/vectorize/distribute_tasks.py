@@ -37,13 +37,7 @@ def _take_one_task(kernel: func.FuncOp) -> None:
     loop.erase()
 
 
-@module_pass
-def distribute_tasks(module: ir.Module) -> None:
-    """Hand each kernel's `scf.forall` to the thread pool: calls become `terrace.launch`.
-
-    A kernel then takes its task's number as a last argument. That makes the tile's sizes values
-    of the function's top level, which `affine` loops may use as bounds.
-    """
+def launch_calls(module: ir.Module) -> None:
     kernels = {kernel.sym_name.value: kernel for kernel in host.kernels(module)}
     for call in host.calls(module):
         with before(call):
@@ -52,5 +46,15 @@ def distribute_tasks(module: ir.Module) -> None:
             with ir.InsertionPoint(body):
                 func.CallOp([], call.callee.value, [*call.operands, *body.arguments])
         call.erase()
-    for kernel in kernels.values():
+
+
+@module_pass
+def distribute_tasks(module: ir.Module) -> None:
+    """Hand each kernel's `scf.forall` to the thread pool: calls become `terrace.launch`.
+
+    A kernel then takes its task's number as a last argument. That makes the tile's sizes values
+    of the function's top level, which `affine` loops may use as bounds.
+    """
+    launch_calls(module)
+    for kernel in host.kernels(module):
         _take_one_task(kernel)

@@ -1,5 +1,6 @@
 """From LLVM IR to an object file. It also runs as a script, so it imports nothing of Terrace's."""
 
+import pickle
 import sys
 from functools import cache
 
@@ -51,5 +52,14 @@ def compile_text(text: str, triple: str, cpu: str, features: str) -> bytes:
     return machine.emit_object(optimize(text, machine))
 
 
+def _serve(machine: list[str]) -> None:
+    """Its first answer is empty, and says that it has started."""
+    code = b""
+    while True:
+        pickle.dump(code, sys.stdout.buffer)
+        sys.stdout.flush()
+        code = compile_text(pickle.load(sys.stdin.buffer), *machine)
+
+
 if __name__ == "__main__":
-    sys.stdout.buffer.write(compile_text(sys.stdin.buffer.read().decode(), *sys.argv[1:]))
+    _serve(sys.argv[1:])

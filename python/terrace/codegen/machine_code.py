@@ -1,56 +1,20 @@
-"""From a lowered module to object files, with a share of the kernels for each core."""
+"""From a module to object files: one for its host, and one for each of its kernels."""
 
-import os
-import re
-import subprocess
-import sys
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from torch_mlir import ir
 
+from terrace.caching.objects import ObjectCache
 from terrace.codegen import llvm_worker, targets
+from terrace.codegen.assembling import Assembler
 from terrace.codegen.llvm_text import respell_floats
 from terrace.errors import CompileError
-from terrace.loading.native import usable_cores
 from terrace_dialects import bindings
-from terrace_passes.target import Target
-
-_LEAST_SHARE = 150_000
-"""Characters of IR. Less is compiled sooner than a process starts."""
-_DEFINITION = re.compile(
-    r"^define (?:internal )?([^\n]*\))[^\n]*\{\n(?:[^}\n][^\n]*\n|\n)*\}\n", re.M
-)
-
-
-def split(text: str, count: int) -> list[str]:
-    """Modules of about equal size. Each defines some of the functions, and declares the others."""
-    functions = list(_DEFINITION.finditer(text))
-    sizes, owners = [0] * count, {}
-    for function in sorted(functions, key=lambda found: -len(found[0])):
-        owners[function.start()] = lightest = sizes.index(min(sizes))
-        sizes[lightest] += len(function[0])
-
-    def share(number: int) -> str:
-        def keep(function: re.Match[str]) -> str:
-            if owners[function.start()] == number:
-                return function[0].replace("define internal", "define hidden", 1)
-            return f"declare {'hidden ' * function[0].startswith('define internal')}{function[1]}\n"
-
-        return _DEFINITION.sub(keep, text)
-
-    return [share(number) for number in range(count) if sizes[number]]
-
-
-def _compile_apart(text: str, machine: tuple[str, str, str]) -> bytes | None:
-    """llvmlite holds one lock over all its calls, so threads alone would take turns."""
-    command = [sys.executable, "-P", llvm_worker.__file__, *machine]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    try:
-        done = subprocess.run(command, input=text.encode(), capture_output=True, env=environment)
-    except (OSError, TypeError):  # An embedded interpreter may have no executable.
-        return None
-    return done.stdout if done.returncode == 0 and done.stdout.startswith(b"\x7fELF") else None
+from terrace_passes import pipeline
+from terrace_passes.framework import finished_phase
+from terrace_passes.vectorize.parts import separate
 
 
 def to_llvm_ir(holder: ir.Operation) -> str:
@@ -58,23 +22,40 @@ def to_llvm_ir(holder: ir.Operation) -> str:
     return respell_floats(bindings.llvm_text_of(holder))
 
 
-def emit_objects(holder: ir.Operation, target: Target, dump_dir: Path | None) -> list[bytes]:
-    machine = targets.for_llvm(target)
+@contextmanager
+def _calling_llvm() -> Iterator[None]:
     try:
-        text = to_llvm_ir(holder)
-        if dump_dir is not None:
-            _dump(text, machine, dump_dir)
-        count = min(usable_cores(), len(text) // _LEAST_SHARE)
-        own, *others = split(text, count) if count > 1 else [text]
-        with ThreadPoolExecutor(max(count, 1)) as pool:
-            pending = [pool.submit(_compile_apart, share, machine) for share in others]
-            objects = [llvm_worker.compile_text(own, *machine)]
-        return objects + [
-            found.result() or llvm_worker.compile_text(share, *machine)
-            for found, share in zip(pending, others, strict=True)
-        ]
+        yield
     except (RuntimeError, ValueError) as error:
         raise CompileError(f"LLVM rejected the generated code: {error}") from error
+
+
+def emit_objects(module: ir.Module, known: ObjectCache, dump_dir: Path | None) -> list[bytes]:
+    """`module` has been through `llvm`, or through the phase at which its back end splits it."""
+    machine = targets.for_llvm(pipeline.target_of(module))
+    if finished_phase(module) != "llvm":
+        return _emit_parts(module, known, machine)
+    with _calling_llvm():
+        text = to_llvm_ir(module.operation)
+        if dump_dir is not None:
+            _dump(text, machine, dump_dir)
+        return [llvm_worker.compile_text(text, *machine)]
+
+
+def _emit_parts(
+    module: ir.Module, known: ObjectCache, machine: tuple[str, str, str]
+) -> list[bytes]:
+    parts = {known.key_of(part.digest, machine): part.module for part in separate(module)}
+    found = known.fetch(parts)
+    with Assembler(machine) as assembler:
+        for key, part in parts.items():
+            if key not in found:
+                pipeline.lower(part)
+                assembler.add(key, respell_floats(bindings.llvm_text_of(part.operation)))
+        with _calling_llvm():
+            made = assembler.finish()
+    known.store(made)
+    return [found.get(key) or made[key] for key in parts]
 
 
 def _dump(text: str, description: tuple[str, str, str], folder: Path) -> None:

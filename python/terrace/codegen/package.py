@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from torch_mlir import ir
 
+from terrace.caching.objects import ObjectCache
 from terrace.codegen import emulation, gpu_code, linking, machine_code, targets
 from terrace.codegen.summary import Launch, summary_of
 from terrace.errors import InvalidModelError
@@ -107,6 +108,7 @@ def _write_gpu_files(
 def write(
     module: ir.Module,
     folder: Path,
+    known: ObjectCache,
     dump_dir: Path | None,
     emulate: bool = False,
     launches: dict[str, Launch] | None = None,
@@ -125,7 +127,7 @@ def write(
         if isinstance(target, GpuTarget)
         else None
     )
-    objects = machine_code.emit_objects(module.operation, target, dump_dir)
+    objects = machine_code.emit_objects(module, known, dump_dir)
     code = linking.link(objects, linking.CUDA_RUNTIME if gpu else linking.CPU_RUNTIME, machine)
     summary = summary_of(module)
     if launches is not None:

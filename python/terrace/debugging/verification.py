@@ -201,18 +201,22 @@ class _Verification:
                     raise
         return self.ours
 
-    def _is_a_tie(self, finding: Finding) -> bool:
-        """Whether it still differs, and rightly so, once its operands can be seen."""
+    def _magnifies_rounding(self, finding: Finding) -> bool:
+        """Whether it still differs, and rightly so, once its operands can be seen to be right."""
         tensor = finding.tensor
         if (
             not self._has_framework
-            or not tensor.is_stepped
             or tensor in self._rounding.levels
             or isinstance(finding.outcome, InputError)
         ):
             return False
         values = self._subject.compute(list(dict.fromkeys([*tensor.operands, *finding.alive])))
-        differs = self.compare(values[tensor], self._reference_for(values)[tensor])
+        right = self._reference_for(values)
+        if not tensor.is_stepped and any(
+            self._differs(x, values[x], right[x]) for x in tensor.operands
+        ):
+            return False
+        differs = self.compare(values[tensor], right[tensor])
         return bool(differs) and self._objection(tensor, values) is None
 
     def _partners(self, finding: Finding) -> str:
@@ -226,9 +230,11 @@ class _Verification:
         bisection = Bisection(
             self._subject, self._reference_for, self._differs, self._rounding.pins
         )
-        while (finding := bisection.first_fault(self._downstream(self.ties))) and self._is_a_tie(
-            finding
-        ):
+        while finding := bisection.first_fault(self._downstream(self.ties)):
+            if not self._magnifies_rounding(finding):
+                break
+            if not finding.tensor.is_stepped:  # The model is ill-conditioned from there on.
+                return None
             self.ties += [x for x in self._subject.tensors if x.op == finding.tensor.op]
         if finding is None:
             return None

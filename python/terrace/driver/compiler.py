@@ -10,9 +10,12 @@ from typing import Any
 
 from torch_mlir import ir
 
+from terrace.caching import models
+from terrace.caching.folder import key_of, location
+from terrace.caching.objects import ObjectCache
+from terrace.caching.sources import SourceEntry
 from terrace.codegen import cuda_toolkit, linking, package, targets
 from terrace.codegen.summary import launches_of, summary_of
-from terrace.driver import cache
 from terrace.driver.failures import lower_or_leave_reproducer
 from terrace.driver.sample_inputs import typical_feed
 from terrace.errors import (
@@ -24,7 +27,7 @@ from terrace.errors import (
 )
 from terrace.frontends.assembly import Refused
 from terrace.frontends.request import Imported, Request
-from terrace.frontends.sources import import_source
+from terrace.frontends.sources import import_source, onnx_file
 from terrace.loading.manifest import TensorSpec
 from terrace.loading.model import Model, as_path
 from terrace.loading.scratch import scratch_folder
@@ -53,6 +56,7 @@ class Settings:
     emulate: bool = False
     device: int = 0
     """The GPU to load the model on."""
+    objects: ObjectCache = field(default_factory=ObjectCache, compare=False, repr=False)
 
     @property
     def dump_dir(self) -> Path | None:
@@ -125,7 +129,7 @@ def _is_before(phase: str, other: str) -> bool:
 
 
 def _tuning_results(module: ir.Module, settings: Settings) -> Store:
-    return Store(cache.location(), pipeline.backend_of(module).tuning, module, settings.emulate)
+    return Store(location(), pipeline.backend_of(module).tuning, module, settings.emulate)
 
 
 def _lower(module: ir.Module, until: str, settings: Settings, observer: Observer | None) -> None:
@@ -148,8 +152,17 @@ def write_model(
         # The last phase turns launches into calls, and merges those of a kernel's forms.
         _lower(module, "vectorize", settings, observer)
         launches = launches_of(module)
-    _lower(module, "llvm", settings, observer)
-    package.write(module, folder, settings.dump_dir, settings.emulate, launches)
+    last = pipeline.backend_of(module).last_whole_phase
+    if observer or _is_before(last, finished_phase(module)):
+        last = "llvm"
+    _lower(module, last, settings, observer)
+    try:
+        package.write(
+            module, folder, settings.objects, settings.dump_dir, settings.emulate, launches
+        )
+    except PassFailure:
+        _lower(module, "llvm", settings, observer)  # That fails too, and leaves a reproducer.
+        raise
 
 
 def _tune(
@@ -165,7 +178,7 @@ def _tune(
         raise InputError("IR that is already tiled cannot be tuned")
     _lower(module, "fuse", settings, observer)
     store, feed = _tuning_results(module, settings), typical_feed(module, request)
-    Search(module, store, feed, settings.threads, settings.device).run(seconds)
+    Search(module, store, settings.objects, feed, settings.threads, settings.device).run(seconds)
 
 
 def lower(
@@ -230,17 +243,19 @@ def _write_target(
     settings: Settings,
     use_cache: bool,
     tune: float,
-) -> None:
+) -> str | None:
+    """Gives the model's key in the cache."""
     attach(settings, module)
-    digest = cache.digest_of(module) if use_cache and settings.dump_dir is None else None
+    digest = models.digest_of(module) if use_cache else None
     observer = _dumper(module, settings)
     if tune:
         _tune(module, request, settings, observer, tune)
-    key = digest and cache.key_of(digest, _surroundings(module, settings))
-    if not key or not cache.fetch(key, folder):
+    key = digest and key_of(digest, _surroundings(module, settings))
+    if not key or not models.fetch(key, folder):
         write_model(module, folder, settings, observer)
         if key:
-            cache.store(key, folder)
+            models.store(key, folder)
+    return key
 
 
 def _write_targets(
@@ -258,16 +273,34 @@ def _write_targets(
     package.merge(parts, folder)
 
 
+def _source_entry(request: Request, settings: Settings) -> SourceEntry | None:
+    """For an ONNX file, unless the request holds values, which only importing can read."""
+    path = onnx_file(request.source)
+    values = request.example_inputs, request.example_kwargs, request.constants
+    if path is None or any(values) or request.decompositions:
+        return None
+    attach(settings, blank := ir.Module.create())
+    asked = request.shapes, request.symbols, request.outputs, request.state, request.seed
+    return SourceEntry(path, asked, program.to_text(blank), _surroundings(blank, settings))
+
+
 def build(request: Request, settings: Settings, use_cache: bool, tune: float) -> Model:
     has_several = len(targets.best_first(settings.target)) > 1
     if has_several and tune:
         raise InputError("tune one target at a time; a compile for several then uses the results")
+    use_cache = use_cache and settings.dump_dir is None
+    settings = replace(settings, objects=ObjectCache(use_cache))
     with compiling(), scratch_folder() as scratch:
-        imported, folder = import_source(request), scratch / "model"
+        folder, is_plain = scratch / "model", use_cache and not (has_several or tune)
+        if entry := is_plain and _source_entry(request, settings):
+            if (key := entry.model_key()) and models.fetch(key, folder):
+                return Model(folder, settings.threads, device=settings.device)
+            request.before_reading = entry.note_file
+        imported = import_source(request)
         module, rebuild_result = imported.module, imported.rebuild_result
         del imported  # Its trace holds a whole copy of the source.
         if has_several:
             _write_targets(module, folder, request, settings, use_cache)
-        else:
-            _write_target(module, folder, request, settings, use_cache, tune)
+        elif (key := _write_target(module, folder, request, settings, use_cache, tune)) and entry:
+            entry.lead_to(key)
         return Model(folder, settings.threads, rebuild_result, settings.device)

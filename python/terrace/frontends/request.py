@@ -76,6 +76,8 @@ class Request:
         self.outputs = None if outputs is None else _read_outputs(outputs)
         self.decompositions = dict(decompositions or {})
         self.state, self.seed = dict(state or {}), checked_seed(seed)
+        self.before_reading: Callable[[str], None] = lambda name: None
+        """It is told of each file beside the source that importing reads."""
 
     def _read_shape(self, name: str, shape: Any) -> Shape:
         if isinstance(shape, str) or not isinstance(shape, Sequence):

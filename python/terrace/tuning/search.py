@@ -15,6 +15,7 @@ from rich.console import Console
 from rich.progress import Progress
 from torch_mlir import ir
 
+from terrace.caching.objects import ObjectCache
 from terrace.codegen import package
 from terrace.errors import InputError
 from terrace.loading.manifest import WEIGHTS
@@ -40,13 +41,14 @@ class Search:
         self,
         module: ir.Module,
         store: Store,
+        objects: ObjectCache,
         feed: Mapping[str, np.ndarray],
         threads: int | None,
         device: int = 0,
     ) -> None:
         """`module` has been through `fuse`, and is left as it is."""
         self._text, self._feed, self._threads = program.to_text(module), feed, threads
-        self._device = device
+        self._objects, self._device = objects, device
         self._store, self._random = store, random.Random(time.time_ns())
         self._tunables = store.tuning.tunables(module)
         self._key_of = {name: key for key, x in self._tunables.items() for name in x.kernels}
@@ -174,10 +176,11 @@ class Search:
 
     @contextmanager
     def _built(self, choices: Choices) -> Iterator[Model]:
-        pipeline.lower(module := self._scheduled(choices))
+        module = self._scheduled(choices)
+        pipeline.lower(module, pipeline.backend_of(module).last_whole_phase)
         with scratch_folder() as scratch:
             folder = scratch / "model"
-            package.write(module, folder, None, self._store.emulate)
+            package.write(module, folder, self._objects, None, self._store.emulate)
             # Where in memory a copy of the weights lies changes the time by more than most tiles.
             if self._weights.exists():
                 (folder / WEIGHTS).unlink()

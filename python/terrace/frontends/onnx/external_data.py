@@ -1,7 +1,7 @@
 """Tensors that a model keeps in files beside it. They are mapped, not read."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +11,8 @@ from terrace_dialects.errors import IllFormed
 
 
 class ExternalData:
-    def __init__(self, model_path: Path) -> None:
-        self._folder = model_path.parent
+    def __init__(self, model_path: Path, before_reading: Callable[[str], None]) -> None:
+        self._folder, self._before_reading = model_path.parent, before_reading
         # Download caches link both a model and its data into one store of files.
         self._allowed = {self._folder.resolve(), model_path.resolve().parent}
         self._files: dict[str, np.ndarray] = {}
@@ -38,6 +38,7 @@ class ExternalData:
         expect(is_inside, f"{what} is outside the model's folder")
         try:
             expect(path.is_file(), f"{what} is missing: there is no file {str(path)!r}")
+            self._before_reading(location)
             if path.stat().st_size == 0:  # An empty file cannot be mapped.
                 return np.zeros(0, np.uint8)
             return np.asarray(np.memmap(path, np.uint8, "r"))

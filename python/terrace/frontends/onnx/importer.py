@@ -169,7 +169,9 @@ def import_onnx(model: onnx.ModelProto, request: Request) -> Imported:
         if count > 1:
             raise UnsupportedError(f"the input {name!r} has the name of a part of another")
     is_file = isinstance(request.source, str | os.PathLike)
-    external = ExternalData(Path(os.fsdecode(request.source))) if is_file else None
+    external = (
+        ExternalData(Path(os.fsdecode(request.source)), request.before_reading) if is_file else None
+    )
     decompositions = Decompositions(request.decompositions)
     walker = Walker(model, [name for name, _ in owned], external, decompositions)
     trace = OnnxTrace(model, Path(request.source).parent if is_file else None, outputs, {})
