@@ -111,6 +111,7 @@ bench: setup
 	$(BIN)/python benchmarks/footprint.py
 	$(BIN)/python benchmarks/tuning.py
 	$(BIN)/python benchmarks/compile_time.py
+	$(BIN)/python benchmarks/many_kernels.py
 	$(BIN)/python benchmarks/long_chains.py
 	$(BIN)/python benchmarks/profiles.py
 

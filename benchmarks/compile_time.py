@@ -1,10 +1,19 @@
-"""How compile time grows with the number of kernels."""
+"""Seconds to compile, by phase, as a Markdown table. Each compile has a new process.
+
+Loading the compiler's own modules is left out. "export" is PyTorch's tracing and decomposing, and
+"rest" is reading the source, the cache, LLVM, linking, and writing and loading the model.
+"""
 
 import argparse
-import itertools
-import time
-import timeit
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -12,70 +21,88 @@ from onnx import helper, numpy_helper
 
 import harness
 import models
-import terrace
+from terrace_passes.pipeline import PHASE_NAMES
+
+Sources = list[Path | str]
+"""They are compiled in turn with one cache, which starts empty. The last is timed."""
 
 
-def chain(kernels: int) -> tuple[onnx.ModelProto, np.ndarray, np.ndarray]:
-    """Linear layers with a ReLU, an input and its output. No two layers have the same shape, so
-    each is a kernel of its own that LLVM must compile."""
-    random = np.random.default_rng(0)
-    widths = _widths(kernels, random)
-    x = expected = random.standard_normal((6, widths[0])).astype(np.float32)
-    nodes, weights = [], []
-    for layer, shape in enumerate(itertools.pairwise(widths)):
-        weight = random.dirichlet(np.full(shape[0], 0.02), shape[1]).T.astype(np.float32)
-        bias = (random.standard_normal(shape[1]) / 10).astype(np.float32)
-        expected = np.maximum(expected @ weight + bias, 0)
-        weights += [
-            numpy_helper.from_array(weight, f"w{layer}"),
-            numpy_helper.from_array(bias, f"b{layer}"),
-        ]
-        nodes.append(
-            helper.make_node("Gemm", [f"x{layer}", f"w{layer}", f"b{layer}"], [f"y{layer}"])
+def exported(name: str) -> Sources:
+    return [models.find(name).path]
+
+
+def encoder(layers: int) -> Sources:
+    import torch
+
+    def build() -> torch.nn.Module:
+        layer = partial(torch.nn.TransformerEncoderLayer, 256, 4, 1024, batch_first=True)
+        return torch.nn.Sequential(*(layer() for _ in range(layers)))
+
+    tokens = {"x": np.zeros((1, 128, 256), np.float32)}
+    return [models.Subject(f"encoder-{layers}", build, tokens).path]
+
+
+def retrained(name: str) -> Sources:
+    path = models.find(name).path
+    model, other = onnx.load(path), path.with_suffix(".retrained.onnx")
+    for tensor in model.graph.initializer:
+        if tensor.data_type == onnx.TensorProto.FLOAT and tensor.dims:
+            tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor) / 2, tensor.name))
+    onnx.save(model, other)
+    return [path, other]
+
+
+def cached_gigabyte() -> Sources:
+    path, random = models.FOLDER / "gigabyte.onnx", np.random.default_rng(0)
+    if not path.exists():
+        arrays = (random.random((4096, 4096), np.float32) for _ in range(15))
+        weights = [numpy_helper.from_array(array, f"w{i}") for i, array in enumerate(arrays)]
+        nodes = [helper.make_node("MatMul", [f"x{i}", f"w{i}"], [f"x{i + 1}"]) for i in range(15)]
+        first, last = (
+            helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1, 4096])
+            for name in ("x0", "x15")
         )
-        nodes.append(helper.make_node("Relu", [f"y{layer}"], [f"x{layer + 1}"]))
-    first, last = (
-        helper.make_tensor_value_info(f"x{i}", onnx.TensorProto.FLOAT, [6, widths[i]])
-        for i in (0, kernels)
-    )
-    return (
-        helper.make_model(helper.make_graph(nodes, "chain", [first], [last], weights)),
-        x,
-        expected,
-    )
+        path.parent.mkdir(parents=True, exist_ok=True)
+        onnx.save(helper.make_model(helper.make_graph(nodes, "g", [first], [last], weights)), path)
+    return [path, path]
 
 
-def _widths(layers: int, random: np.random.Generator) -> list[int]:
-    widths, used = [32], set()
-    while len(widths) <= layers:
-        shape = (widths[-1], int(random.integers(16, 144)))
-        if shape not in used:
-            used.add(shape)
-            widths.append(shape[1])
-    return widths
+CASES: dict[str, Callable[[], Sources]] = {
+    **{x: partial(exported, x) for x in "resnet18 resnet50 efficientnet_b0 yolox_s piper".split()},
+    **{f"{layers}-layers": partial(encoder, layers) for layers in (4, 40)},
+    "smollm2": lambda: ["HuggingFaceTB/SmolLM2-135M"],
+    "resnet50-new-weights": partial(retrained, "resnet50"),
+    "cached-gigabyte": cached_gigabyte,
+}
+
+
+def seconds_of(python: str, sources: Sources) -> Counter[str]:
+    script = Path(__file__).with_name("timed_compile.py")
+    with tempfile.TemporaryDirectory() as cache:
+        for source in sources:
+            environment = os.environ | {"TERRACE_CACHE_DIR": cache}
+            printed = subprocess.check_output([python, script, source], env=environment)
+    return Counter(json.loads(printed.splitlines()[-1]))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("kernels", nargs="*", type=int, default=[200, 2000])
-    counts = parser.parse_args().kernels
-    harness.use_an_empty_cache()
-    terrace.compile(chain(2)[0], cache=False)  # Pays for importing the compiler.
-    path = models.find("resnet18").path
-    terrace.compile(path)
-    for state, use_cache in (("cold", False), ("cached", True)):
-        compiling = partial(terrace.compile, path, cache=use_cache)
-        seconds = np.median(timeit.repeat(compiling, "gc.enable()", number=1, repeat=3))
-        print(f"ResNet18 from ONNX, {state}: {seconds:.2f} s")
-    print(f"\n{'kernels':>8}{'seconds':>10}{'ms a kernel':>14}")
-    for count in counts:
-        model, x, expected = chain(count)
-        started = time.perf_counter()
-        compiled = terrace.compile(model, cache=False)
-        seconds = time.perf_counter() - started
-        if not harness.error_of([compiled(x)], [expected]) < harness.TOLERANCE:
-            raise SystemExit(f"the chain of {count} is wrong")
-        print(f"{count:8}{seconds:10.1f}{1000 * seconds / count:14.1f}")
+    known = f"{', '.join(CASES)}, or any of latency.py's models"
+    parser.add_argument("cases", nargs="*", default=list(CASES), help=known)
+    parser.add_argument("--baseline", help="a Python that has an earlier Terrace, to compare with")
+    parser.add_argument("--rounds", type=int, default=3, help="the quickest of them is given")
+    arguments = parser.parse_args()
+    pythons, parts = [sys.executable, arguments.baseline], ["export", *PHASE_NAMES, "rest"]
+    columns = ["Case", *parts, "Total", *["Baseline", "Ratio"] * bool(arguments.baseline)]
+    print(f"Seconds on {harness.describe_machine()}\n")
+    print(f"| {' | '.join(columns)} |\n|{' --- |' * len(columns)}")
+    for name in arguments.cases:
+        sources = CASES.get(name, partial(exported, name))()
+        rounds = [[seconds_of(x, sources) for x in pythons if x] for _ in range(arguments.rounds)]
+        ours, *earlier = (min(runs, key=Counter.total) for runs in zip(*rounds, strict=True))
+        cells = [*(ours[part] for part in parts), ours.total()]
+        cells += [n for other in earlier for n in (other.total(), other.total() / ours.total())]
+        print(f"| {name} | {' | '.join(f'{n:.1f}' for n in cells)} |", flush=True)
 
 
 if __name__ == "__main__":

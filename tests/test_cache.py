@@ -10,6 +10,7 @@ import sys
 import tempfile
 
 import numpy as np
+import onnx
 import pytest
 
 import terrace
@@ -17,6 +18,7 @@ from support.arrays import assert_matches, random
 from support.onnx_models import parse
 from terrace.caching import models
 from terrace.codegen import linking
+from terrace.driver import compiler
 from terrace.loading.scratch import scratch_folder
 
 X = random((2, 1000))  # Wide enough that the weight is not written into the IR.
@@ -131,6 +133,65 @@ def test_a_model_too_large_to_keep_works_and_evicts_nothing(is_hit, entries, mon
     terrace.compile(parse(graph, w=w)).save(tmp_path / "large")
     assert entries() == {small}
     assert_matches(terrace.load(tmp_path / "large")([1.0]), w + 1)
+
+
+@pytest.fixture
+def is_imported(is_hit, monkeypatch):
+    read, imported = compiler.import_source, []
+    monkeypatch.setattr(compiler, "import_source", lambda x: imported.append(x) or read(x))
+
+    def compile_and_check(*given, **arguments):
+        imported.clear()
+        is_hit(*given, **arguments)
+        return bool(imported)
+
+    return compile_and_check
+
+
+def save(seed, path, is_external=False):
+    """With the same size and time, whatever the seed."""
+    path.with_name("data").unlink(missing_ok=True)
+    onnx.save(adding(seed), path, save_as_external_data=is_external, location="data")
+    for file in path.parent.iterdir():
+        os.utime(file, (1, 1))
+    return path
+
+
+@pytest.mark.parametrize("is_external", [False, True])
+def test_a_file_is_found_by_its_content(is_imported, tmp_path, is_external):
+    path = save(0, tmp_path / "a.onnx", is_external)
+    assert [is_imported(0, path), is_imported(0, path)] == [True, False]
+    assert not is_imported(0, path.rename(tmp_path / "b.onnx"))
+    assert is_imported(1, save(1, path, is_external))
+    assert not is_imported(1, path)
+
+
+def test_a_file_is_imported_again_for_other_arguments(is_imported, tmp_path):
+    path = save(0, tmp_path / "a.onnx")
+    for arguments in (
+        {},
+        {"shapes": {"x": (2, 1000)}},
+        {"shapes": {"x": (terrace.Dim("n", max=9), 1000)}},
+        {"shapes": {"x": (terrace.Dim("n", max=8), 1000)}},
+        {"options": terrace.Options(winograd=False)},
+        {"outputs": ["y"]},
+    ):
+        assert [is_imported(0, path, **arguments) for _ in range(2)] == [True, False]
+
+
+def test_a_file_that_changes_while_it_is_compiled(is_imported, tmp_path, monkeypatch):
+    path, read = save(0, tmp_path / "a.onnx"), compiler.import_source
+    with monkeypatch.context() as patch:
+        patch.setattr(compiler, "import_source", lambda x: save(1, path) and read(x))
+        terrace.compile(path)
+    assert is_imported(0, save(0, path))
+
+
+def test_missing_external_data_is_an_error_even_when_cached(tmp_path):
+    terrace.compile(path := save(0, tmp_path / "a.onnx", is_external=True))
+    (tmp_path / "data").unlink()
+    with pytest.raises(terrace.InvalidModelError, match="is missing"):
+        terrace.compile(path)
 
 
 KILLED = """

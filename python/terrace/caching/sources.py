@@ -23,7 +23,7 @@ class SourceEntry:
         self._beside, self._folder = path.parent, folder.location() / "sources"
         self._files = {path.name: _digest(path)}
         readers = [metadata.version(name) for name in ("onnx", "numpy", "ml_dtypes")]
-        self._key = folder.key_of(self._files, readers, surroundings)
+        self._key = folder.key_of(self._files[path.name], path.suffix, readers, surroundings)
 
     def _are_unchanged(self, files: dict[str, str | None]) -> bool:
         paths = {self._beside / name: digest for name, digest in files.items()}
