@@ -107,6 +107,7 @@ bench: setup
 	$(BIN)/python benchmarks/latency.py others --peers
 	$(BIN)/python benchmarks/low_precision.py int8 others f16 bf16
 	$(BIN)/python benchmarks/generating.py
+	$(BIN)/python benchmarks/algorithms.py
 	$(BIN)/python benchmarks/deformable.py
 	$(BIN)/python benchmarks/footprint.py
 	$(BIN)/python benchmarks/tuning.py

@@ -24,6 +24,8 @@ class Subject:
     """Whether Terrace keeps the file's symbolic sizes, where it would fix them at the feed's."""
     unable: tuple[str, ...] = ()
     """The peers that cannot run it whole."""
+    is_ill_conditioned: bool = False
+    """Whether only its outputs' shapes can be compared. `tests/zoo` then checks it in parts."""
 
     @cached_property
     def module(self) -> Any:
@@ -140,7 +142,7 @@ def _deeplab() -> Any:
 
 
 def _voices() -> list[Subject]:
-    """piper's noise is turned off. Kokoro's phase is ill-conditioned, so its samples vary."""
+    """piper's noise is turned off."""
     rng = np.random.default_rng(0)
     phonemes = rng.integers(4, 40, (1, 64))
     piper = {"input": phonemes, "input_lengths": np.array([64]), "scales": np.float32([0, 1, 0])}
@@ -153,7 +155,7 @@ def _voices() -> list[Subject]:
     unable = ("openvino", "eager", "inductor")
     return [
         Subject("piper", None, piper, files["piper"], True, unable),
-        Subject("kokoro", None, kokoro, files["kokoro"], True, unable),
+        Subject("kokoro", None, kokoro, files["kokoro"], True, unable, is_ill_conditioned=True),
     ]
 
 

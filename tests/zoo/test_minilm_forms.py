@@ -10,6 +10,7 @@ from onnxruntime.transformers import optimizer
 import terrace
 from support.arrays import assert_matches
 
+pytestmark = pytest.mark.zoo
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 
 

@@ -12,6 +12,9 @@ from terrace_passes.cpu.use_winograd import LEAST_GAIN, WINOGRAD, extended
 from terrace_passes.framework import module_pass
 
 _POINTS = winograd.LINE_PRODUCTS
+_LEAST_ROWS = 256
+"""It rounds several times more. A signal is short in a model's first layers, which take little of
+the time, and whose errors the later ones magnify."""
 
 
 def _cycles(op: ops.ConvOp, rows: int, taps: int | None, target: CpuTarget) -> float:
@@ -33,7 +36,7 @@ def _convolve(op: ops.ConvOp, weights: np.ndarray, taps: int) -> Tensor:
     tile, pieces = _POINTS + 1 - taps, -(-window // taps)
     whole = np.pad(weights, [(0, pieces * taps - window), (0, 0), (0, 0)])
     by_tap = whole.reshape(pieces, taps, -1).swapaxes(0, 1).reshape(taps, -1)
-    right = winograd.line_matrices(taps).filter.astype(dtypes.F32) @ by_tap
+    right = (winograd.line_matrices(taps).filter @ by_tap).astype(dtypes.F32)
     right = right.reshape(_POINTS, 1, 1, pieces * channels, filters)
     tiles = dims.ceildiv(op.shape[1], tile * dilation)
     source = extended(op.source, (tiles * tile + pieces * taps - 1) * dilation)
@@ -64,6 +67,8 @@ def use_winograd_1d(module: ir.Module) -> None:
         longest = window if channels % (2 * target.lanes(4)) else 3
         choices = [taps for taps in winograd.LINE_TAPS if taps >= longest]
         rows = program.typical_size(op.shape[0] * op.shape[1], typical)
+        if rows < _LEAST_ROWS:
+            return None
         times = {taps: _cycles(op, rows, taps, target) * LEAST_GAIN for taps in choices}
         if min(times.values(), default=np.inf) >= _cycles(op, rows, None, target):
             return None
