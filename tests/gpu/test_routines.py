@@ -86,6 +86,14 @@ def test_a_running_product_overflows_only_where_the_cpus_does():
     assert_like_the_cpu(lambda x: x.cumprod(1), (x,))
 
 
+def test_a_long_scan_keeps_its_precision():
+    """A row that is longer than was expected is scanned by one block, in many steps."""
+    module = Function(lambda x, y: (x.cumsum(0), y.cumprod(0)))
+    x, y = torch.full((200_000,), 0.1), torch.full((5000,), 1.000001)
+    model = terrace.compile(module, (x[:9], y), shapes={"x": ("n",)}, **EMULATED)
+    torch.testing.assert_close(model(x, y), module(x, y), rtol=4e-7, atol=0)
+
+
 @pytest.mark.slow
 def test_one_scan_serves_every_length():
     calls = [(numbers((2, n)),) for n in (70, 0, 1, 1025, 20000)]

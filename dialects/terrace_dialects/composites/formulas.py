@@ -10,9 +10,10 @@ from terrace_dialects.composites.windows import along_channels
 from terrace_dialects.definition import expect
 from terrace_dialects.ops.base import constant, known_value
 from terrace_dialects.ops.contraction import matmul
+from terrace_dialects.ops.control import counted_loop
 from terrace_dialects.ops.guards import require
-from terrace_dialects.ops.indexing import positions_along
-from terrace_dialects.ops.movement import reshape, stretch
+from terrace_dialects.ops.indexing import gather, positions_along
+from terrace_dialects.ops.movement import broadcast, move_axis, reshape, stretch
 from terrace_dialects.ops.pointwise import (
     cast,
     elementwise,
@@ -254,3 +255,20 @@ def log_add_exp(x: Tensor, y: Tensor) -> Tensor:
     high, low = maximum(x, widen(y)), minimum(x, widen(y))
     gap = select(equal(high, low), 0, low - high)  # Equal infinities have no difference.
     return high + elementwise("log1p", exp(gap))
+
+
+def running_log_sum_exp(x: Tensor, axis: int) -> Tensor:
+    """One shift for the whole axis would let early sums underflow, so it goes step by step.
+
+    The total is kept in f64, or a long one would stop growing.
+    """
+    items = move_axis(x, axis, 0)
+    if items.size == 0:
+        return x
+
+    def step(trip: Tensor, state: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        total = log_add_exp(state[0], cast(gather(items, trip, 0), dtypes.F64))
+        return [total], [cast(total, x.dtype)]
+
+    nothing = broadcast(constant(-math.inf, dtypes.F64), items.shape[1:])
+    return move_axis(counted_loop(items.shape[0], [nothing], step)[1][0], 0, axis)

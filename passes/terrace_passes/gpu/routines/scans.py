@@ -38,6 +38,11 @@ class _Scan(Routine):
         super().__init__(op)
         self._totals, self._rows, self._columns = totals, rows, columns
         self._dtype: DType = dtypes.arithmetic_type(totals.dtype)
+        is_short = isinstance(columns, int) and columns <= _SHORT_ROW
+        drifts = dtypes.is_float(self._dtype) and kind in ("add", "mul") and not is_short
+        self._carried: DType = dtypes.F64 if drifts else self._dtype
+        """The type of the total that passes from step to step, whose roundings would add up."""
+        self._is_serial = is_short or must_be_in_order(kind, totals.dtype)
         self._combine, self._start = SCALAR_RULES[kind], ops.identity_of(kind, totals.dtype)
         self._parts = index.ceildiv(columns, op.length) if op.length else 1
         if isinstance(columns, int):
@@ -53,19 +58,20 @@ class _Scan(Routine):
     def blocks(self) -> Index:
         return self._rows * self._parts
 
-    def _identity(self) -> Scalar:
-        return Scalar.constant(self._start, self._dtype)
+    def _identity(self, dtype: DType) -> Scalar:
+        return Scalar.constant(self._start, dtype)
 
     def _take_in(self, term: Callable[[Index], Scalar], position: Index, state: State) -> State:
-        return [self._combine(Scalar(state[0], self._dtype), term(position)).value]
+        taken = term(position).cast(self._carried)
+        return [self._combine(Scalar(state[0], self._carried), taken).value]
 
     def _total_before(self, block: Block, row: Index, part: Index) -> ir.Value:
-        start = self._identity()
+        start = self._identity(self._carried)
         if self._parts == 1:
             return start.value
         body = partial(self._take_in, partial(self._totals.read, row))
         (own,) = control.for_range(block.thread, part, [start.value], body, block.threads)
-        return block.scan(Scalar(own, self._dtype), self._combine, start)[1].value
+        return block.scan(Scalar(own, self._carried), self._combine, start)[1].value
 
     def emit(self, block: Block) -> None:
         row, part = narrow.unravel(block.number, [self._rows, self._parts])
@@ -85,12 +91,12 @@ class _Scan(Routine):
                 for x, term in zip(exist, loaded, strict=True)
             ]
             totals = list(accumulate(terms, self._combine))
-            before, whole = block.scan(totals[-1], self._combine, self._identity())
-            carried = Scalar(state[0], self._dtype)
-            before = self._combine(carried, before)
+            before, whole = block.scan(totals[-1], self._combine, self._identity(self._dtype))
+            carried = Scalar(state[0], self._carried)
+            before = self._combine(carried.cast(self._dtype), before)
             for exists, column, term, total in zip(exist, columns, terms, totals, strict=True):
                 when(exists, partial(self.give, row, column, term, self._combine(before, total)))
-            return [self._combine(carried, whole).value]
+            return [self._combine(carried, whole.cast(self._carried)).value]
 
         state = [self._total_before(block, row, part)]
         control.for_range(first, stop, state, some_terms, block.threads * _TERMS)
@@ -100,8 +106,6 @@ class ScanParts(_Scan):
     def __init__(self, op: routines.ScanPartsOp) -> None:
         self._source, totals, self._result = (Array(x, op.element) for x in op.operands)
         super().__init__(op, totals, op.kind, *self._source.shape)
-        is_short = isinstance(self._columns, int) and self._columns <= _SHORT_ROW
-        self._is_serial = is_short or must_be_in_order(op.kind, op.element)
 
     def term(self, row: Index, column: Index) -> Scalar:
         return self._source.read(row, column)
@@ -119,10 +123,10 @@ class ScanParts(_Scan):
 
         def one_term(column: Index, state: State) -> State:
             state = self._take_in(partial(self.term, row), column, state)
-            self._result.write([row, column], Scalar(state[0], self._dtype))
+            self._result.write([row, column], Scalar(state[0], self._carried).cast(self._dtype))
             return state
 
-        start = [self._identity().value]
+        start = [self._identity(self._carried).value]
         when(less(row, self._rows), lambda: control.scf_for(self._columns, start, one_term))
 
 

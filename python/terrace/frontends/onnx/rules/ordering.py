@@ -1,7 +1,5 @@
 """Ops that sort, select or accumulate along an axis."""
 
-import math
-
 from terrace.frontends.onnx.registry import Node, integers, rule, sizes
 from terrace_dialects import ops
 from terrace_dialects.composites import formulas, selection
@@ -35,17 +33,7 @@ _register_cumulative("CumProd", "mul", since=26)
 @rule("LogCumSumExp", since=29)
 def log_cum_sum_exp(node: Node, x: Tensor, *, axis: int = 0) -> Tensor:
     """The function body branches on emptiness, which would hide a symbolic shape."""
-    items = ops.move_axis(ops.widen(x), axis, 0)
-    if items.size == 0:
-        return x
-
-    def step(trip: Tensor, state: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        total = formulas.log_add_exp(state[0], ops.gather(items, trip, 0))
-        return [total], [total]
-
-    nothing = ops.broadcast(ops.constant(-math.inf, items.dtype), items.shape[1:])
-    _, (totals,) = ops.counted_loop(items.shape[0], [nothing], step)
-    return ops.cast(ops.move_axis(totals, 0, axis), x.dtype)
+    return formulas.running_log_sum_exp(x, axis)
 
 
 rule("TopK")(lambda node, x, *, k, axis=-1: selection.top_k(x, k, axis))

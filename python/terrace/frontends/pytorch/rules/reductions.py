@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from terrace.frontends.pytorch.registry import Node, rule
 from terrace.frontends.pytorch.types import kind_for
 from terrace_dialects import composites, dtypes, ops
-from terrace_dialects.composites.formulas import log_add_exp
+from terrace_dialects.composites.formulas import running_log_sum_exp
 from terrace_dialects.shapes import dims
 from terrace_dialects.tensor import Tensor
 
@@ -117,17 +117,7 @@ _register_running_extreme("max")
 
 @rule("logcumsumexp")
 def log_cumulative_sum_exp(node: Node, x: Tensor, dim: int) -> Tensor:
-    """One shift for the whole axis would let early sums underflow, so it goes step by step."""
-    if x.rank == 0:
-        return x
-    rows = ops.move_axis(node.operand(x), dim, 0)
-
-    def step(trip: Tensor, state: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        total = log_add_exp(state[0], ops.gather(rows, trip, 0))
-        return [total], [total]
-
-    nothing = ops.broadcast(node.operand(-math.inf), rows.shape[1:])
-    return ops.move_axis(ops.counted_loop(rows.shape[0], [nothing], step)[1][0], 0, dim)
+    return running_log_sum_exp(node.operand(x), dim) if x.rank else x
 
 
 @rule("_cdist_forward")
