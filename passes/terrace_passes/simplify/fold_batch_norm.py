@@ -51,10 +51,10 @@ def _fold_into_layer(op: ops.ElementwiseOp) -> Tensor | None:
     if not split or not layer:
         return None
     factor, given = split[1], getattr(layer.op, layer.weights_field)
+    if layer.bias is not None and _swamps(layer.bias, given):
+        return None
     if op.kind == "add":
-        if layer.bias is None or _is_meant_to_round(given, layer.bias, factor):
-            return None
-        return layer.op.tensor + _folded("add", layer.bias, factor)
+        return None if layer.bias is None else layer.op.tensor + _folded("add", layer.bias, factor)
     if not all(_stays_in_range(x, factor) for x in (given, layer.bias) if x is not None):
         return None
     with locations.merge([layer.op.location, op.location]):
@@ -68,11 +68,12 @@ def _sizes(tensor: Tensor) -> np.ndarray:
     return array.reshape(-1, array.shape[-1]) if array.size else np.zeros((1, 1))
 
 
-def _is_meant_to_round(weights: Tensor, bias: Tensor, shift: Tensor) -> bool:
-    """Whether a bias that swamps the layer's sums is taken away, as in `(x + 2**23) - 2**23`."""
-    first, second = (np.asarray(ops.known_value(x), np.float64).ravel() for x in (bias, shift))
-    cancelled = np.where(np.abs(first + second) * _SWAMPING < np.abs(first), np.abs(first), 0)
-    return bool(cancelled.any() and cancelled.max() > _SWAMPING * _sizes(weights).sum(0).max())
+def _swamps(bias: Tensor, weights: Tensor) -> bool:
+    """Then later steps must see how it rounds the sums, as in `(x + 2**23) - 2**23`."""
+    largest = float(_sizes(bias).max()) / _SWAMPING
+    if largest <= np.abs(np.asarray(ops.known_value(weights)).flat[:1024]).max(initial=0):
+        return False  # A few weights settle it for most layers.
+    return largest > _sizes(weights).sum(0, np.float64).max()
 
 
 def _stays_in_range(constant: Tensor, factor: Tensor) -> bool:

@@ -147,6 +147,7 @@ def test_extreme_constants_are_not_folded():
     def function(x):
         return (
             (x[:1] @ identity + 12582912.0) + -12582912.0,
+            (x[:1] @ identity + 6291456.0) + 6291456.0 + -12582912.0,
             (x[:1] @ identity + 4096.0) * 2 + -8192.0,
             (x[1:2] @ (identity * 1e30)) * 1e20,
             (x[2:] @ (identity * 1e-30)) * 1e-20,
