@@ -34,9 +34,18 @@ class Named(dict):
     pass
 
 
+class Doubled(dict):
+    def __init__(self, d):
+        super().__init__(d=d * 2)
+
+
+class Levels(list):
+    pass
+
+
 def detect(x):
-    others = collections.UserDict(a=Named(b=x + 2)), types.SimpleNamespace(c=x + 3)
-    return Found([Boxes(x + 1)], x), *others
+    space = types.SimpleNamespace(c=x + 3, doubled=Doubled(x), levels=Levels([x + 4]))
+    return Found([Boxes(x + 1)], x), collections.UserDict(a=Named(b=x + 2)), space
 
 
 @pytest.fixture(scope="module")
@@ -59,6 +68,13 @@ def test_each_class_is_made_again(model):
         [boxes.corners, found.scores, found.best, mapping["a"]["b"], space.c],
         [x + 1, x * 2, (x * 2).max(), x + 2, x + 3],
     )
+
+
+def test_a_mappings_constructor_computes_once_and_a_lists_subclass_keeps_its_items(model):
+    x = tensor(3, 4)
+    space = model(x)[2]
+    assert type(space.doubled) is Doubled
+    assert_same([dict(space.doubled), space.levels], [{"d": x * 2}, [x + 4]])
 
 
 def test_a_loaded_model_gives_dicts(model, tmp_path):

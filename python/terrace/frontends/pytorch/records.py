@@ -5,10 +5,13 @@ A trace returns a `Record` in the place of each, and a call makes the object aga
 
 import copy
 import dataclasses
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections import OrderedDict, UserDict, deque
+from collections.abc import Iterator, Mapping, Set
+from contextlib import contextmanager, suppress
+from enum import Enum
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
@@ -16,6 +19,24 @@ from terrace import cache_objects
 from terrace.frontends.pytorch import key_values
 
 _VARYING = (torch.Tensor, torch.SymInt)
+_OPAQUE = (type, torch.nn.Module, Enum, Set, str, bytes, int, float, np.ndarray)
+"""Their attributes are not all that they hold."""
+
+
+def _mapping(kind: Any, items: dict[Any, Any]) -> Any:
+    """The constructor is used only if it keeps the items as they are, since it may compute."""
+    for args, kwargs in (((), items), ((items,), {})):
+        with suppress(Exception):
+            made = kind(*args, **kwargs)
+            if len(made) == len(items) and all(made[key] is x for key, x in items.items()):
+                return made
+    for base in (UserDict, OrderedDict, dict):
+        if issubclass(kind, base):
+            made = kind.__new__(kind)
+            base.__init__(made)
+            made.update(items)
+            return made
+    return items
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -29,8 +50,7 @@ class _Form:
     def filled(self, values: list[Any]) -> Any:
         parts = dict(zip(self.keys, values, strict=True))
         if issubclass(self.kind, Mapping):
-            build: Any = self.kind
-            return build(**parts) if dataclasses.is_dataclass(self.kind) else build(parts)
+            return _mapping(self.kind, parts)
         # A constructor may compute, and what it computed is among the parts already.
         made: Any = self.kind.__new__(self.kind)
         for name, value in ({k: copy.copy(x) for k, x in self.fixed.items()} | parts).items():
@@ -61,7 +81,7 @@ def _needs_a_record(value: Any) -> bool:
         return not is_given and cache_objects.unusual_feature(value) is not None
     if node := pytree.SUPPORTED_NODES.get(pytree._get_node_type(value)):
         return node.flatten_with_keys_fn is None
-    if isinstance(value, (*_VARYING, type, torch.nn.Module)) or callable(value):
+    if isinstance(value, (*_VARYING, *_OPAQUE)) or callable(value):
         return False
     return (
         isinstance(value, Mapping) or dataclasses.is_dataclass(value) or hasattr(value, "__dict__")
@@ -73,6 +93,8 @@ def _record_of(value: Any) -> Any:
         return value
     if isinstance(value, Mapping):
         return Record(with_records(list(value.values())), _Form(type(value), tuple(value), {}))
+    if isinstance(value, list | tuple | deque):
+        return with_records(tuple(value) if isinstance(value, tuple) else list(value))
     names = (
         [field.name for field in dataclasses.fields(value)]
         if dataclasses.is_dataclass(value)
