@@ -5,6 +5,7 @@ import re
 
 import pytest
 import torch
+import torchvision
 from torch import nn
 from torch.nn import functional as F
 
@@ -101,3 +102,11 @@ def test_a_state_dict_is_not_a_model(tmp_path, capfd):
     with pytest.raises(terrace.InvalidModelError, match="state_dict"):
         terrace.compile(tmp_path / "weights.pt")
     assert capfd.readouterr() == ("", "")
+
+
+def test_the_detectors_of_an_unknown_torchvision_are_refused(monkeypatch):
+    monkeypatch.setattr(torchvision, "__version__", "0.99.0+cpu")
+    detector = torchvision.models.detection.faster_rcnn.TwoMLPHead(4, 4)
+    with pytest.raises(terrace.UnsupportedError, match=r"torchvision 0\.99\.0.* from 0\.26 to"):
+        terrace.compile(detector, (tensor(2, 4),))
+    assert "terrace.unary" in terrace.lower(Function(lambda x: -x), (tensor(2),), until="import")
