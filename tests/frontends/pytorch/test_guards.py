@@ -1,6 +1,7 @@
 """What tracing assumed is checked when the model runs, and nothing else is."""
 
 import threading
+import warnings
 
 import pytest
 import torch
@@ -203,6 +204,22 @@ def on_boxes(x):
 def test_assignments_and_composite_ops_hold_for_one_row(example):
     rows = calls(*((n, 4) for n in (example, 1, 2, 5)))
     assert_matches_eager(on_boxes, *rows, shapes={"x": ("n", 4)})
+
+
+def test_grids_and_ramps_follow_an_image_that_was_traced_at_one_pixel():
+    theta = tensor(1, 2, 3)
+
+    def function(x):
+        h, w = x.shape
+        return (
+            [F.affine_grid(theta, (1, 1, h, w), is_aligned) for is_aligned in (False, True)],
+            [torch.logspace(0, 1, h), torch.fft.fftfreq(h, 0.5), torch.fft.rfftfreq(w)],
+            [torch.bartlett_window(h), torch.linspace(0.5, 7.7, w, dtype=torch.int64)],
+            [torch.triu_indices(h, w, 1), F.one_hot(x.argmax(1), w)],
+        )
+
+    with warnings.catch_warnings(action="ignore"):  # PyTorch warns of a side of 1.
+        assert_matches_eager(function, *calls((1, 1), (4, 5), (5, 1)), shapes={"x": ("h", "w")})
 
 
 @pytest.mark.parametrize(

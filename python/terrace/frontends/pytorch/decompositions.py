@@ -7,9 +7,10 @@ from functools import partial, reduce
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, _refs
 from torch.nn import functional as F
 
+from terrace.frontends.pytorch import free_sizes
 from terrace.frontends.pytorch.numerical_calls import inverse_stft
 
 aten = torch.ops.aten
@@ -25,6 +26,19 @@ def _decomposes(*ops: torch._ops.OpOverload) -> Callable[[Function], Function]:
         return function
 
     return register
+
+
+_decomposes(aten.bartlett_window.default, aten.bartlett_window.periodic)(free_sizes.bartlett)
+_decomposes(aten.kaiser_window.default, aten.kaiser_window.periodic, aten.kaiser_window.beta)(
+    free_sizes.kaiser
+)
+
+
+@_decomposes(*(getattr(aten.linspace, x) for x in aten.linspace.overloads() if "out" not in x))
+def _linspace(*args: Any, dtype: Any = None, **place: Any) -> Tensor:
+    """For integers, PyTorch's own keeps the fractions of the ends, which its kernel drops."""
+    is_whole = dtype is not None and not (dtype.is_floating_point or dtype.is_complex)
+    return (free_sizes.linspace if is_whole else _refs.linspace)(*args, dtype=dtype, **place)
 
 
 @_decomposes(aten.unbind.int)

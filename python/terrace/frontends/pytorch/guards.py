@@ -24,7 +24,8 @@ def require_guard(condition: Dim, assumption: str) -> None:
 
 def _place_of(guard: Any) -> str:
     frame = guard.sloc.framework_loc
-    is_known = isinstance(frame, FrameSummary) and not frame.filename.startswith("<")
+    ours = "<", str(Path(__file__).parent)
+    is_known = isinstance(frame, FrameSummary) and not frame.filename.startswith(ours)
     return f" ({Path(frame.filename).name}:{frame.lineno})" if is_known else ""
 
 

@@ -54,7 +54,13 @@ def fractional_ranges_of_integers(x):
         x,
         torch.arange(0, 6, 1.5, dtype=torch.int64),
         torch.arange(5.5, 0, -2.5, dtype=torch.int),
+        torch.linspace(0.5, 7.7, 5, dtype=torch.int64),
     )
+
+
+@case((4,))
+def windows(x):
+    return x * torch.kaiser_window(4), torch.kaiser_window(5, False, 3), torch.bartlett_window(5)
 
 
 test_matches_eager = case.comparison_test()
