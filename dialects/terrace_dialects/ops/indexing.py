@@ -10,7 +10,7 @@ from terrace_dialects.ops.base import TensorOp, constant, iota
 from terrace_dialects.ops.guards import literal_text, read_sizes, require
 from terrace_dialects.ops.movement import broadcast, conform, replaced, reshape
 from terrace_dialects.ops.pointwise import cast
-from terrace_dialects.ops.reduction import check_reduction, reduce
+from terrace_dialects.ops.reduction import check_reduction, reduce, require_an_end
 from terrace_dialects.shapes import dims
 from terrace_dialects.shapes.dims import Dim, Shape
 from terrace_dialects.tensor import Tensor, TensorType
@@ -190,4 +190,5 @@ class NonZeroOp(TensorOp, name="nonzero"):
 
 
 def nonzero(mask: Tensor) -> Tensor:
+    require_an_end(mask.size)
     return NonZeroOp.build(mask=mask, shape=(Workspace.current().new_symbol(), mask.rank))

@@ -65,7 +65,7 @@ class ReduceOp(TensorOp, name="reduce", traits=PURE):
         return self.kind in ("min", "max") or assume_no_wrapping(sizes, self.tensor.dtype)
 
 
-def _require_an_end(count: Dim) -> None:
+def require_an_end(count: Dim) -> None:
     """What is reduced may never be stored, and so may be too large with no allocation failing."""
     is_from_data = any(map(dims.is_data_symbol, dims.symbols_in(count)))
     if is_from_data or wrapping.magnitude(count, 2**10) >= limits.ELEMENTS:
@@ -76,7 +76,7 @@ def _require_an_end(count: Dim) -> None:
 def reduce(kind: str, source: Tensor, axes: Sequence[int], keep_axes: bool = True) -> Tensor:
     axes = sorted({source.axis(axis) for axis in axes})
     if any(source.shape[axis] != 1 for axis in axes):
-        _require_an_end(source.size)
+        require_an_end(source.size)
         source = ReduceOp.build(source=source, kind=kind, axes=axes)
     return source if keep_axes else squeeze(source, axes)
 

@@ -166,3 +166,9 @@ def test_a_reduction_of_too_many_elements_fails_before_it_starts():
         with pytest.raises(terrace.InputError, match=message):
             model(x, shape, count)
     assert [result.sum() for result in model(x, [3, 5], 4)] == [30, 6, 6]
+
+
+def test_a_search_of_too_many_elements_fails_before_it_starts():
+    graph = "(float[1] x, int64[2] s) => (y) { e = Expand(x, s)  y = NonZero(e) }"
+    with pytest.raises(terrace.InputError, match="beyond the limit|overflows"):
+        terrace.compile(parse(graph))(np.float32([2]), [2**30, 2**30])
