@@ -13,6 +13,7 @@ from torch.utils import _pytree as pytree
 from terrace.dynamo import gradients, weights
 from terrace.dynamo.graph import Graph
 from terrace.errors import InputError, UnsupportedError
+from terrace.frontends.pytorch import whole_resizes
 from terrace.loading.model import checked_threads
 from terrace.loading.native import usable_cores
 from terrace.options import Options
@@ -93,4 +94,5 @@ def compile_graph(
         bw_compiler=gradients.refuse_backward,
         partition_fn=gradients.keep_forward,
     )
-    return backend(module, example_inputs)
+    with whole_resizes.under_aot_autograd():
+        return backend(module, example_inputs)

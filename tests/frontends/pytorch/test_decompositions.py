@@ -73,6 +73,7 @@ def test_overloads_that_only_torch_compile_uses():
     def calls(x, n):
         return (
             F.interpolate(x, size=(3, 2), mode="bilinear", antialias=True),
+            [F.interpolate(x, scale_factor=1.05, mode=mode) for mode in ("nearest", "bilinear")],
             x.clone().addcmul_(x, x, value=0.3) + (n & 5) * (n | 8) - (n ^ 6),
         )
 

@@ -13,6 +13,7 @@ import torch
 import torch.fx.experimental._config as symbolic_config
 
 from terrace.errors import TerraceError, UnsupportedError
+from terrace.frontends.pytorch import whole_resizes
 from terrace.frontends.pytorch.quantized import INSTEAD_OF_EAGER
 from terrace.frontends.pytorch.questions import NOT_THE_MODEL, answering
 from terrace.frontends.pytorch.stand_ins import standing_in
@@ -53,6 +54,7 @@ def tracing(guard_aliasing: bool, module: torch.nn.Module | None = None) -> Iter
             quietly(),
             torch.no_grad(),
             standing_in(module),
+            whole_resizes.under_export(),
             mock.patch.object(torch.backends.cudnn, "set_flags", _enable_cudnn),
             symbolic_config.patch(backed_size_oblivious=True),
             answering(guard_aliasing, fixing),
