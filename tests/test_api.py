@@ -164,7 +164,7 @@ def test_a_bad_source_file(tmp_path, name, content, message):
 
 
 def test_a_folder_is_not_a_source(tmp_path):
-    with pytest.raises(InvalidModelError, match=r"terrace\.load"):
+    with pytest.raises(InvalidModelError, match="is a folder; give an ONNX"):
         terrace.compile(tmp_path)
 
 

@@ -93,11 +93,13 @@ def test_a_schedule_that_gives_other_numbers_is_reported_and_not_kept(
     apply = tuning._Family.apply
 
     def miscompile(family, choice):
-        """Under any schedule but the first, the product squares one of its factors."""
+        """Under any schedule but the first, the product negates its left factor."""
         apply(family, choice)
         for op in bindings.walk(family._steps[0].first.op):
             if choice != family.default and bindings.op_name(op) == "terrace.contract":
-                op.operands[0] = op.operands[1]
+                with ir.InsertionPoint(op):
+                    left = op.operands[0]
+                    op.operands[0] = bindings.create("arith.negf", [left], [left.type]).result
 
     monkeypatch.setattr(tuning._Family, "apply", miscompile)
     monkeypatch.setattr(search, "_TUNED_SHARE", 2)

@@ -12,6 +12,7 @@ import pytest
 import torch
 
 import terrace
+import terrace.frontends.pytorch.rules
 from support.torch_models import Function, assert_matches_eager, tensor
 from terrace.frontends.pytorch import registry
 

@@ -182,7 +182,8 @@ class Library:
         inputs = self._inputs(arguments)
         if self._draws:
             # Another thread's call may take this seed, but then leaves its successor for this one.
-            self._model.state[SEED] = torch.randint(2**63 - 1, (), device="cpu").numpy()
+            seed = torch.randint(2**63 - 1, (), device="cpu")
+            self._model.state[SEED] = seed.numpy().astype("uint64")
         tensors = run_in_torch(self._model, inputs)
         return [
             x.item() if layout is None else layout.restore(x, arguments)

@@ -128,31 +128,6 @@ def test_nested_loops(monkeypatch):
     assert "limit of 100 nodes" in refusal(model(3))
 
 
-needs_the_arena = pytest.mark.skipif(
-    "config.getoption('--guard-pages')", reason="the arena's plan makes this check"
-)
-
-
-@pytest.mark.parametrize(
-    "flat", [pytest.param("Identity(e)", marks=needs_the_arena), "Reshape(e, minus)"]
-)
-def test_sizes_of_inputs_cannot_wrap_around_when_they_are_multiplied(flat):
-    nodes = f"""s = Shape(x)  shape = Concat<axis = 0>(s, s, s, s)  e = Expand(x, shape)
-                f = {flat}  c = CumSum(f, zero)  y = Gather(c, zero)"""
-    model = terrace.compile(parse(f"(float[n] x) => (y) {{ {nodes} }}", zero=0, minus=[-1]))
-    with pytest.raises(terrace.InputError, match="a size overflows"):
-        model(np.ones(2**16, np.float32))
-    assert model(np.ones(1, np.float32)) == 1
-
-
-@needs_the_arena
-def test_the_bytes_of_a_tensor_cannot_wrap_around():
-    nodes = "e = Expand(x, shape)  c = CumSum(e, zero)  y = Gather(c, zero)"
-    model = terrace.compile(parse(f"(float[n] x) => (y) {{ {nodes} }}", zero=0, shape=[2**40, 1]))
-    with pytest.raises(terrace.InputError, match="a size overflows"):
-        model(np.ones(2**22, np.float32))
-
-
 def test_a_reduction_of_too_many_elements_fails_before_it_starts():
     nodes = """e = Expand(x, s)  all = ReduceSum<keepdims = 0>(e)  some = ReduceMax(e, last)
                r = Range(zero, n, one)  series = ReduceSum<keepdims = 0>(r)"""

@@ -275,7 +275,7 @@ def test_lstm_quantizes_its_input_once_and_its_state_at_each_step():
         ("y = ms.QLinearSoftmax(x, sa, za, sy, zy)", "InvalidModel", "'opset'"),
         ("y = ms.QLinearConcat<axis = 0>(sy, zy, x, sa)", "InvalidModel", "each part needs"),
         ('y = ms.QGemm(x, sa, za, x, sb, zb, "", sy)', "InvalidModel", "go together"),
-        ("y = ms.QAttention<num_heads = 1, do_rotary = 1>(x, x, sa, sa, sa)", "Unsupported", "rot"),
+        ("y = ms.QAttention<num_heads = 1>(x, x, sa, sa, sa)", "InvalidModel", "cannot project"),
     ],
 )
 def test_bad_nodes(body, error, message):

@@ -59,9 +59,9 @@ def test_a_loop_carries_an_integer():
 
 def test_a_refusal_inside_a_branch_names_its_op():
     def forward(x):
-        return torch.cond(x.sum() > 0, lambda x: torch.special.bessel_j0(x), torch.cos, (x,))
+        return torch.cond(x.sum() > 0, lambda x: x + x.hash_tensor(), torch.cos, (x,))
 
-    with pytest.raises(terrace.UnsupportedError, match=r"bessel_j0.*\n.*test_control_flow.py"):
+    with pytest.raises(terrace.UnsupportedError, match=r"hash_tensor.*\n.*test_control_flow.py"):
         terrace.compile(Function(forward), (tensor(3),))
 
 

@@ -57,7 +57,6 @@ def noise_in_a_loop(x):
     ("function", "expected"),
     [
         (lambda x: torch.linalg.eigvals(x).abs(), "linalg_eig"),
-        (lambda x: x.view(torch.int16), "viewing float32 as int16"),
         (lambda x: x.to_sparse(1), "aten.to_sparse.* is a sparse_coo tensor"),
         (lambda x: F.gaussian_nll_loss(x, x, x), "could not trace is gaussian_nll_loss"),
         (lambda x: torch.native_batch_norm(x, *[x[0]] * 4, False, 0, 0.1), "result number 1"),

@@ -206,9 +206,9 @@ class ChangesAnAlias(nn.Module):
         return y
 
 
-class Bessel(nn.Module):
+class Hashes(nn.Module):
     def forward(self, x):
-        return torch.special.bessel_j0(x)
+        return x.hash_tensor()
 
 
 @pytest.mark.parametrize(
@@ -216,8 +216,8 @@ class Bessel(nn.Module):
     [
         (lambda: torch.jit.script(Refused()), r"prim::Loop at .*test_torchscript.py:\d+: .*list"),
         (
-            lambda: torch.jit.trace(nn.Sequential(Bessel()), tensor(3)),
-            r"bessel_j0.*\n    at '0/\w+' \(.*test_torchscript.py:\d+\)",
+            lambda: torch.jit.trace(nn.Sequential(Hashes()), tensor(3)),
+            r"hash_tensor.*\n    at '0/\w+' \(.*test_torchscript.py:\d+\)",
         ),
         (lambda: torch.jit.script(nn.Sequential(nn.Dropout())), r"in '0'.*training mode"),
         (lambda: torch.jit.script(Remembers()), "changes a list or dict that is its attribute"),
@@ -232,4 +232,4 @@ def test_a_refusal_names_the_original_line(script, expected, tmp_path):
 
 def test_a_script_with_no_shapes_asks_for_them():
     with pytest.raises(terrace.InputError, match="'x' is like; give example_inputs"):
-        terrace.compile(torch.jit.script(Bessel()))
+        terrace.compile(torch.jit.script(Hashes()))

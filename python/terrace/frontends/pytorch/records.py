@@ -18,7 +18,7 @@ from torch.utils import _pytree as pytree
 from terrace import cache_objects
 from terrace.frontends.pytorch import key_values
 
-_VARYING = (torch.Tensor, torch.SymInt)
+_VARYING = (torch.Tensor, torch.SymInt, torch.SymBool, torch.SymFloat)
 _OPAQUE = (type, torch.nn.Module, Enum, Set, str, bytes, int, float, np.ndarray)
 """Their attributes are not all that they hold."""
 

@@ -33,7 +33,7 @@ class Node:
 
     def rounded(self, value: Operand) -> Tensor:
         """The same for a kernel that first rounds its operands to the result's type."""
-        if dtypes.is_small(self.dtype):
+        if dtypes.is_small(self.dtype) or (isinstance(value, Tensor) and value.dtype == self.dtype):
             return self.operand(value)
         return ops.widen(ops.cast(self.operand(value), self.dtype))
 

@@ -143,11 +143,13 @@ def test_operands_are_rounded_to_half_precision_where_pytorch_rounds_them():
         return (
             [n - x, x + n, n * x, x / n, x % 0.1, x.fmod(0.1), x + 0.1, x.add(x, alpha=0.1)],
             [x * 0.1, x / 0.1, x * n[0], n[0] * x, n.div(x, rounding_mode="trunc"), x.hypot(n)],
-            n.cumsum(0, dtype=x.dtype),
+            n[:5].cumsum(0, dtype=x.dtype),
         )
 
     x = torch.tensor([2048, 1, 0.3, -0.1, 1.001], dtype=torch.float16)
-    assert_each_matches_eager(calls, x, torch.tensor([2049, 2051, 3, 4099, 2053]))
+    n = torch.tensor([2049, 2051, 3, 4099, 2053])
+    # After its last whole vector, PyTorch rounds the product with `alpha` too.
+    assert_each_matches_eager(calls, x.repeat(64), n.repeat(64))
 
 
 test_matches_eager = case.comparison_test()

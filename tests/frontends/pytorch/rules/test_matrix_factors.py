@@ -36,11 +36,13 @@ def eigenpairs(a):
 def test_singular_vectors_are_orthogonal_whatever_the_rank():
     def factors(a):
         left, values, right = linalg.svd(a)
-        return values, (left * values[:, None]) @ right[:, :3], left.mT @ left, right @ right.mT
+        is_orthogonal = [(x.mT @ x - torch.eye(x.shape[-1])).abs() < 1e-6 for x in (left, right)]
+        return values, (left * values[:, None]) @ right[:, :3], is_orthogonal
 
     full = tensor(3, 4)
     batch = torch.stack([full, full[:, :1] @ full[:1], torch.zeros(3, 4), torch.eye(3, 4)])
     compiled = assert_matches_eager(factors, (batch,), (batch * 1e30,))
+    assert all(x.all() for x in compiled(batch)[2])
     with pytest.raises(terrace.InputError, match="NaN or infinity"):
         compiled(batch * NAN)
 
