@@ -3,6 +3,8 @@ VENV := .venv
 BIN := $(VENV)/bin
 
 export PATH := $(abspath $(BIN)):$(PATH)
+# Many tests start a Python, which would compile all of Terrace again each time.
+unexport PYTHONDONTWRITEBYTECODE
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
