@@ -92,6 +92,7 @@ gpu-check: setup
 docs: setup
 	$(BIN)/python docs/onnx_ops.py
 	$(BIN)/python docs/aten_ops.py
+	$(BIN)/python docs/reference.py
 
 lint: setup
 	$(BIN)/ruff check .

@@ -29,11 +29,19 @@ def _expand(op: ops.AttentionOp) -> Tensor | None:
 
 @module_pass
 def recognize_attention(module: ir.Module) -> None:
-    """Make one `terrace.attention` of two matmuls around a softmax, with their scales and masks."""
+    """Make one `terrace.attention` of two matmuls around a softmax, with their scales and masks.
+
+    It also takes in the casts that exporters put between them. Attention that `expand-attention`
+    would spell out again is left as it is.
+    """
     recognize(module, lambda op: _suits_blocks(op.dtype, op.left.shape[-1], op.shape[-1]))
 
 
 @module_pass
 def expand_attention(module: ir.Module) -> None:
-    """Spell short attention out as two matmuls around a softmax, for fusion to find its tiles."""
+    """Spell short attention out as two matmuls around a softmax, for fusion to find its tiles.
+
+    Short means fewer than 256 keys. The same goes for attention in f64, and for a head whose size
+    is symbolic, over 256 or no multiple of 8.
+    """
     rewrite(module, {ops.AttentionOp: _expand})

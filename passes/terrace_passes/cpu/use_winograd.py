@@ -138,7 +138,10 @@ def _convolve_phases(op: ops.ConvOp, tile: int, step: int) -> Tensor:
 def use_winograd(module: ir.Module) -> None:
     """Compute 3 x 3 convolutions by Winograd's method, where a cost model says that it is faster.
 
-    Larger tiles multiply less, but have more weights to read, so small images get small tiles.
+    A convolution becomes two transforms around a batch of matmuls, with tiles of 4 or 2. The cost
+    model counts products, the traffic of weights, and the transforms. Larger tiles multiply less,
+    but have more weights to read, so small images get small tiles.
+
     Expects constant weights that are not yet packed.
     """
     target, typical = CpuTarget.of(module), program.typical_sizes(module)

@@ -54,7 +54,10 @@ def _round_parts(op: ops.CastOp, half: DType) -> Tensor | None:
 
 @module_pass
 def apply_precision(module: ir.Module) -> None:
-    """Round the factors of f32 contractions to the half-precision type that the module asks for."""
+    """Round the factors of f32 contractions to the half-precision type that the module asks for.
+
+    `Options(precision=...)` asks for one.
+    """
     if precision := PRECISION.get(module):
         rewrite(module, dict.fromkeys(FACTORS, partial(_round_factors, half=_TYPES[precision])))
         rewrite(module, {ops.CastOp: partial(_round_parts, half=_TYPES[precision])})

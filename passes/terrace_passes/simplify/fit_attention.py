@@ -96,7 +96,11 @@ def _absorb_transpose(op: ops.TransposeOp) -> Tensor | None:
 
 @module_pass
 def fit_attention(module: ir.Module) -> None:
-    """Read each shared key once, and write attention's result in the layout that its user wants."""
+    """Read each shared key once, and write attention's result in the layout that its user wants.
+
+    Keys that were repeated for each head are shared again, and each attention gets its own copy of
+    the ops that make its mask.
+    """
     rewrite(module, {ops.AttentionOp: _share_heads})
     rewrite(module, {ops.AttentionOp: _stack_queries})
     merge_reshapes.apply(module)

@@ -95,6 +95,7 @@ def fold_batch_norm(module: ir.Module) -> None:
     """Fold a per-channel scale and shift into the convolution or matmul before it.
 
     Batch norm arrives as that product and sum. Constants so extreme that folding them would change
-    the result are left alone. Expects folded constants and channels-last layouts.
+    the result, by overflowing or by undoing a rounding, are left alone. Expects folded constants
+    and channels-last layouts.
     """
     rewrite(module, {ops.ElementwiseOp: _fold_into_layer})

@@ -61,7 +61,8 @@ def fold_constants(module: ir.Module) -> None:
     """Compute at compile time the ops whose operands are all constants.
 
     A large result becomes a new weight, named after the weight that it came from. A weight that is
-    only widened or dequantized stays as it is stored.
+    only widened or dequantized stays as it is stored. An op whose result would be far larger than
+    its operands is left for the model to compute.
     """
     rewrite(module, {ops.TensorOp: partial(_fold, module=module, limit=_limit_of(module))})
     program.drop_unused_weights(module)

@@ -37,7 +37,10 @@ def _symbols_in(sizes: list[dims.Dim]) -> list[dims.Expr]:
 
 @module_pass
 def note_symbol_origins(module: ir.Module) -> None:
-    """Record the input or the source op behind each size that is not known at compile time."""
+    """Record the input or the source op behind each size that is not known at compile time.
+
+    `terrace inspect` prints them.
+    """
     signature = program.Signature.of(module)
     origins: dict[dims.Expr, tuple[str, str]] = {}
     for port in signature.inputs if signature else ():

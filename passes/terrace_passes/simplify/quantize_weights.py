@@ -99,7 +99,8 @@ def last_layer(module: ir.Module) -> list[ir.Value]:
 def quantize_weights(module: ir.Module, target: Target) -> None:
     """Store the weights of matmuls and embeddings in blocks with scales, if the module asks for it.
 
-    Embeddings and the last layer keep 8 bits, since their errors reach the result undiluted.
+    `Options(weights=...)` asks for it. Embeddings and the last layer keep 8 bits, since their
+    errors reach the result undiluted.
     """
     if not (wanted := WEIGHTS.get(module)):
         return

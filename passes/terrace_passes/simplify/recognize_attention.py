@@ -158,5 +158,8 @@ def recognize(module: ir.Module, is_wanted: Callable[[ops.MatmulOp], bool]) -> N
 
 @module_pass
 def recognize_attention(module: ir.Module) -> None:
-    """Make one `terrace.attention` of two matmuls around a softmax, with their scales and masks."""
+    """Make one `terrace.attention` of two matmuls around a softmax, with their scales and masks.
+
+    It also takes in the casts that exporters put between them.
+    """
     recognize(module, lambda _: True)
