@@ -145,5 +145,5 @@ def test_a_reduction_of_too_many_elements_fails_before_it_starts():
 
 def test_a_search_of_too_many_elements_fails_before_it_starts():
     graph = "(float[1] x, int64[2] s) => (y) { e = Expand(x, s)  y = NonZero(e) }"
-    with pytest.raises(terrace.InputError, match="beyond the limit|overflows"):
+    with pytest.raises(terrace.InputError, match=r"beyond the limit|overflows"):
         terrace.compile(parse(graph))(np.float32([2]), [2**30, 2**30])

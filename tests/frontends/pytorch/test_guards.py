@@ -286,3 +286,10 @@ def test_a_size_that_is_only_derived(factor, offset):
     for bad in [factor * 10 + offset, *[factor * 3 + offset + 1] * (factor > 1)]:
         with pytest.raises(terrace.InputError):
             model(tensor(bad))
+
+
+def test_code_from_a_file_that_is_not_python(tmp_path):
+    code = "def forward(x):\n    return x + 1 if x.shape[0] > 4 else x\n"
+    (page := tmp_path / "page.md").write_text(f"{code}That's all.\n")
+    exec(compile(code, page, "exec"), scope := {})
+    assert_matches_eager(scope["forward"], *calls((7,), (5,)), shapes={"x": ("n",)})

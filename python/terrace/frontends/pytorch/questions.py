@@ -85,9 +85,13 @@ def _changes_no_value(statement: ast.stmt) -> bool:
 @functools.lru_cache(64)
 def _idle_conditions(source: str) -> set[int]:
     """The lines of the conditions whose `if` only warns, or only makes a tensor contiguous."""
+    try:
+        tree = ast.parse(source)
+    except SyntaxError:  # Code can be run from a file that holds other text too.
+        return set()
     return {
         line
-        for node in ast.walk(ast.parse(source))
+        for node in ast.walk(tree)
         if isinstance(node, ast.If) and all(map(_changes_no_value, node.body + node.orelse))
         if not any(isinstance(part, ast.NamedExpr) for part in ast.walk(node.test))
         for line in range(node.test.lineno, (node.test.end_lineno or 0) + 1)
