@@ -1,4 +1,4 @@
-/* LLVM rounds to bfloat by calling this, which libgcc has only from version 13. */
+/* LLVM rounds to bfloat by calling this. */
 #include <math.h>
 
 #include "factors.h"

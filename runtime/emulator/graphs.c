@@ -129,8 +129,8 @@ CUresult cuGraphExecKernelNodeSetParams_v2(CUgraphExec executable, CUgraphNode n
   ENTER;
   TRY(emulator_require(executable, EXECUTABLE));
   TRY(emulator_require(node, NODE));
-  instance *own =
-      bsearch(&(instance){node, NULL}, executable->nodes, executable->count, sizeof *own, by_turn);
+  instance key = {node, NULL};
+  instance *own = bsearch(&key, executable->nodes, executable->count, sizeof *own, by_turn);
   if (!own || own->source != node || own->contents->kind != KERNEL)
     return emulator_refuse(CUDA_ERROR_INVALID_VALUE,
                            "the node is not a kernel that the graph was instantiated with");

@@ -14,7 +14,7 @@ from support.arrays import assert_matches, random
 from support.c_programs import needs, needs_arm, qemu
 from support.onnx_models import parse
 from support.processors import runs_here
-from terrace.codegen import linking, targets
+from terrace.codegen import targets
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="written for an x86 host")
 
@@ -162,24 +162,3 @@ def test_networks_for_aarch64_use_neon_and_give_the_results_of_python(build, on_
         outputs, _ = c_programs.run_example(on_arm[0], saved, inputs(size), launcher)
         assert_right(outputs, source, {native.inputs[0].name: inputs(size)[0]})
         assert_matches(outputs[0], native(*inputs(size)))
-
-
-def test_without_a_cross_compiler_the_error_names_its_package(monkeypatch):
-    monkeypatch.setenv("CC_aarch64", "absent-gcc")
-    with pytest.raises(terrace.ResourceError, match=r"'absent-gcc'.*gcc-aarch64-linux-gnu"):
-        terrace.compile(MODEL, target="cpu:aarch64")
-
-
-@pytest.mark.parametrize(
-    ("compiler", "reason"),
-    [("cc", "not for aarch64"), ("cc -nostdinc", "stdlib.h"), ("'cc", "No closing quotation")],
-)
-def test_a_compiler_that_cannot_do_the_job_is_blamed_for_it(monkeypatch, compiler, reason):
-    monkeypatch.setenv("CC_aarch64", compiler)
-    with pytest.raises(terrace.ResourceError, match=f"(?s){reason}.*CC_aarch64"):
-        terrace.compile(parse("(float[1] x) => (y) { y = Neg(x) }"), target="cpu:aarch64")
-
-
-def test_code_that_does_not_link_is_terraces_own_fault():
-    with pytest.raises(terrace.CompileError, match=r"(?s)linking failed.*terrace_main"):
-        linking.link([], linking.CPU_RUNTIME, "x86_64")

@@ -1,8 +1,8 @@
 """Compiling so that a kernel which strays from any of its buffers ends the process."""
 
 import os
+import platform
 import re
-import shlex
 import subprocess
 import tempfile
 from contextlib import contextmanager
@@ -22,10 +22,11 @@ def guard_pages():
     link = linking.link
 
     def guarded_link(objects, archive, machine):
-        words = ["cc", f"{cache}/guards.o", *(f"-Wl,--wrap={name}" for name in wrapped)]
-        guards = {"CC": shlex.join(words)} if archive == linking.CPU_RUNTIME else {}
-        with mock.patch.dict(os.environ, guards):
+        if (archive, machine) != (linking.CPU_RUNTIME, platform.machine()):
             return link(objects, archive, machine)
+        flags = [*linking.LINKER_FLAGS, *(f"--wrap={name}" for name in wrapped)]
+        with mock.patch.object(linking, "LINKER_FLAGS", flags):
+            return link([*objects, Path(cache, "guards.o").read_bytes()], archive, machine)
 
     with (
         tempfile.TemporaryDirectory() as cache,  # Its keys do not tell a guarded model from others.

@@ -231,7 +231,7 @@ def summarize(request: Request, settings: Settings) -> dict[str, Any]:
 def _surroundings(module: ir.Module, settings: Settings) -> str:
     """What decides the result, apart from the module and the compiler itself."""
     target = pipeline.target_of(module)
-    linker = linking.cross_compiler(targets.machine_of(target)), os.environ.get("CC")
+    linker = linking.identity(targets.machine_of(target))
     toolkit = isinstance(target, GpuTarget) and cuda_toolkit.find().version
     return repr((linker, toolkit, settings.emulate, _tuning_results(module, settings).digest()))
 
