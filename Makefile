@@ -8,7 +8,7 @@ unexport PYTHONDONTWRITEBYTECODE
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: setup demo test test-slow test-guarded test-lowest test-gpu zoo conformance conformance-gpu operators gpu-check docs lint format bench bench-llama bench-gpu clean
+.PHONY: setup demo wheel test test-slow test-guarded test-lowest test-gpu zoo conformance conformance-gpu operators gpu-check docs lint format bench bench-llama bench-gpu clean
 
 setup: $(VENV)/.terrace
 
@@ -26,6 +26,12 @@ $(VENV)/.terrace: $(VENV)/.requirements pyproject.toml CMakeLists.txt $(wildcard
 
 demo: setup
 	$(BIN)/python examples/resnet18.py
+
+# The sdist, and from it a manylinux wheel for this machine, in dist.
+wheel: $(VENV)/.requirements
+	rm -f dist/terrace-*
+	$(BIN)/python -m build --no-isolation
+	$(BIN)/auditwheel show dist/terrace-*.whl
 
 # The tests of ops and kernels, which run with a page that faults before and after every buffer.
 GUARDED := tests/lowering tests/frontends tests/models tests/test_random_graphs.py \
