@@ -93,8 +93,6 @@ class TorchOnEmulator:
         def data_ptr(self):
             return self.address.value or 0
 
-        const_data_ptr = data_ptr
-
         def get_device(self):
             return int(self.device.removeprefix("cuda:"))
 

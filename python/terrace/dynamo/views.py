@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch.fx.experimental.symbolic_shapes import optimization_hint, statically_known_true
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from terrace.frontends.pytorch.sizes import expression_of
 
@@ -39,9 +39,17 @@ def split_off_views(module: fx.GraphModule) -> tuple[list[fx.Node], Callable[...
     return computed, fx.GraphModule({}, graph).forward
 
 
+def _typical(stride: Any) -> int:
+    """Its value in the traced call, with no guard. A size from data counts as a large one."""
+    if not isinstance(stride, torch.SymInt):
+        return stride
+    expression, known = stride.node.expr, stride.node.shape_env.backed_var_to_val
+    return int(expression.xreplace({x: known.get(x, 8192) for x in expression.free_symbols}))
+
+
 def order_of(traced: torch.Tensor) -> list[int]:
     """The axes, outermost first."""
-    return sorted(range(traced.ndim), key=lambda axis: -optimization_hint(traced.stride(axis)))
+    return sorted(range(traced.ndim), key=lambda axis: -_typical(traced.stride(axis)))
 
 
 def inverse_of(order: Sequence[int]) -> list[int]:

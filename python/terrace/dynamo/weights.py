@@ -9,16 +9,16 @@ from collections.abc import Callable, Hashable, Sequence
 import torch
 
 from terrace.loading import native
+from terrace.loading.arrays import address_to_read
 
 Marker = Callable[[Sequence[torch.Tensor]], Sequence[Hashable]]
 
 
 def _span(tensor: torch.Tensor) -> tuple[int, int]:
-    """`data_ptr` would count as a write to a tensor that its owner made copy-on-write."""
     if tensor.is_contiguous():
-        return tensor.const_data_ptr(), tensor.nbytes
+        return address_to_read(tensor), tensor.nbytes
     last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
-    return tensor.const_data_ptr(), (last + 1) * tensor.element_size()
+    return address_to_read(tensor), (last + 1) * tensor.element_size()
 
 
 def fingerprints(tensors: Sequence[torch.Tensor], threads: int) -> list[int]:

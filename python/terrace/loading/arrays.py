@@ -40,6 +40,11 @@ def from_torch(tensor: Any) -> np.ndarray:
     return bits.numpy(force=True).view(dtype_named(name))
 
 
+def address_to_read(tensor: Any) -> int:
+    """`data_ptr` makes a copy-on-write tensor copy itself, but it is all that PyTorch 2.11 has."""
+    return getattr(tensor, "const_data_ptr", tensor.data_ptr)()
+
+
 def borrow(value: Any, spec: TensorSpec) -> Any:
     """A tensor as an array for one call, after which its owner may resize it and so move it.
 
@@ -54,7 +59,7 @@ def borrow(value: Any, spec: TensorSpec) -> Any:
     if not value.is_contiguous() or value.is_neg():
         value = value.detach().resolve_neg().contiguous()
     try:
-        address, size = value.const_data_ptr(), value.nbytes
+        address, size = address_to_read(value), value.nbytes
     except RuntimeError:
         return value
     if not address:

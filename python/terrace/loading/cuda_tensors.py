@@ -169,8 +169,7 @@ class TorchCall(Call):
         if not value.is_contiguous() or value.is_neg():
             value = value.detach().resolve_neg().contiguous()
         self._held.append(value)
-        # `data_ptr` would count as a write to a copy-on-write tensor.
-        return DeviceTensor(value.const_data_ptr(), spec.dtype, value.shape)
+        return DeviceTensor(arrays.address_to_read(value), spec.dtype, value.shape)
 
     def _upload(self, array: np.ndarray) -> Any:
         """A copy waits for the stream. A lone number need not, as the argument of a kernel."""

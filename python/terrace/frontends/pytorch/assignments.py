@@ -14,6 +14,7 @@ from torch.nn.modules.module import register_module_buffer_registration_hook
 
 from terrace.errors import UnsupportedError
 from terrace.frontends.pytorch.questions import on_the_general_path
+from terrace.loading.arrays import address_to_read
 
 _DATA, _SET_ITEM = torch.Tensor.data, torch.Tensor.__setitem__
 
@@ -117,7 +118,7 @@ def merge_aliases(program: ExportedProgram) -> None:
             tensor = held[spec.target]
             if tensor.layout != torch.strided or tensor.is_meta or not tensor.numel():
                 continue
-            key = tensor.const_data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+            key = address_to_read(tensor), tensor.dtype, tensor.shape, tensor.stride()
             if key in first:
                 node.replace_all_uses_with(first[key])
                 held[spec.target] = torch.empty_like(tensor)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch._higher_order_ops.effects import _EffectType, _register_effectful_op
 from torch.export import ExportedProgram
 from torch.export._remove_effect_tokens_pass import _remove_effect_tokens
 from torch.utils import _pytree as pytree
@@ -24,6 +25,9 @@ from terrace.frontends.pytorch.torch_dialect import is_size, op_of
 from terrace.frontends.pytorch.tracing import quietly, tracing
 from terrace.frontends.request import Request
 from terrace_dialects.shapes import dims
+
+# PyTorch 2.11 would drop the checks of `torch.linalg` as dead code. 2.14 registers this itself.
+_register_effectful_op("aten::_linalg_check_errors", _EffectType.ORDERED)
 
 
 def read_program(path: Path) -> ExportedProgram:
