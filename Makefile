@@ -49,11 +49,14 @@ test-guarded: setup
 	$(BIN)/pytest --quiet --numprocesses 2 --guard-pages $(GUARDED)
 
 # The oldest versions that pyproject.toml allows, in a folder that goes ahead of the usual ones.
+# PyTorch comes without its dependencies, which are gigabytes of CUDA that the usual one has too.
 LOWEST := $(abspath $(VENV))/lowest
+INSTALL_LOWEST := $(BIN)/pip install --quiet --no-compile --no-warn-conflicts --target $(LOWEST)
 $(LOWEST)/.installed: $(VENV)/.requirements pyproject.toml tests/lowest.py
 	rm -rf $(LOWEST) && mkdir $(LOWEST)
 	$(BIN)/python tests/lowest.py > $(LOWEST)/pins.txt
-	$(BIN)/pip install --quiet --no-compile --no-warn-conflicts --target $(LOWEST) -r $(LOWEST)/pins.txt
+	$(INSTALL_LOWEST) $$(grep -v ^torch $(LOWEST)/pins.txt)
+	$(INSTALL_LOWEST) --no-deps $$(grep ^torch $(LOWEST)/pins.txt)
 	touch $@
 
 LOWEST_TESTS := tests/tools/test_cli.py tests/frontends/onnx/test_small_types.py::test_verify \
