@@ -9,10 +9,8 @@ import platform
 import shlex
 import subprocess
 from functools import cache
-from importlib import metadata
+from importlib import metadata, resources
 from pathlib import Path
-
-import ziglang
 
 from terrace.errors import CompileError, ResourceError
 from terrace.loading.native import loader_name, runtime_file
@@ -24,7 +22,6 @@ CPU_RUNTIME, CUDA_RUNTIME, EMULATOR = [
 # Models share symbol names, so each binds to its own. An intrinsic that our LLVM does not know
 # passes for an ordinary function, so nothing may be left undefined.
 LINKER_FLAGS = ["-Bsymbolic", "--no-undefined"]
-_ZIG = str(Path(ziglang.__file__).with_name("zig"))
 _C_FLAGS = ["-std=gnu11", "-O2", "-fPIC", "-fvisibility=hidden", "-D_GNU_SOURCE"]
 _TRIAL = """#include <stdlib.h>
 #ifndef __{machine}__
@@ -45,7 +42,7 @@ def _native_compiler(machine: str) -> str | None:
 
 @cache
 def _installed_digest(machine: str) -> str:
-    digest = hashlib.sha256(metadata.version("ziglang").encode())
+    digest = hashlib.sha256()
     for path in [runtime_file(loader_name(machine)), *sorted(runtime_file(machine).iterdir())]:
         digest.update(path.read_bytes())
     return digest.hexdigest()
@@ -53,7 +50,8 @@ def _installed_digest(machine: str) -> str:
 
 def identity(machine: str) -> tuple[str | None, ...]:
     """What decides the results of `link` and `loader`, apart from their arguments."""
-    return cross_compiler(machine), _native_compiler(machine), _installed_digest(machine)
+    linker = _native_compiler(machine) or metadata.version("ziglang")
+    return cross_compiler(machine), linker, _installed_digest(machine)
 
 
 def _sources(part: str) -> list[str]:
@@ -66,7 +64,8 @@ def _run(command: list[str]) -> subprocess.CompletedProcess[str]:
 
 def _link_by_zig(machine: str, inputs: list[str]) -> bytes:
     stubs = sorted(map(str, runtime_file(machine).glob("*.stub")))
-    linker = [_ZIG, "ld.lld", "-shared", "-o", "-", "--eh-frame-hdr", "--threads=1", *LINKER_FLAGS]
+    zig = str(resources.files("ziglang") / "zig")
+    linker = [zig, "ld.lld", "-shared", "-o", "-", "--eh-frame-hdr", "--threads=1", *LINKER_FLAGS]
     done = subprocess.run(
         [*linker, "--whole-archive", *inputs, "--as-needed", *stubs], capture_output=True
     )

@@ -87,6 +87,8 @@ def _inverse(permutation: Sequence[int]) -> list[int]:
 @rule("index.Tensor")
 def index(node: Node, x: Tensor, indices: Subscripts) -> Tensor:
     chosen = _Selection.of(node, x, indices)
+    if not chosen.indices:
+        return x
     if len(chosen.indices) == 1:
         ((axis, positions),) = chosen.indices.items()
         return ops.gather(chosen.source, positions, axis)
