@@ -55,7 +55,7 @@ def _write_weights(module: ir.Module, path: Path) -> None:
             rest = array.reshape(-1).view(np.uint8).data
             while len(block) + len(rest) >= CHUNK_BYTES:
                 room = CHUNK_BYTES - len(block)
-                file.write(block + rest[:room])
+                file.write(block + rest[:room] if block else rest[:room])
                 block, rest = bytearray(), rest[room:]
             block += rest
         file.write(block)
