@@ -96,6 +96,7 @@ def _cov(
     """PyTorch's own branches on the weights' values, even if there are none."""
     rows = input.reshape(1, -1) if input.ndim < 2 else input
     rows = rows if rows.is_floating_point() or rows.is_complex() else rows.float()
+    rows = rows if aweights is None else rows.to(torch.promote_types(rows.dtype, aweights.dtype))
     weights = torch.ones(rows.shape[1], dtype=rows.dtype.to_real(), device=rows.device)
     for given in (fweights, aweights):
         if given is not None:
