@@ -39,6 +39,15 @@ def test_products_and_pools():
     assert_matches_eager(calls, (tensor(3, 5), tensor(2, 5, 4), tensor(1, 2, 2).sigmoid()))
 
 
+def test_products_of_integers_drop_the_fractions_of_their_factors():
+    def calls(x):
+        m, factors = x[0], {"beta": 1.6, "alpha": -2.7}
+        products = [m.addmm(m, m, **factors), m[0].addmv(m, m[1], **factors)]
+        return products, m.addbmm(x, x, **factors), x.baddbmm(x, x, **factors)
+
+    assert_matches_eager(calls, (tensor(2, 3, 3, dtype="int32"),))
+
+
 def test_calls_that_export_misjudges():
     def calls(x, start):
         return (

@@ -147,13 +147,20 @@ def clamp(node: Node, x: Tensor, min: Operand | None, max: Operand | None) -> Te
 
 rule("mm", "bmm")(lambda node, x, mat2: ops.matmul(x, mat2))
 rule("matmul")(lambda node, x, other: ops.matmul(x, other))
-rule("addmm")(
-    lambda node, x, mat1, mat2, beta, alpha: composites.scaled_product(mat1, mat2, alpha, x, beta)
-)
-rule("addmv")(
-    lambda node, x, mat, vec, beta, alpha: composites.scaled_product(mat, vec, alpha, x, beta)
-)
 rule("_linalg_det")(lambda node, A: determinant(A))
+
+
+@rule("addmm")
+def add_product(
+    node: Node, x: Tensor, mat1: Tensor, mat2: Tensor, beta: float, alpha: float
+) -> Tensor:
+    """For integers, PyTorch drops the fractions of the two factors."""
+    if not dtypes.is_float(node.dtype):
+        alpha, beta = (int(n) if isinstance(n, float) else n for n in (alpha, beta))
+    return composites.scaled_product(mat1, mat2, alpha, x, beta)
+
+
+rule("addmv")(lambda node, x, mat, vec, beta, alpha: add_product(node, x, mat, vec, beta, alpha))
 
 
 @rule("linear")
