@@ -371,3 +371,13 @@ def test_an_unsupported_op_is_named_with_its_line():
 def test_mistaken_options(options, message):
     with pytest.raises(torch._dynamo.exc.BackendCompilerFailed, match=message):
         compiled(lambda x: x + 1, **options)(tensor(3))
+
+
+def test_the_checks_of_linear_algebra():
+    def function(a):
+        return torch.linalg.inv(a) + torch.linalg.cholesky(a)
+
+    fast, a = torch.compile(function, backend="terrace", fullgraph=True), torch.eye(3) + 0.25
+    assert_same(fast(a), function(a))
+    with pytest.raises(terrace.InputError, match="singular"):
+        fast(torch.zeros(3, 3))

@@ -10,7 +10,7 @@ from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch.utils import _pytree as pytree
 
-from terrace.dynamo import gradients, weights
+from terrace.dynamo import effects, gradients, weights
 from terrace.dynamo.graph import Graph
 from terrace.errors import InputError, UnsupportedError
 from terrace.frontends.pytorch import whole_resizes
@@ -81,6 +81,7 @@ def compile_graph(
     on_cpu, on_gpu = _settings_from(given), _settings_from({"tf32": _allows_tf32()} | given)
 
     def compile_forward(functional: fx.GraphModule, inputs: Sequence[Any]) -> Graph:
+        effects.unchain(functional)
         gpu = _gpu_of(functional.graph)
         settings, fixed = on_cpu if gpu is None else on_gpu, _weights_of(functional.graph)
         if given.get("frozen") or (gpu is not None and given.get("weights")):

@@ -88,4 +88,7 @@ class Layout:
         values = {symbol: inputs[at] for symbol, at in self._symbols.items()}
         offset, *strides = (int(n.subs(values)) for n in self._strides)
         last = offset + sum((n - 1) * step for n, step in zip(tensor.shape, strides, strict=True))
-        return tensor.new_empty(last + 1).as_strided(tensor.shape, strides, offset).copy_(tensor)
+        spread = tensor.new_empty(last + 1).as_strided(tensor.shape, strides, offset)
+        distinct = tuple(slice(None if step else 1) for step in strides)
+        spread[distinct] = tensor[distinct]
+        return spread
