@@ -28,10 +28,17 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE,
 )
+_MAY_HAVE_A_FLOAT = re.compile(r"\.(?<=\d\.)|f0x|inf|nan")
 
 
 def respell_floats(text: str) -> str:
-    """Write every float in hexadecimal. A literal has the last float type named before it."""
+    """Write every float in hexadecimal."""
+    lines = text.split("\n")
+    return "\n".join(_respell_line(x) if _MAY_HAVE_A_FLOAT.search(x) else x for x in lines)
+
+
+def _respell_line(line: str) -> str:
+    """A literal has the last float type named before it."""
     current = "double"
 
     def respell(token: re.Match[str]) -> str:
@@ -42,7 +49,7 @@ def respell_floats(text: str) -> str:
             return token[0]
         return _spell(_bits(token, current), current)
 
-    return _TOKEN.sub(respell, text)
+    return _TOKEN.sub(respell, line)
 
 
 def _bits(token: re.Match[str], kind: str) -> int:
