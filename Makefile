@@ -8,7 +8,7 @@ unexport PYTHONDONTWRITEBYTECODE
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: setup demo wheel test test-slow test-guarded test-lowest test-gpu zoo conformance conformance-gpu operators gpu-check docs lint format bench bench-llama bench-gpu clean
+.PHONY: setup demo wheel test test-slow test-sweep test-guarded test-lowest test-gpu zoo conformance conformance-gpu operators gpu-check docs lint format bench bench-llama bench-gpu clean
 
 setup: $(VENV)/.terrace
 
@@ -44,6 +44,9 @@ test: setup
 
 test-slow: setup
 	$(BIN)/pytest --quiet -m 'slow and not sweep' --numprocesses 2
+
+test-sweep: setup
+	$(BIN)/pytest --quiet -m sweep --numprocesses 2
 
 test-guarded: setup
 	$(BIN)/pytest --quiet --numprocesses 2 --guard-pages $(GUARDED)

@@ -24,7 +24,7 @@ def test_the_originals_run(tmp_path):
         assert corruption.outcome(tmp_path / "model.onnx") == "result"
 
 
-@pytest.mark.parametrize("count", [50, pytest.param(1000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [50, pytest.param(1000, marks=pytest.mark.sweep)])
 def test_a_corrupted_file_gives_a_result_or_an_error(count):
     outcomes = outcomes_of(count)
     assert outcomes.total() == count

@@ -23,7 +23,7 @@ np.testing.assert_array_equal(result, y)
 """
 
 
-@pytest.mark.slow
+@pytest.mark.sweep
 @pytest.mark.parametrize("kind", ["elementwise", "mixed"])
 def test_twenty_thousand_ops_in_a_thread_with_a_small_stack(kind):
     command = [sys.executable, "-c", SCRIPT, kind]

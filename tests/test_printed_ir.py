@@ -59,6 +59,7 @@ def assert_behaves_the_same(path, direct):
         model(FEEDS[0]["x"], np.array([0, 9]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("phase", PHASE_NAMES)
 def test_a_model_runs_from_its_ir_after_each_phase(phase, source, direct, tmp_path):
     printed, reprinted = tmp_path / "printed.mlir", tmp_path / "reprinted.mlir"

@@ -29,6 +29,7 @@ def test_matches_the_reference_evaluator(seed, symbolic):
     check(seed, symbolic)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("symbolic", [False, True], ids=["fixed", "symbolic"])
 @pytest.mark.parametrize("seed", seeds(20, 32))
 def test_matches_it_with_every_step_chained(seed, symbolic):

@@ -50,10 +50,10 @@ def last_bits():
 def wrong_when_compiled(kind, change):
     """A pass breaks each op of a kind."""
 
-    def run(self, module, after_each=None, original=Phase.run):
+    def run(self, module, *others, original=Phase.run):
         if self.name == "simplify":
             rewrite(module, {kind: change})
-        original(self, module, after_each)
+        original(self, module, *others)
 
     return mock.patch.object(Phase, "run", run)
 

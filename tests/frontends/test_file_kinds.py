@@ -30,6 +30,7 @@ def write_three_gigabytes(path):
     os.truncate(path, 3 * 2**30)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("content", "cause"),
     [

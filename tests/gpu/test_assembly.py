@@ -36,6 +36,7 @@ def minilm(path):
     return hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("source", [resnet50, yolox_s, minilm])
 def test_no_kernel_spills_or_allocates(source, tmp_path):
     model = terrace.compile(source(tmp_path / "model.onnx"), target="cuda")

@@ -57,6 +57,7 @@ MASKS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "size"),
     [
@@ -200,6 +201,7 @@ def test_a_guard_against_nan_weights_zeroes_every_such_row(rows, keys):
     assert_attends(attend, (q, k, v), **EMULATED)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", [EMULATED, {}], ids=["gpu", "cpu"])
 def test_heads_broadcast_among_all_three(target):
     q, k, v = heads(5, 6, 8, F32)

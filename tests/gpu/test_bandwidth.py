@@ -23,6 +23,7 @@ FUNCTIONS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_the_input_is_read_once_in_whole_sectors(name, dtype):

@@ -73,6 +73,7 @@ def test_tf32_rounds_weights_and_inputs_to_nearest(gpu):
     assert model(x).equal(powers @ shift.T * -((1 + 2.0**-10) ** 2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("layer", "schedule"),
     [
@@ -141,6 +142,7 @@ def test_removing_any_wait_fence_or_barrier_is_noticed(architecture, count, tmp_
             compile_text("\n".join(changed), tmp_path)(a, b)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tf32", [False, True])
 def test_a_deformable_convolution_samples_into_shared_memory(tf32, gpu):
     """Offsets by halves of a pixel keep every product exact."""

@@ -72,7 +72,7 @@ def test_a_bert_layer_is_seven_kernels_and_one_graph(source, attention, tmp_path
     assert (call.graph_launches, call.direct_launches) == (1, 0)
 
 
-@pytest.mark.slow
+@pytest.mark.sweep
 @pytest.mark.parametrize("batch", [1, 32])
 def test_whole_sizes(batch):
     assert len(kernel_calls(BertLayer("sdpa").half().eval(), tokens(batch, 128, 768))) <= 7
@@ -111,6 +111,7 @@ class KeysWithoutBias(nn.Module):
         return self.out(y.transpose(1, 2).flatten(2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [FusedProjection, KeysWithoutBias, lambda: SelfAttention(False)])
 def test_no_kernel_only_slices_or_transposes_for_attention(make):
     module, x = make().half().eval().requires_grad_(False), tensor(3, 24, 32).half()

@@ -231,6 +231,7 @@ def test_inspect_lists_what_the_host_reads(saved, tmp_path):
     assert "on host read for 'find': 1 copied to the host, 0 back" in shown
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("phase", ["import", "fuse", "tile", "bufferize", "vectorize", "llvm"])
 def test_a_model_runs_from_its_printed_ir(phase, tmp_path):
     weights = tmp_path / "weights.safetensors"

@@ -90,7 +90,7 @@ def schedule_of(kernel):
     return kernel.threads, kernel.shared_bytes, kernel.loop.mix
 
 
-@pytest.mark.slow
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "case",
     [

@@ -30,6 +30,7 @@ class Network(nn.Module):
         return conv(self.head, torch.cat([conv(self.left, x) + x, x.sigmoid()], 1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", [EMULATED, {}], ids=["gpu", "cpu"])
 @pytest.mark.parametrize("precision", TYPES)
 def test_it_gives_what_rounding_the_factors_does(precision, target):

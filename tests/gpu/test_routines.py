@@ -107,6 +107,7 @@ def test_nonzero(shape):
     assert_like_the_cpu(lambda x: (x > 30).nonzero(), (x,), (x * 0,), (x + 100,))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [1, 9, 2500])
 def test_scatters_apply_their_updates_in_order(count):
     def scatters(x, index, rows):

@@ -78,6 +78,7 @@ def test_what_lies_beyond_a_ragged_edge_spreads_no_nan():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("channels", "filters", "attributes", "is_tiled"),
     [

@@ -62,6 +62,7 @@ def attention(capability):
     return Case(*code, arguments, capability, 4, (length // size, 1), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("capability", "instruction"), [(80, "mma.sync"), (90, "wgmma.mma_async")])
 @pytest.mark.parametrize(("make", "tolerance"), [(matmul, 1e-5), (attention, 1e-3)])
 def test_tritons_kernels_give_the_right_numbers(make, tolerance, capability, instruction):

@@ -14,6 +14,7 @@ from support.zoo import enliven, images
 SLOW = {"resnet18", "mobilenet_v2", "yolox", "bert", "deformable", "bf16_products", "tf32_products"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "gpu"),
     [
@@ -42,7 +43,7 @@ def test_matches_pytorch(name, gpu, tmp_path):
         assert "fma.rn" not in ptx
 
 
-@pytest.mark.slow
+@pytest.mark.sweep
 def test_resnet50_in_f16_has_every_convolution_on_tensor_cores(gpu, tmp_path):
     """Half precision rounds at every layer, so PyTorch's own error against f32 sets the scale."""
     torch.manual_seed(0)

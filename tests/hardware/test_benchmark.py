@@ -30,6 +30,7 @@ def test_every_case_is_right_on_the_emulator():
     assert len(re.findall(r"^\| \S+ \| ran \| ran \|", done.stdout, re.MULTILINE)) == 16
 
 
+@pytest.mark.sweep
 def test_the_compiled_peer_and_the_shares_run_but_no_time_is_printed():
     done = benchmark("--emulate", "matmul", "gelu")
     rows = [re.sub(r" \de\S+ \|$", "", line) for line in done.stdout.splitlines()[4:]]

@@ -265,6 +265,8 @@ def test_a_save_that_is_killed_at_any_step_leaves_one_model_whole(model, saved, 
         found.add(which_model(saved))
         model.save(saved)
         assert not list(saved.parent.glob(".*/new"))
+        for empty in saved.parent.glob(".terrace-saving-*"):  # Each would be one more step.
+            empty.rmdir()
     assert (found, which_model(saved)) == ({"product", "negation"}, "negation")
 
 

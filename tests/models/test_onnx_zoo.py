@@ -16,6 +16,7 @@ NETWORKS = [
 ]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", NETWORKS)
 def test_gives_the_stored_output(name):
     model = terrace.compile(FOLDER / f"light_{name}.onnx", cache=False)

@@ -62,12 +62,14 @@ def test_one_compile_serves_every_batch_from_python_and_from_c(resnet18, form, t
     assert_matches(results_from_c(model, [x], tmp_path)[0], model(x.numpy()), tolerance=0)
 
 
+@pytest.mark.slow
 def test_onnx_with_a_fixed_batch(resnet18, tmp_path):
     model = terrace.compile(exported(resnet18, tmp_path / "m.onnx", {}))
     assert model.outputs[0].shape == (1, 1000)
     assert_matches_eager(model, resnet18, *batches(1))
 
 
+@pytest.mark.slow
 def test_onnx_with_a_symbolic_batch(resnet18, tmp_path):
     model = terrace.compile(exported(resnet18, tmp_path / "m.onnx", {0: "batch"}))
     assert_matches_eager(model, resnet18, *batches(1, 3, 8))

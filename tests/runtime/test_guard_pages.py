@@ -41,6 +41,7 @@ for position in (0, 8, int(sys.argv[1])):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("position", [-1, 9])
 def test_reading_one_element_beside_an_intermediate_tensor_is_caught(position):
     command = [sys.executable, "-c", UNCHECKED, str(position)]

@@ -114,6 +114,7 @@ def _awkward_operands(dtype):
     return a, b, _FOR_ALL + _FOR_NUMBERS + _FOR_FLOATS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", TYPES, ids=str)
 def test_constants_give_the_same_results_as_inputs(dtype):
     """Small constants fold as ops are built, and large ones in a pass."""

@@ -126,6 +126,7 @@ def test_invalid_nodes(node):
         compile_nodes("float[2,2] x, int64[2,2] i", f"y = {node}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float16", "uint8"])
 def test_constants_give_the_same_results_as_inputs(dtype):
     body = """a = GatherElements(x, i)  b = GatherND(x, i)  c = Trilu(x)  d = CumSum(x, zero)

@@ -59,6 +59,7 @@ def test_sizes(nodes, k, limit):
     assert f"beyond the limit of {limit:,}" in refusal(model)
 
 
+@pytest.mark.slow
 def test_a_symbolic_size_whose_text_keeps_doubling():
     step = "p{a} = Div({a}, three)  q{a} = Div({a}, five)  {b} = Add(p{a}, q{a})"
     model = parse(f"(float[n] x) => (y) {{ {chain(step, 60, 'v0 = Shape(x)')} }}", three=3, five=5)
@@ -117,6 +118,7 @@ def test_nested_branches():
     assert "no such op" in refusal(model(30, "y = Odd(x)"))
 
 
+@pytest.mark.slow
 def test_nested_loops(monkeypatch):
     def model(depth):
         return parse(f"(float[1] x) => (y) {{ {nested(LOOP, depth, 'y = Neg(x)')} }}", k=100)

@@ -150,6 +150,7 @@ def test_convolutions(attributes, depth):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FORMATS)
 def test_packed_blocks(name):
     elements, size, _ = FORMATS[name]

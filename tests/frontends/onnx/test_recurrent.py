@@ -55,6 +55,7 @@ def layer(op, attributes, optional="B lens h c P", *, opset=14, dtype="float32",
 BOTH = 'direction = "bidirectional"'
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("op", "attributes", "optional"),
     [

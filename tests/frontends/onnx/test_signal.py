@@ -6,6 +6,7 @@ from support.arrays import assert_matches, random
 from support.onnx_models import assert_matches_reference, parse
 
 
+@pytest.mark.slow
 def test_transforms_of_symbolic_signals_at_run_time_lengths():
     model = parse(
         """(double[b, n, 3, parts] x, double[b, n, 1] real, int64 length) => (a, b, c, d) {
@@ -42,6 +43,7 @@ def test_a_long_transform_keeps_its_quiet_bins():
     assert_matches(back, x, 1e-7)
 
 
+@pytest.mark.slow
 def test_short_time_transforms():
     model = parse(
         """(float[b, n, 1] x, float[b, n, 2] z, int64 step, int32 length, float[w] window)

@@ -78,6 +78,7 @@ def test_the_fast_paths_of_transformer_layers():
     assert_same(compiled(calls)(*inputs), calls(*inputs))
 
 
+@pytest.mark.slow
 def test_overloads_that_only_torch_compile_uses():
     def calls(x, n):
         return (

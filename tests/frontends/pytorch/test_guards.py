@@ -200,6 +200,7 @@ def on_boxes(x):
     return y, z, products, ramps, alike, x.take_along_dim(x.argsort(0)[:, :1], 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("example", [1, 5])
 def test_assignments_and_composite_ops_hold_for_one_row(example):
     rows = calls(*((n, 4) for n in (example, 1, 2, 5)))

@@ -12,6 +12,7 @@ SIZES = (1, 1), (7, 3), (2, 2)
 pytestmark = pytest.mark.filterwarnings("ignore:LSTM with projections")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "options"),
     [

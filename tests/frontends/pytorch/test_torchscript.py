@@ -56,6 +56,7 @@ def backbone(has_mask):
     return nn.Sequential(DeformableBlock(3, 1, has_mask), DeformableBlock(32, 2, has_mask)).eval()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_mask", [False, True])
 def test_a_deformable_network_compiles_from_its_file_alone(has_mask, tmp_path):
     script = torch.jit.trace(backbone(has_mask), tensor(1, 3, 15, 18))

@@ -47,6 +47,7 @@ def test_pooling_regions():
     assert_matches_eager(function, *calls, shapes={"regions": ("n", 5)})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("groups", "offset_groups", "geometry", "has_extras"),
     [

@@ -67,6 +67,7 @@ def test_a_spread_is_not_lost_to_the_range_of_its_squares():
     assert_each_matches_eager(lambda x: (x.var(1), *torch.std_mean(x, 1)), x, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_long_running_log_sum_exp_keeps_its_precision():
     assert_each_matches_eager(lambda x: x.logcumsumexp(0), torch.full((100_000,), 0.1), rtol=1e-6)
 

@@ -142,7 +142,7 @@ def _register_incomplete(name: str, gives_lower: bool) -> None:
         shape = ops.broadcast_shape(x.shape, other.shape)
         a, x = (ops.broadcast(node.in_f64(operand), shape) for operand in (x, other))
         is_defined = (ops.minimum(a, x) >= 0) & (ops.not_equal(a, x) | ((a > 0) & (a < math.inf)))
-        share = ops.select(a > 0, ops.minimum(a / _TINY_SHAPE, 1), 1)
+        share = ops.select((a > 0) & (x > 0), ops.minimum(a / _TINY_SHAPE, 1), 1)
         a /= share
         is_lower, is_modest = x < a + 1, a < _LARGE_SHAPE
         is_inside = (a > 0) & (x > 0) & (ops.maximum(a, x) < math.inf)
