@@ -1,3 +1,5 @@
+import pytest
+
 from support.gpu_kernels import check_random_kernel
 
 

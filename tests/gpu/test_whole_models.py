@@ -14,7 +14,6 @@ from support.zoo import enliven, images
 SLOW = {"resnet18", "mobilenet_v2", "yolox", "bert", "deformable", "bf16_products", "tf32_products"}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "gpu"),
     [

@@ -1,9 +1,11 @@
 import pytest
+import sympy
 import torch
 from torch import special
 
+import terrace
 from support.torch_cases import SPECIAL, Cases
-from support.torch_models import assert_each_matches_eager
+from support.torch_models import Function, assert_each_matches_eager
 
 case = Cases("gamma")
 pytestmark = pytest.mark.slow
@@ -26,12 +28,20 @@ def test_small_results_keep_their_precision():
         near = 2e5 + a * 100
         return (
             [x.lgamma(), x.digamma(), a.polygamma(3), (0.25 - a).polygamma(2)],
-            [a[:, None].igamma(x[1:]), a[:, None].igammac(x[1:]), near.igammac(near[:, None])],
+            [a[:, None].igamma(x[1:]), a[2:, None].igammac(x[1:]), near.igammac(near[:, None])],
         )
 
     shapes = torch.tensor([0, 1e-12, 0.5, 1, 7, 300, 2e5], dtype=torch.float64)
     x = torch.tensor([*SPECIAL, *SPREAD], dtype=torch.float64)
     assert_each_matches_eager(calls, x, shapes, rtol=1e-5, atol=1e-300)
+
+
+def test_the_upper_tail_of_a_tiny_shape():
+    """PyTorch's own cancels near x = 1. The tail is the shape times an exponential integral."""
+    x = torch.tensor([1e-5, 0.5, 0.9999, 1, 2.5, 10], dtype=torch.float64)
+    expected = x.new_tensor([1e-12 * float(sympy.expint(1, n)) for n in x.tolist()])
+    tail = terrace.compile(Function(lambda x: torch.full_like(x, 1e-12).igammac(x)), (x,))
+    torch.testing.assert_close(tail(x), expected, rtol=1e-5, atol=0)
 
 
 test_matches_eager = case.comparison_test()
