@@ -63,7 +63,6 @@ $(LOWEST)/.installed: $(VENV)/.requirements pyproject.toml tests/lowest.py
 	touch $@
 
 LOWEST_TESTS := tests/tools/test_cli.py tests/frontends/onnx/test_small_types.py::test_verify \
-	tests/frontends/onnx/test_small_types.py::test_initializers \
 	tests/frontends/onnx/test_small_types.py::test_calls_with_lists_and_tensors \
 	tests/test_printed_ir.py::test_terrace_opt_takes_a_model_through_the_phases_one_at_a_time \
 	tests/test_torch_backend.py::test_numbers_as_inputs_and_results \

@@ -5,6 +5,8 @@ import onnx
 import onnxruntime
 import pytest
 from huggingface_hub import hf_hub_download
+from onnxruntime.quantization.matmul_bnb4_quantizer import MatMulBnb4Quantizer
+from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from onnxruntime.transformers import optimizer
 
 import terrace
@@ -35,6 +37,17 @@ def test_after_the_transformer_optimizer(tmp_path):
     check(path, "Attention BiasGelu EmbedLayerNormalization SkipLayerNormalization")
 
 
-@pytest.mark.parametrize(("form", "op"), [("q4", "MatMulNBits"), ("bnb4", "MatMulBnb4")])
-def test_with_weights_of_four_bits(form, op):
-    check(hf_hub_download(REPOSITORY, f"onnx/model_{form}.onnx"), op)
+def q4(model):
+    return MatMulNBitsQuantizer(model, block_size=32, is_symmetric=True)
+
+
+def bnb4(model):
+    return MatMulBnb4Quantizer(model, MatMulBnb4Quantizer.NF4, block_size=64)
+
+
+@pytest.mark.parametrize(("form", "op"), [(q4, "MatMulNBits"), (bnb4, "MatMulBnb4")])
+def test_with_weights_of_four_bits(form, op, tmp_path):
+    quantizer = form(onnx.load(hf_hub_download(REPOSITORY, "onnx/model.onnx")))
+    quantizer.process()
+    quantizer.model.save_model_to_file(path := str(tmp_path / "model.onnx"))
+    check(path, op)
