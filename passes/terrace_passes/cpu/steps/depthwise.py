@@ -20,7 +20,7 @@ from terrace_passes.cpu.steps.task import Task
 _MOST_POINTS = 8
 _UNROLLED_COLUMNS = 8
 """A wider row of the window is taken in parts."""
-_NARROWEST_FOR_FLOATS = 5
+_NARROWEST_FOR_FLOATS = 7
 """Below this, it gains more to read the unpadded source in place."""
 
 
