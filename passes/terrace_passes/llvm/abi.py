@@ -39,6 +39,7 @@ class Symbols:
         self._strings: dict[str, str] = {}
         self._declared: set[str] = set()
         self._kernels: dict[str, llvm.LLVMFuncOp] = {}
+        self._kernel_symbols: dict[str, str] = {}
 
     def string(self, text: str) -> ir.Value:
         if text not in self._strings:
@@ -63,18 +64,17 @@ class Symbols:
 
     def define_kernel(self, kernel: func.FuncOp) -> llvm.LLVMFuncOp:
         """With no body yet. One that is compiled apart is seen only within the model's library."""
-        name, symbol = kernel.sym_name.value, SYMBOL.get(kernel)
+        name, linked = kernel.sym_name.value, SYMBOL.get(kernel)
+        symbol = self._kernel_symbols[name] = linked or name
         if symbol not in self._kernels:
-            linkage = "external" if symbol else "internal"
-            declared = self.define(symbol or name, None, kernel_arguments(), linkage)
-            self._kernels[symbol or name] = declared
-        function = self._kernels[name] = self._kernels[symbol or name]
-        if symbol:
-            bindings.set_attribute(function, "visibility_", _HIDDEN)
-        return function
+            linkage = "external" if linked else "internal"
+            self._kernels[symbol] = self.define(symbol, None, kernel_arguments(), linkage)
+            if linked:
+                bindings.set_attribute(self._kernels[symbol], "visibility_", _HIDDEN)
+        return self._kernels[symbol]
 
     def address_of_kernel(self, name: str) -> ir.Value:
-        return llvm.mlir_addressof(pointer(), self._kernels[name].sym_name.value)
+        return llvm.mlir_addressof(pointer(), self._kernel_symbols[name])
 
     def call(
         self, name: str, result: ir.Type | None, operands: Sequence[ir.Value]

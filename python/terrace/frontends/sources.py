@@ -76,15 +76,19 @@ def onnx_file(source: Any) -> Path | None:
     """The source's path, if it is a file that can only be ONNX."""
     if not isinstance(source, str | os.PathLike):
         return None
-    is_archive = file_kinds.checked_start(path := as_path(source, "the source"))[:4] == b"PK\3\4"
-    return None if is_archive or path.suffix.lower() == ".mlir" else path
+    path = as_path(source, "the source")
+    return path if _is_onnx(path, file_kinds.checked_start(path)) else None
+
+
+def _is_onnx(path: Path, start: bytes) -> bool:
+    return path.suffix.lower() != ".mlir" and not start.startswith(b"PK\x03\x04")
 
 
 def _import_file(request: Request, path: Path) -> Imported:
     start = file_kinds.checked_start(path)
     if path.suffix.lower() == ".mlir":
         return _import_ir(request, path)
-    if onnx_file(path):
+    if _is_onnx(path, start):
         from terrace.frontends.onnx.importer import import_onnx
         from terrace.frontends.onnx.protos import read_model
 
