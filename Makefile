@@ -67,6 +67,8 @@ LOWEST_TESTS := tests/tools/test_cli.py tests/frontends/onnx/test_small_types.py
 	tests/test_printed_ir.py::test_terrace_opt_takes_a_model_through_the_phases_one_at_a_time \
 	tests/test_torch_backend.py::test_numbers_as_inputs_and_results \
 	tests/test_torch_backend.py::test_one_compile_serves_many_sizes \
+	tests/frontends/test_repeated_layers.py::test_a_layer_is_decomposed_once_with_inputs_and_results_of_its_own \
+	tests/frontends/onnx/test_model_file.py \
 	tests/frontends/pytorch/rules/test_linear_systems.py::test_a_matrix_that_has_no_inverse_or_no_root_is_an_error \
 	tests/tools/test_kernels.py::test_each_architecture_has_and_runs_its_own_form
 

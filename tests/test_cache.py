@@ -17,7 +17,7 @@ import terrace
 from support.arrays import assert_matches, random
 from support.onnx_models import parse
 from terrace.caching import models
-from terrace.codegen import linking
+from terrace.codegen import host, linking
 from terrace.driver import compiler
 from terrace.loading.scratch import scratch_folder
 
@@ -179,12 +179,62 @@ def test_a_file_is_imported_again_for_other_arguments(is_imported, tmp_path):
         assert [is_imported(0, path, **arguments) for _ in range(2)] == [True, False]
 
 
+def test_a_file_is_imported_again_in_other_surroundings(is_imported, tmp_path, monkeypatch):
+    path = save(0, tmp_path / "a.onnx")
+    is_imported(0, path)
+    monkeypatch.setenv("CC", "cc -s")
+    assert is_imported(0, path)
+    (folder := tmp_path / "cache" / "tuning" / "any").mkdir(parents=True)
+    (folder / "result.json").write_text("{}")
+    assert is_imported(0, path)
+    other = host.processor()._replace(l2_bytes=1)
+    monkeypatch.setattr(host, "processor", lambda: other)
+    assert [is_imported(0, path), is_imported(0, path)] == [True, False]
+
+
+def test_a_file_in_the_cache_is_opened_without_the_compiler(tmp_path, entries):
+    terrace.compile(path := save(0, tmp_path / "a.onnx"), shapes={"x": (2, 1000)})
+    program = f"""
+import sys, terrace
+assert terrace.compile({str(path)!r}, shapes={{"x": (2, 1000)}}).inputs[0].shape == (2, 1000)
+assert not {{"torch_mlir", "sympy", "onnx", "ml_dtypes"}} & sys.modules.keys()
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+    (entry,) = entries()
+    (entry / "weights.bin").unlink()
+    (entry / "weights.bin").write_bytes(bytes(4000))
+    assert_matches(terrace.compile(path, shapes={"x": (2, 1000)})(X), X + random((1000,)))
+
+
 def test_a_file_that_changes_while_it_is_compiled(is_imported, tmp_path, monkeypatch):
     path, read = save(0, tmp_path / "a.onnx"), compiler.import_source
     with monkeypatch.context() as patch:
         patch.setattr(compiler, "import_source", lambda x: save(1, path) and read(x))
         terrace.compile(path)
     assert is_imported(0, save(0, path))
+
+
+@pytest.mark.parametrize("kind", ["external data", "parameter", "constant"])
+def test_weights_that_change_while_they_are_compiled(is_hit, tmp_path, monkeypatch, kind):
+    import torch
+
+    weights, arguments = random((1000,)), {}
+    if kind == "external data":
+        source = save(0, tmp_path / "a.onnx", is_external=True)
+        weights = np.memmap(tmp_path / "data", np.float32, "r+")
+    elif kind == "parameter":
+        source, arguments = torch.nn.Module().eval(), {"example_inputs": (torch.from_numpy(X),)}
+        source.w = torch.nn.Parameter(torch.from_numpy(weights))
+        source.forward = lambda x: x + source.w
+    else:
+        source = parse("(float[n,1000] x, float[1000] w) => (y) { y = Add(x, w) }")
+        arguments = {"constants": {"w": weights}}
+    write = compiler.write_model
+    with monkeypatch.context() as patch:
+        patch.setattr(compiler, "write_model", lambda *given: weights.fill(7) or write(*given))
+        terrace.compile(source, **arguments)
+    weights[:] = random((1000,))
+    is_hit(0, source, **arguments)
 
 
 def test_missing_external_data_is_an_error_even_when_cached(tmp_path):

@@ -12,10 +12,13 @@ from torch_mlir import ir
 
 import terrace
 from support.arrays import random
-from support.onnx_models import parse
-from terrace.tuning import search
+from support.onnx_models import assert_matches_reference, parse
+from terrace.caching.folder import location
+from terrace.tuning import plans, search, trials
+from terrace.tuning.store import Store
 from terrace_dialects import bindings
 from terrace_dialects.workspace import Workspace
+from terrace_passes import decisions
 from terrace_passes.cpu import tuning
 from terrace_passes.cpu.target import CpuTarget
 from terrace_passes.cpu.tuning import neighbours
@@ -36,7 +39,8 @@ PRODUCT = parse("(float[40, 24] x) => (float[40, 48] y) { y = MatMul(x, w) }", w
 def results(tmp_path, monkeypatch):
     """Lists the stored results. No test here depends on which schedule is really faster."""
     monkeypatch.setenv("TERRACE_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(search, "_MEASURING_SECONDS", 0)
+    monkeypatch.setattr(trials, "MEASURING_SECONDS", 0)
+    monkeypatch.setattr(plans, "LEAST_GAIN", 1)
     return lambda: sorted(tmp_path.glob("tuning/*/*.json"))
 
 
@@ -67,6 +71,71 @@ def test_results_are_used_by_later_compiles_and_change_no_bit(results):
     )
     for x in (random((n, 8, 20, 20)) for n in (1, 3, 7)):
         np.testing.assert_array_equal(tuned(x), untuned(x))
+
+
+BLOCK = parse(
+    """(float[1, 32, 28, 28] x) => (float[1, 64, 28, 28] y) {
+        sums = Conv<pads = [1, 1, 1, 1]>(x, w)
+        kept = Relu(sums)
+        y = Conv(kept, v)
+    }""",
+    w=random((32, 32, 3, 3)),
+    v=random((64, 32, 1, 1)),
+)
+
+
+@pytest.fixture(autouse=True)
+def every_option_is_plausible(monkeypatch):
+    """Which ones are would otherwise depend on the processor."""
+    monkeypatch.setattr(decisions, "_DOUBT", 100)
+
+
+def questions():
+    with decisions.noting() as asked:
+        terrace.lower(BLOCK, until="fuse")
+    return asked
+
+
+def answer(answers):
+    with Workspace():
+        module = ir.Module.parse(terrace.lower(PRODUCT, until="import"))
+        Store(location(), tuning.TUNING, module).put_answers(answers)
+
+
+@pytest.mark.parametrize("kind", ["Winograd's tile", "The panels", "Fusing"])
+def test_every_answer_to_a_question_gives_other_kernels_and_the_right_result(kind):
+    question, decision = next(x for x in questions().items() if x[0].startswith(kind))
+    forms = set()
+    for option in decision.options:
+        answer({question: option})
+        forms.add(re.sub(r"terrace.answers = {.*?}", "", tiled(BLOCK, None)))
+        assert_matches_reference(BLOCK, {"x": random((1, 32, 28, 28))})
+    assert len(forms) == len(decision.options) > 1
+
+
+def test_an_answer_that_is_no_option_is_ignored():
+    usual = terrace.compile(BLOCK)._manifest.targets[0].library
+    answer(dict.fromkeys(questions(), 7))
+    assert terrace.compile(BLOCK)._manifest.targets[0].library == usual
+
+
+@pytest.mark.parametrize("is_kept", [True, False])
+def test_a_faster_plan_is_kept_if_it_only_rounds_otherwise(results, monkeypatch, is_kept):
+    monkeypatch.setattr(plans, "LEAST_GAIN", -math.inf)
+    monkeypatch.setattr(plans, "_LEAST_SHARE", 0)
+    monkeypatch.setattr(search.Search, "run", lambda *_: None)
+    if not is_kept:
+        monkeypatch.setattr(trials.Trials, "outputs", lambda *_: {"y": random((1, 64, 28, 28))})
+    rounds = iter([plans.PlanSearch._candidates, lambda *_: {}])
+    monkeypatch.setattr(plans.PlanSearch, "_candidates", lambda *given: next(rounds)(*given))
+    usual = terrace.compile(BLOCK)._manifest.targets[0].library
+    tuned = assert_matches_reference(BLOCK, {"x": random((1, 32, 28, 28))}, tune=1e6)
+    assert bool(results()) == (tuned._manifest.targets[0].library != usual) == is_kept
+
+
+def test_a_model_that_has_nothing_to_compute(results):
+    source = parse("(float[0, 64] x) => (y) { y = MatMul(x, w) }", w=random((64, 64)))
+    assert terrace.compile(source, tune=3)(np.zeros((0, 64), np.float32)).shape == (0, 64)
 
 
 def test_example_inputs_are_tuned_on(results):

@@ -3,9 +3,11 @@
 import ctypes
 import sys
 import types
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from functools import cache
+from numbers import Integral
+from typing import Any, ParamSpec, TypeVar
 
 from torch_mlir import ir
 from torch_mlir._mlir_libs import _mlirDialectsLLVM
@@ -14,12 +16,29 @@ from torch_mlir.passmanager import PassManager
 
 from terrace_dialects import limits
 
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+View = TypeVar("View", bound=ir.OpView)
 DYNAMIC: int = ir.ShapedType.get_dynamic_size()
 
 
 # Each time they wrap an op, the bindings try to import a module named after its dialect, and they
 # do not remember a failure. That search took half of the time of every pass.
 sys.modules.setdefault("torch_mlir.dialects.terrace", types.ModuleType("terrace"))
+
+
+_REMEMBERED: list[Any] = []
+
+
+def remembered(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """A cache for a function of types or attributes, which keep their context alive."""
+    _REMEMBERED.append(cache(function))
+    return _REMEMBERED[-1]
+
+
+def forget() -> None:
+    for function in _REMEMBERED:
+        function.cache_clear()
 
 
 def new_context() -> ir.Context:
@@ -38,20 +57,29 @@ def to_attribute(value: Any) -> ir.Attribute:
         return ir.BoolAttr.get(value)
     if isinstance(value, str):
         return ir.StringAttr.get(value)
+    if isinstance(value, int | Integral):
+        return _integer(int(value), ir.Context.current)
     if isinstance(value, Mapping):
         return ir.DictAttr.get({key: to_attribute(item) for key, item in value.items()})
-    if isinstance(value, Sequence):
-        return ir.ArrayAttr.get([to_attribute(item) for item in value])
-    return ir.IntegerAttr.get(ir.IntegerType.get_signless(64), limits.int64(int(value)))
+    return ir.ArrayAttr.get(list(map(to_attribute, value)))
+
+
+@remembered
+def _integer(value: int, context: ir.Context) -> ir.Attribute:
+    return ir.IntegerAttr.get(ir.IntegerType.get_signless(64), limits.int64(value))
+
+
+_SCALARS = frozenset([ir.BoolAttr, ir.IntegerAttr, ir.StringAttr, ir.FloatAttr])
 
 
 def from_attribute(attribute: ir.Attribute) -> Any:
     """Undo `to_attribute`. Any other kind of attribute comes back as it is."""
-    if isinstance(attribute, ir.BoolAttr | ir.IntegerAttr | ir.StringAttr | ir.FloatAttr):
+    kind = type(attribute)
+    if kind in _SCALARS:
         return attribute.value
-    if isinstance(attribute, ir.ArrayAttr):
-        return [from_attribute(item) for item in attribute]
-    if isinstance(attribute, ir.DictAttr):
+    if kind is ir.ArrayAttr:
+        return list(map(from_attribute, attribute))
+    if kind is ir.DictAttr:
         return {entry.name: from_attribute(entry.attr) for entry in attribute}
     return attribute
 
@@ -73,8 +101,11 @@ def create(
     **attributes: Any,
 ) -> ir.OpView:
     """Build any op by name, at the current insertion point."""
-    encoded = {key: to_attribute(value) for key, value in attributes.items()}
-    return ir.Operation.create(name, list(results), list(operands), encoded, regions=regions).opview
+    for key, value in attributes.items():
+        attributes[key] = to_attribute(value)
+    return ir.Operation.create(
+        name, list(results), list(operands), attributes, None, regions
+    ).opview
 
 
 @contextmanager
@@ -133,13 +164,18 @@ def blocks_in(op: ir.OpView) -> Iterator[ir.Block]:
 def walk(op: ir.OpView) -> list[ir.OpView]:
     """Every op nested in `op`, in program order, as a list that is safe to rewrite from."""
     found: list[ir.OpView] = []
+    for region in op.regions:
+        for block in region.blocks:
+            for nested in block.operations:
+                found.append(nested)
+                if nested.regions:
+                    found += walk(nested)
+    return found
 
-    def visit(nested: ir.Operation) -> ir.WalkResult:
-        found.append(nested.opview)
-        return ir.WalkResult.ADVANCE
 
-    op.operation.walk(visit, ir.WalkOrder.PRE_ORDER)
-    return found[1:]
+def ops_of(kind: type[View], root: ir.Operation) -> list[View]:
+    """Those of one class, inner ones first. The others are never seen from Python."""
+    return ir.get_ops_of_type(root, kind)
 
 
 def first_of_each_kind(op: ir.Operation) -> dict[str, ir.Operation]:
@@ -188,9 +224,14 @@ def clone(op: ir.OpView, values: dict[ir.Value, ir.Value]) -> ir.OpView:
 
 def run_upstream(pipeline: str, root: ir.Module | ir.OpView) -> None:
     """Run a textual pipeline of upstream passes. The caller verifies the result."""
-    manager = PassManager.parse(f"{root.operation.name}({pipeline})")
+    _manager(f"{root.operation.name}({pipeline})", root.context).run(root.operation)
+
+
+@remembered  # Passes gather their patterns when they first run.
+def _manager(pipeline: str, context: ir.Context) -> PassManager:
+    manager = PassManager.parse(pipeline)
     manager.enable_verifier(False)
-    manager.run(root.operation)
+    return manager
 
 
 def llvm_text_of(root: ir.Operation) -> str:

@@ -46,8 +46,10 @@ def _integers(values: list[Any]) -> Ints:
 
 
 def _dense(attribute: ir.Attribute) -> np.ndarray:
-    expect(isinstance(attribute, ir.DenseElementsAttr), f"expected dense values, not {attribute}")
-    return dtypes.dense_array(attribute)
+    expect(isinstance(attribute, ir.DenseElementsAttr), "expected dense values")
+    array = dtypes.dense_array(attribute)
+    array.flags.writeable = False
+    return array
 
 
 def _type_attribute(dtype: DType) -> ir.Attribute:
@@ -79,12 +81,16 @@ _OPERANDS: dict[Any, Any] = {
 _FROM_RESULT = ("shape", "dtype")
 
 
+@bindings.remembered
+def _decoded(kind: Any, attribute: ir.Attribute) -> Any:
+    return _CODECS[kind].decode(bindings.from_attribute(attribute))
+
+
 def _accessor(name: str, kind: Any, position: int) -> property:
     if name in _FROM_RESULT:
         return property(lambda op: getattr(TensorType.from_mlir(op.result.type), name))
     if kind in _CODECS:
-        decode = _CODECS[kind].decode
-        return property(lambda op: decode(bindings.from_attribute(op.attributes[name])))
+        return property(lambda op: _decoded(kind, op.attributes[name]))
     if kind is Tensor:
         return property(lambda op: Tensor(op.operands[position]))
     if kind is ir.Value:

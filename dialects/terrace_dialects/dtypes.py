@@ -10,6 +10,7 @@ import ml_dtypes
 import numpy as np
 from torch_mlir import ir
 
+from terrace_dialects import bindings
 from terrace_dialects.errors import NotSupported
 
 DType = np.dtype[Any]
@@ -69,6 +70,11 @@ def supported(dtype: Any) -> DType:
 
 
 def to_mlir(dtype: DType) -> ir.Type:
+    return _parsed(dtype, ir.Context.current)
+
+
+@bindings.remembered
+def _parsed(dtype: DType, context: ir.Context) -> ir.Type:
     return ir.Type.parse(_SPELLINGS[supported(dtype)])
 
 
@@ -78,6 +84,7 @@ def to_storage(dtype: DType) -> ir.Type:
     return to_mlir(dtype) if is_native_float else ir.IntegerType.get_signless(8 * dtype.itemsize)
 
 
+@bindings.remembered
 def from_mlir(element: ir.Type) -> DType:
     spelling = str(element).replace("si", "i")  # The torch dialect marks integers as signed.
     if spelling not in _BY_SPELLING:

@@ -1,6 +1,6 @@
 """Source names on MLIR locations: `loc("layer1.0.conv1"("resnet.py":92:0))`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from torch_mlir import ir
 
@@ -11,6 +11,18 @@ def source_location(name: str, file: str | None = None, line: int = 0) -> ir.Loc
 
 def merge(locations: Iterable[ir.Location]) -> ir.Location:
     return ir.Location.fused(list(locations))
+
+
+def renamed(location: ir.Location, names: Mapping[str, str]) -> ir.Location:
+    """A name that is not listed may be a path that starts with one that is."""
+    if isinstance(location, ir.FusedLoc):
+        return merge(renamed(part, names) for part in location.locations)
+    if not isinstance(location, ir.NameLoc):
+        return location
+    start = name = location.name_str
+    while start and start not in names:
+        start = start.rpartition("/")[0]
+    return ir.Location.name(names.get(start, "") + name[len(start) :], location.child_loc)
 
 
 def source_names(location: ir.Location) -> list[str]:

@@ -12,7 +12,7 @@ from torch_mlir.dialects import func
 from terrace_dialects import bindings
 from terrace_dialects.attributes import MODULE, Attribute
 from terrace_dialects.errors import IllFormed
-from terrace_dialects.ops import WeightOp
+from terrace_dialects.ops import LayerWeightOp, WeightOp
 from terrace_dialects.shapes import dim_text, dims
 from terrace_dialects.states import states_of
 from terrace_dialects.tensor import TensorType
@@ -156,8 +156,8 @@ def forget_stale_weight_file(module: ir.Module) -> None:
 
 
 def drop_unused_weights(module: ir.Module) -> None:
-    ops = bindings.walk(module.operation)
-    used = [op.key for op in ops if isinstance(op, WeightOp)]
+    used = [op.key for op in bindings.ops_of(WeightOp, module.operation)]
+    used += [key for op in bindings.ops_of(LayerWeightOp, module.operation) for key in op.keys]
     Workspace.current().weights.keep_only([*used, *(state.start for state in states_of(module))])
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property, lru_cache
+from functools import lru_cache
 from typing import ClassVar, TypeAlias
 
 from torch_mlir import ir
@@ -23,7 +23,7 @@ class TensorType:
     dtype: DType
 
     @staticmethod
-    @cache  # A workspace clears this as it ends, since each type keeps its context alive.
+    @bindings.remembered
     def from_mlir(tensor: ir.Type) -> TensorType:
         if not isinstance(tensor, ir.RankedTensorType):
             raise IllFormed(f"expected a ranked tensor, not {tensor}")
@@ -35,6 +35,10 @@ class TensorType:
         return TensorType(shape, dtypes.from_mlir(tensor.element_type))
 
     def to_mlir(self) -> ir.RankedTensorType:
+        return self._in(ir.Context.current)
+
+    @bindings.remembered
+    def _in(self, context: ir.Context) -> ir.RankedTensorType:
         limits.check(len(self.shape), limits.RANK, "a rank of {}")
         elements = math.prod(map(_least_extent, self.shape))
         limits.check(elements, limits.ELEMENTS, "a tensor of {} elements")
@@ -54,12 +58,9 @@ class TensorType:
     def with_shape(self, shape: Sequence[Dim]) -> TensorType:
         return TensorType(tuple(shape), self.dtype)
 
-    @cached_property
-    def _text(self) -> str:
-        return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
-
+    @bindings.remembered  # Each check spells its message, whether or not it fails.
     def __str__(self) -> str:
-        return self._text
+        return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
 
 
 @lru_cache(maxsize=4096)
@@ -82,12 +83,15 @@ class Tensor:
     """An SSA value of the dialect. Arithmetic on it builds ops, with NumPy's broadcasting."""
 
     value: ir.Value
+    _type: ClassVar[TensorType | None] = None
     elementwise: ClassVar[Callable[..., Tensor]]
     """Set by `ops.pointwise`, whose ops are defined in terms of this class."""
 
-    @cached_property
+    @property
     def type(self) -> TensorType:
-        return TensorType.from_mlir(self.value.type)
+        if self._type is None:  # `cached_property` takes a lock, which costs more than this.
+            object.__setattr__(self, "_type", TensorType.from_mlir(self.value.type))
+        return self._type  # type: ignore[return-value]
 
     @property
     def shape(self) -> Shape:

@@ -1,7 +1,7 @@
 """The ambient state of one compilation, entered with `with` like MLIR's own context."""
 
-import itertools
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Self
 
@@ -10,7 +10,7 @@ from torch_mlir import ir
 from terrace_dialects import bindings
 from terrace_dialects.definition import TerraceDialect
 from terrace_dialects.shapes import dims
-from terrace_dialects.tensor import Tensor, TensorType
+from terrace_dialects.tensor import Tensor
 from terrace_dialects.weights import Weights
 
 _current: ContextVar["Workspace"] = ContextVar("workspace")
@@ -24,7 +24,7 @@ class Workspace:
         self.weights = Weights()
         self.seed: Tensor | None = None
         """What random ops draw from, while the entry function is being built."""
-        self._numbers = itertools.count()
+        self.symbol_count = 0
         with self.context:
             TerraceDialect.load()
 
@@ -33,7 +33,7 @@ class Workspace:
         self._entered.enter_context(self.context)
         self._entered.enter_context(ir.Location.unknown())
         self._entered.callback(_current.reset, _current.set(self))
-        self._entered.callback(TensorType.from_mlir.cache_clear)
+        self._entered.callback(bindings.forget)
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -43,5 +43,15 @@ class Workspace:
     def current() -> "Workspace":
         return _current.get()
 
+    @contextmanager
+    def borrowed_weights(self) -> Iterator[None]:
+        """For work on another module, which may add weights and drop them."""
+        weights, self.weights = self.weights, self.weights.copy()
+        try:
+            yield
+        finally:
+            self.weights = weights
+
     def new_symbol(self, *, signed: bool = False) -> dims.Expr:
-        return dims.data_symbol(next(self._numbers), signed=signed)
+        self.symbol_count += 1
+        return dims.data_symbol(self.symbol_count - 1, signed=signed)

@@ -93,3 +93,13 @@ func.func @splitting_channels_keeps_them_last(%x: tensor<5x6xf32>) -> tensor<2x3
   %r = "terrace.reshape"(%t) : (tensor<6x5xf32>) -> tensor<2x3x5xf32>
   return %r : tensor<2x3x5xf32>
 }
+
+// CHECK-LABEL: func @a_part_is_selected_before_it_is_transposed(
+// CHECK-NEXT: %[[PART:.+]] = "terrace.gather"(%arg0, %arg1) {axis = 1
+// CHECK-NEXT: "terrace.transpose"(%[[PART]]) {permutation = [1, 0]}
+func.func @a_part_is_selected_before_it_is_transposed(%x: tensor<5x3x4xf32>, %i: tensor<i64>)
+    -> tensor<4x5xf32> {
+  %t = "terrace.transpose"(%x) {permutation = [1, 2, 0]} : (tensor<5x3x4xf32>) -> tensor<3x4x5xf32>
+  %r = "terrace.gather"(%t, %i) {axis = 0, wrap = true} : (tensor<3x4x5xf32>, tensor<i64>) -> tensor<4x5xf32>
+  return %r : tensor<4x5xf32>
+}

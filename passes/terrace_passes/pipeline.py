@@ -17,6 +17,7 @@ from terrace_passes.framework import Observer, Pass, Phase, finished_phase, upst
 from terrace_passes.fuse.count_flops import count_flops
 from terrace_passes.fuse.merge_kernels import merge_kernels
 from terrace_passes.fuse.outline_kernels import outline_kernels
+from terrace_passes.fuse.unroll_layers import unroll_layers
 from terrace_passes.gpu.backend import GPU
 from terrace_passes.legalize.isolate_results import isolate_results
 from terrace_passes.simplify.absorb_casts import absorb_casts
@@ -98,10 +99,21 @@ def phases(backend: Backend) -> list[Phase]:
             ],
             leaves={"func", "terrace", "scf", "tensor.extract"},
         ),
-        Phase("legalize", [*backend.legalize, isolate_results, _remove_dead_ops], leaves=_TENSORS),
+        Phase(
+            "legalize",
+            [*backend.legalize, isolate_results, _remove_dead_ops],
+            leaves=_TENSORS | _ours("repeat yield layer_weight"),
+        ),
         Phase(
             "fuse",
-            [*backend.fuse, outline_kernels, merge_kernels, count_flops, _remove_dead_ops],
+            [
+                *backend.fuse,
+                outline_kernels,
+                merge_kernels,
+                unroll_layers,
+                count_flops,
+                _remove_dead_ops,
+            ],
             leaves=_TENSORS,
         ),
         Phase("tile", [*backend.tile, _remove_dead_ops], leaves=_TENSORS),

@@ -94,12 +94,18 @@ def compile(
         options: The rarer switches.
     """
     _require_the_compiler()
-    from terrace.driver import compiler
-    from terrace.frontends.request import Request
+    from terrace.driver import shortcut
 
     if isinstance(tune, bool) or not isinstance(tune, Real) or not 0 <= float(tune) < math.inf:
         raise InputError(f"tune must be a number of seconds, not {tune!r}")
     options = _options(options)
+    given = example_inputs, example_kwargs, shapes, constants, outputs, state, seed, emulate
+    entry = shortcut.entry_for(source, target, options, *given) if cache and not tune else None
+    if entry and (model := shortcut.open_model(entry, checked_threads(threads))):
+        return model
+    from terrace.driver import compiler
+    from terrace.frontends.request import Request
+
     request = Request(
         source,
         example_inputs,
@@ -112,7 +118,7 @@ def compile(
         seed,
     )
     settings = _settings(request, target, options, threads, emulate)
-    return compiler.build(request, settings, cache, tune)
+    return compiler.build(request, settings, cache, tune, entry)
 
 
 def lower(

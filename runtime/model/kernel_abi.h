@@ -32,10 +32,13 @@ void *terrace_call_allocate(terrace_call *call, int64_t element_bytes, int64_t r
                             const int64_t *shape);
 void terrace_call_free(terrace_call *call, void *buffer);
 
-/* `site` names the source ops that the kernel computes, for any error that it reports. `label` and
- * `flops` are for a profile. The label is a JSON list: the kernel's name, then those of the ops. */
-int32_t terrace_call_launch(terrace_call *call, const char *site, const char *label, int64_t flops,
-                            terrace_kernel *kernel, const int64_t *arguments, int64_t tasks);
+/* Run kernels in turn, until one fails. For each, `list` has a count of words, and then a pair for
+ * each word: a position in `values`, and a number to add to that value. A count of 0 ends it.
+ *
+ * The words are a site, a label, the kernel, its flops, its tasks and then its arguments. The site
+ * names the source ops that it computes, for any error that it reports. The label and the flops are
+ * for a profile. The label is a JSON list: the kernel's name, then those of the ops. */
+int32_t terrace_call_launch(terrace_call *call, const int64_t *list, const int64_t *values);
 
 /* In a GPU model these take the place of their namesakes, and give addresses on the device. Only
  * scratch is the host's own. Each address is a multiple of 16, whatever the caller passed. */

@@ -9,11 +9,21 @@ terrace_timing *terrace_start_timing(terrace_call *call, const char *label, int6
   return entry;
 }
 
-int32_t terrace_call_launch(terrace_call *call, const char *site, const char *label, int64_t flops,
-                            terrace_kernel *kernel, const int64_t *arguments, int64_t tasks) {
-  call->site = site;
-  terrace_timing *timing = terrace_start_timing(call, label, flops);
-  call->host->run_tasks(call->host->pool, kernel, call, arguments, tasks);
+enum { SITE, LABEL, KERNEL, FLOPS, TASKS, ARGUMENTS };
+
+static void launch(terrace_call *call, const int64_t *words) {
+  call->site = (const char *)words[SITE];
+  terrace_timing *timing = terrace_start_timing(call, (const char *)words[LABEL], words[FLOPS]);
+  call->host->run_tasks(call->host->pool, (terrace_kernel *)words[KERNEL], call, words + ARGUMENTS,
+                        words[TASKS]);
   if (timing) timing->end = terrace_nanoseconds();
+}
+
+int32_t terrace_call_launch(terrace_call *call, const int64_t *list, const int64_t *values) {
+  for (int64_t count; (count = *list++) && !terrace_call_status(call);) {
+    int64_t words[count];
+    for (int64_t i = 0; i < count; i++, list += 2) words[i] = values[list[0]] + list[1];
+    launch(call, words);
+  }
   return terrace_call_status(call);
 }

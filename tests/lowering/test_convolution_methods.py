@@ -10,6 +10,7 @@ from torch.nn import functional as F
 import terrace
 from support.arrays import random
 from support.chains import chaining_everything
+from support.onnx_models import parse
 from support.programs import compile_builders
 from support.torch_models import Function, assert_matches_eager, assert_same, tensor
 from terrace_dialects import composites
@@ -69,6 +70,29 @@ def test_large_depthwise_windows():
         *calls((1, 40, 9, 21), (2, 40, 1, 1), (1, 40, 3, 8)),
         shapes={"x": ("n", 40, "h", "w")},
     )
+
+
+@pytest.mark.parametrize("chained", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_depthwise_windows_at_the_edges_of_fixed_images(chained):
+    """Lines of one block, of a partial last one, and of less than the padding."""
+    weights, mixing = tensor(20, 1, 3, 3), tensor(20, 20, 1, 1)
+    forms = [(1, 1), (1, 2), ((0, 4), 1), ((2, 0), 1)]
+
+    def layers(x, y):
+        pairs = [(x, forms[0]), (x, forms[1]), (y, forms[2]), (x, forms[3])]
+        sums = [F.conv2d(z, weights, None, step, pad, 1, 20) for z, (pad, step) in pairs]
+        return [F.conv2d(z, mixing) for z in sums] if chained else sums
+
+    with chaining_everything() if chained else nullcontext():
+        assert_matches_eager(layers, (tensor(2, 20, 5, 11), tensor(1, 20, 3, 2)))
+
+
+def test_an_infinite_depthwise_weight_meets_the_padding():
+    weights = np.ones((8, 1, 3, 3), np.float32)
+    weights[0, 0, 0, 1] = np.inf
+    graph = "(float[1,8,4,9] x) => (y) { y = Conv<group = 8, pads = [1, 1, 1, 1]>(x, w) }"
+    y = terrace.compile(parse(graph, w=weights))(np.ones((1, 8, 4, 9), np.float32))[0]
+    assert np.isnan(y[0, 0]).all() and np.isposinf(y[0, 1:]).all() and np.isfinite(y[1:]).all()
 
 
 TRANSPOSED = [

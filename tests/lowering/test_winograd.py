@@ -67,4 +67,10 @@ def test_nan_spreads_within_its_tiles_unless_it_is_turned_off():
     ("side", "channels", "tile"), [(56, 64, 4), (7, 512, 2), (1, 512, 1), (224, 3, 1)]
 )
 def test_the_tile_weighs_products_against_weights_and_transforms(side, channels, tile):
-    assert Layer(1, side, side, channels, max(channels, 64)).best_tile(CpuTarget()) == tile
+    assert Layer(1, side, side, channels, max(channels, 64)).tiles(CpuTarget())[0] == tile
+
+
+@pytest.mark.parametrize(("cpu", "tiles"), [("znver4", [4, 2]), ("znver5", [2, 1])])
+def test_a_processor_that_multiplies_at_half_the_pace_reads_more_weights_instead(cpu, tiles):
+    target = CpuTarget(cpu=cpu, vector_bytes=64, vector_registers=32)
+    assert [Layer(1, n, n, 3584 // n, 3584 // n).tiles(target)[0] for n in (14, 7)] == tiles

@@ -23,4 +23,4 @@ def chaining_everything(seed=0):
 
 
 def winograd_tiles_of(size):
-    return mock.patch.object(use_winograd.Layer, "best_tile", lambda *_: size)
+    return mock.patch.object(use_winograd.Layer, "tiles", lambda *_: [size])

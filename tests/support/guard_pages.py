@@ -20,6 +20,9 @@ def guard_pages():
     """With no arena, each tensor is allocated by itself. Only CPU models are guarded."""
     wrapped = re.findall(r"^WRAPPER\((\w+)\)", SOURCE.read_text(), re.MULTILINE)
     link = linking.link
+    if link.__module__ == __name__:  # A test that asks for guards may be in a folder that has them.
+        yield
+        return
 
     def guarded_link(objects, archive, machine):
         if (archive, machine) != (linking.CPU_RUNTIME, platform.machine()):

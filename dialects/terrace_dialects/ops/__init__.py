@@ -4,19 +4,27 @@ from terrace_dialects.kinds import KINDS
 from terrace_dialects.ops.attention import AttentionOp, attention
 from terrace_dialects.ops.base import (
     INLINE_LIMIT,
+    AnyWeight,
     ConstantOp,
     IotaOp,
+    LayerWeightOp,
     SizesOp,
     TensorOp,
     WeightOp,
+    by_layer,
     constant,
+    derived,
     fold,
+    fold_layers,
     iota,
     is_constant,
     known_number,
     known_value,
+    layer_constant,
+    layer_values,
     shape_of,
     weight_name,
+    weight_names,
 )
 from terrace_dialects.ops.contraction import (
     BlockMatmulOp,
@@ -51,6 +59,7 @@ from terrace_dialects.ops.indexing import (
     take_at,
     wrap_indices,
 )
+from terrace_dialects.ops.layers import RepeatOp, YieldOp, repeat_layer
 from terrace_dialects.ops.movement import (
     BroadcastOp,
     ReshapeOp,

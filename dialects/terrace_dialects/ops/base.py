@@ -1,12 +1,14 @@
 """Ops that compute one tensor, and the constants that they fold to as they are built."""
 
 import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from torch_mlir import ir
 
 from terrace_dialects import dtypes
-from terrace_dialects.definition import PURE, Dims, Op, expect
+from terrace_dialects.definition import PURE, Dims, Names, Op, expect
 from terrace_dialects.dtypes import DType
 from terrace_dialects.errors import IllFormed, NotSupported
 from terrace_dialects.shapes import dims
@@ -100,6 +102,20 @@ def fold(op: TensorOp, operands: list[np.ndarray | None]) -> np.ndarray | None:
         return result if result.dtype == object else result.astype(op.tensor.dtype, copy=False)
 
 
+def fold_layers(
+    op: TensorOp, operands: Sequence[list[np.ndarray] | None]
+) -> list[np.ndarray] | None:
+    """Each operand, like the result, has an array for every layer or one for all."""
+    results, known = [], [arrays for arrays in operands if arrays]
+    if len(known) < len(operands):
+        return None
+    for own in by_layer(*known):
+        if (result := fold(op, list(own))) is None:
+            return None
+        results.append(result)
+    return results
+
+
 def check_sizes(shape: Shape) -> None:
     expect(all(dims.bounds(dim)[1] >= 0 for dim in shape), f"the shape {shape} has a negative size")
 
@@ -136,6 +152,24 @@ class WeightOp(Op, name="weight", traits=PURE):
 
     def check(self) -> None:
         expect(self.result.type.has_static_shape, "must have a static shape")
+
+
+class LayerWeightOp(Op, name="layer_weight", traits=PURE):
+    """In a `terrace.repeat`, a weight of which each layer has its own.
+
+    `"terrace.layer_weight"() {keys = ["a/fc.bias", "b/fc.bias"]} : () -> tensor<1000xf32>`
+    """
+
+    keys: Names
+
+    def check(self) -> None:
+        expect(self.result.type.has_static_shape, "must have a static shape")
+        holder = self.operation.parent
+        fits = holder.name == "terrace.repeat" and holder.opview.count == len(self.keys)
+        expect(fits, "needs a key for each layer of the terrace.repeat that holds it")
+
+
+AnyWeight = WeightOp | LayerWeightOp
 
 
 class SizesOp(TensorOp, name="sizes", traits=PURE):
@@ -196,6 +230,29 @@ def constant(value: Any, dtype: DType | None = None, name: str = "constant") -> 
     return Tensor(WeightOp.create(result, key=Workspace.current().weights.add(name, array)).result)
 
 
+def layer_constant(
+    arrays: Sequence[np.ndarray], dtype: DType | None, names: Sequence[str]
+) -> Tensor:
+    """`arrays` and `names` each have an item for every layer, or one for all."""
+    first = arrays[0]
+    is_small = first.size <= INLINE_LIMIT
+    if all(x is first or (is_small and x.tobytes() == first.tobytes()) for x in arrays):
+        return constant(first, dtype, names[0])
+    kind = TensorType(first.shape, dtypes.supported(first.dtype if dtype is None else dtype))
+    with np.errstate(all="ignore"):
+        keys = [
+            Workspace.current().weights.add(name, array.astype(kind.dtype, copy=False))
+            for name, array in by_layer(names, arrays)
+        ]
+    return Tensor(LayerWeightOp.create([kind.to_mlir()], keys=keys).result)
+
+
+def by_layer(*lists: Sequence[Any]) -> list[tuple[Any, ...]]:
+    """Each has an item for every layer, or one for all."""
+    count = max(map(len, lists), default=1)
+    return [tuple(own[i % len(own)] for own in lists) for i in range(count)]
+
+
 def _symbolic_constant(array: np.ndarray, dtype: DType) -> Tensor:
     items = list(array.flat)
     if not dtypes.is_float(dtype):
@@ -222,29 +279,55 @@ def inline_value(tensor: Tensor) -> np.ndarray | None:
     return op.elements if isinstance(op, ConstantOp | SizesOp) else None
 
 
+def _weight_keys(op: ir.OpView | None) -> Sequence[str]:
+    return (
+        [op.key] if isinstance(op, WeightOp) else op.keys if isinstance(op, LayerWeightOp) else []
+    )
+
+
+def _stored(key: str, expected: TensorType) -> np.ndarray:
+    array = Workspace.current().weights[key]
+    if (stored := TensorType(array.shape, array.dtype)) != expected:
+        raise IllFormed(f"the weight {key!r} is {stored}, but the IR expects {expected}")
+    return array
+
+
 def known_value(tensor: Tensor) -> np.ndarray | None:
     """The elements of a constant, a weight or a tensor of whole sizes; None for any other."""
     op = tensor.producer
-    if not isinstance(op, WeightOp):
-        return None if isinstance(op, SizesOp) and op.divisors else inline_value(tensor)
-    array = Workspace.current().weights[op.key]
-    stored = TensorType(array.shape, array.dtype)
-    if stored != tensor.type:
-        raise IllFormed(f"the weight {op.key!r} is {stored}, but the IR expects {tensor.type}")
-    return array
+    if isinstance(op, WeightOp):
+        return _stored(op.key, tensor.type)
+    return None if isinstance(op, SizesOp) and op.divisors else inline_value(tensor)
+
+
+def layer_values(tensor: Tensor) -> list[np.ndarray]:
+    """The elements of a tensor that `is_constant`: in each layer, or in all."""
+    if isinstance(op := tensor.producer, ConstantOp):
+        return [op.elements]
+    return [_stored(key, tensor.type) for key in _weight_keys(op)]
 
 
 def known_number(tensor: Tensor) -> Any:
     """The one element of a constant, or None for any other tensor."""
-    is_known = isinstance(tensor.producer, ConstantOp) and tensor.size == 1
-    return tensor.producer.elements.item() if is_known else None  # type: ignore[union-attr]
+    op = tensor.producer
+    return op.elements.item() if isinstance(op, ConstantOp) and tensor.size == 1 else None
 
 
 def is_constant(tensor: Tensor) -> bool:
-    return isinstance(tensor.producer, ConstantOp | WeightOp)
+    return isinstance(tensor.producer, ConstantOp | AnyWeight)
+
+
+def weight_names(*origins: Tensor) -> list[str]:
+    """What to call a constant that is computed from `origins`: in each layer, or in all."""
+    keys = max((_weight_keys(x.producer) for x in origins), key=len, default=[])
+    return [key.partition("#")[0] for key in keys] or ["constant"]
 
 
 def weight_name(*origins: Tensor) -> str:
-    """What to call a constant that is computed from `origins`."""
-    keys = [x.producer.key for x in origins if isinstance(x.producer, WeightOp)]
-    return keys[0].partition("#")[0] if keys else "constant"
+    return weight_names(*origins)[0]
+
+
+def derived(compute: Callable[..., np.ndarray], *origins: Tensor) -> Tensor:
+    """The constant that `compute` gives for the elements of constants, layer by layer."""
+    arrays = [compute(*own) for own in by_layer(*map(layer_values, origins))]
+    return layer_constant(arrays, origins[0].dtype, weight_names(*origins))

@@ -1,6 +1,7 @@
 """The elementwise ops: one scalar operation, from the table `KINDS`, at every position."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -17,6 +18,29 @@ from terrace_dialects.shapes.ratios import Ratio
 from terrace_dialects.tensor import Operand, Tensor, TensorType
 
 
+def _common_shape(*operands: TensorType) -> Shape:
+    shape = broadcast_shape(*(operand.shape for operand in operands))
+    for operand in operands:
+        fits = not operand.shape or repeats_to(operand.shape, shape)
+        expect(fits, f"cannot repeat {operand} to {list(shape)}")
+    return shape
+
+
+@lru_cache(maxsize=4096)
+def _result_type(name: str, *inputs: TensorType) -> TensorType:
+    expect(name in KINDS, f"has the unknown kind {name!r}")
+    kind = KINDS[name]
+    expect(len(inputs) == kind.arity, f"{name} takes {kind.arity} operands, not {len(inputs)}")
+    if name == "select":
+        expect(inputs[0].dtype == BOOL, f"select needs a bool condition, not {inputs[0].dtype}")
+    dtype = inputs[-1].dtype
+    for other in inputs[name == "select" :]:
+        expect(other.dtype == dtype, f"{name} cannot mix {other.dtype} and {dtype}")
+    category = "f" if dtypes.is_float(dtype) else "b" if dtype == BOOL else "i"
+    expect(category in kind.domain, f"{name} is not defined for {dtype}")
+    return TensorType(_common_shape(*inputs), BOOL if kind.compares else dtype)
+
+
 class ElementwiseOp(TensorOp):
     """A scalar operation at every position. Operands of rank 0, and axes of size 1, repeat."""
 
@@ -25,26 +49,10 @@ class ElementwiseOp(TensorOp):
         return [Tensor(operand) for operand in self.operands]
 
     def infer(self) -> TensorType:
-        inputs, name = self.inputs, self.kind
-        expect(name in KINDS, f"has the unknown kind {name!r}")
-        kind = KINDS[name]
-        expect(len(inputs) == kind.arity, f"{name} takes {kind.arity} operands, not {len(inputs)}")
-        if name == "select":
-            expect(inputs[0].dtype == BOOL, f"select needs a bool condition, not {inputs[0].dtype}")
-        dtype = inputs[-1].dtype
-        for other in inputs[name == "select" :]:
-            expect(other.dtype == dtype, f"{name} cannot mix {other.dtype} and {dtype}")
-        category = "f" if dtypes.is_float(dtype) else "b" if dtype == BOOL else "i"
-        expect(category in kind.domain, f"{name} is not defined for {dtype}")
-        return TensorType(self.common_shape(), BOOL if kind.compares else dtype)
+        return _result_type(self.kind, *(x.type for x in self.inputs))
 
     def common_shape(self) -> Shape:
-        inputs = self.inputs
-        shape = broadcast_shape(*(operand.shape for operand in inputs))
-        for operand in inputs:
-            fits = operand.rank == 0 or repeats_to(operand.shape, shape)
-            expect(fits, f"cannot repeat {operand.type} to {list(shape)}")
-        return shape
+        return _common_shape(*(x.type for x in self.inputs))
 
     @classmethod
     def broadcasting(cls, inputs: Sequence[Tensor], kind: str = "") -> Tensor:

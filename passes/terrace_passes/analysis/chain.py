@@ -28,6 +28,10 @@ class Box:
         origin, last = [0] * len(self.sizes), [size - 1 for size in self.sizes]
         offsets, sizes = [], []
         for position, size in zip(read.position, shape, strict=True):
+            if (loop := bare_loop(position)) is not None:
+                offsets.append(self.offsets[loop])
+                sizes.append(size if offsets[-1] == 0 else self.sizes[loop])
+                continue
             is_whole = all(self.offsets[loop] == 0 for loop in index.loops_in(position))
             is_whole |= any(isinstance(atom, Remainder) for atom in index.atoms(position))
             offsets.append(index.at(position, self.offsets) - index.at(position, origin))

@@ -12,7 +12,7 @@ SCRATCH = Attribute("scratch", int, ["func.func"])
 """On a kernel: the position of the argument of which each thread has its own."""
 SYMBOL = Attribute("symbol", str, ["func.func"])
 """On a kernel that is compiled apart, and on its declaration: the name that links the two."""
-CONTROL_FLOW = ("scf.if", "scf.while")
+CONTROL_FLOW = ("scf.if", "scf.while", "terrace.repeat")
 
 
 def kernels(module: ir.Module) -> list[func.FuncOp]:

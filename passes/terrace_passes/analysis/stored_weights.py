@@ -41,7 +41,7 @@ def stored_form(tensor: Tensor) -> Tensor | None:
             return None
         stored, is_quantized = op.source, is_quantized or isinstance(op, ops.DequantizeOp)
     is_narrower = stored.dtype.itemsize < tensor.dtype.itemsize
-    is_large = isinstance(stored.producer, ops.WeightOp) and (is_quantized or _is_a_matrix(stored))
+    is_large = isinstance(stored.producer, ops.AnyWeight) and (is_quantized or _is_a_matrix(stored))
     return stored if is_narrower and is_large and not _scales_blocks(tensor) else None
 
 
@@ -49,13 +49,19 @@ def is_known(tensor: Tensor) -> bool:
     return ops.is_constant(tensor) or stored_form(tensor) is not None
 
 
-def decoded(tensor: Tensor) -> np.ndarray | None:
-    """The elements of a tensor that `is_known`, or None if converting them has to wait."""
+def decoded(tensor: Tensor) -> list[np.ndarray] | None:
+    """The elements of a tensor that `is_known`, by layer, or None if converting has to wait."""
     if ops.is_constant(tensor):
-        return ops.known_value(tensor)
+        return ops.layer_values(tensor)
     op = tensor.producer
     assert isinstance(op, ops.TensorOp)
-    return ops.fold(op, [decoded(Tensor(operand)) for operand in op.operands])
+    return ops.fold_layers(op, [decoded(Tensor(operand)) for operand in op.operands])
+
+
+def is_finite(tensor: Tensor) -> bool:
+    """Whether it is known, and has no infinity or NaN in any layer."""
+    arrays = decoded(tensor) if is_known(tensor) else None
+    return arrays is not None and all(np.isfinite(array).all() for array in arrays)
 
 
 def bound_of(weights: Tensor) -> int:

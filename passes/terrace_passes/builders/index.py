@@ -9,7 +9,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from functools import cache
+from typing import NamedTuple, TypeAlias
 
 from torch_mlir import ir
 
@@ -20,8 +21,7 @@ NEST_DRAFT = "memref.alloca_scope"
 """The op that holds a nest's body until the nest itself can be built."""
 
 
-@dataclass(frozen=True)
-class Loop:
+class Loop(NamedTuple):
     """The position along one loop of the enclosing `linalg.generic`."""
 
     position: int
@@ -47,18 +47,18 @@ class Remainder:
 
 
 Atom: TypeAlias = ir.Value | Loop | Lane | Quotient | Remainder
+_DIVISIONS = Quotient, Remainder
 
 
 class Sum:
+    __slots__ = ("constant", "terms")
+
     def __init__(self, terms: Mapping[Atom, int], constant: int = 0) -> None:
         self.terms = terms
         self.constant = constant
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Sum) and (self.terms, self.constant) == (
-            other.terms,
-            other.constant,
-        )
+        return type(other) is Sum and self.constant == other.constant and self.terms == other.terms
 
     def __hash__(self) -> int:
         return hash((frozenset(self.terms.items()), self.constant))
@@ -72,6 +72,8 @@ class Sum:
         return _sum(terms, self.constant + other.constant)
 
     def __mul__(self, other: Index) -> Index:
+        if other == 1:
+            return self
         if isinstance(other, int):
             return _sum({atom: n * other for atom, n in self.terms.items()}, self.constant * other)
         return operate("arith.muli", self, other)
@@ -141,7 +143,8 @@ Point: TypeAlias = list[Index]
 
 
 def _sum(terms: Mapping[Atom, int], constant: int) -> Index:
-    terms = {atom: factor for atom, factor in terms.items() if factor}
+    if not all(terms.values()):
+        terms = {atom: factor for atom, factor in terms.items() if factor}
     return Sum(terms, constant) if terms else constant
 
 
@@ -153,6 +156,7 @@ def of(atom: Atom) -> Index:
     return Sum({atom: 1})
 
 
+@cache
 def loop(position: int) -> Index:
     return Sum({Loop(position): 1})
 
@@ -161,7 +165,7 @@ def atoms(index: Index) -> Iterator[Atom]:
     """Every atom, those inside quotients and remainders included."""
     for atom in () if isinstance(index, int) else index.terms:
         yield atom
-        if isinstance(atom, Quotient | Remainder):
+        if isinstance(atom, _DIVISIONS):
             yield from atoms(atom.dividend)
 
 
@@ -199,15 +203,14 @@ def at(index: Index, point: Sequence[Index]) -> Index:
         return index
     total: Index = index.constant
     for atom, factor in index.terms.items():
-        match atom:
-            case Loop(position):
-                total += point[position] * factor
-            case Quotient(dividend, divisor):
-                total += at(dividend, point) // divisor * factor
-            case Remainder(dividend, divisor):
-                total += at(dividend, point) % divisor * factor
-            case _:
-                total += Sum({atom: factor})
+        if isinstance(atom, Loop):
+            total += point[atom.position] * factor
+        elif isinstance(atom, Quotient):
+            total += at(atom.dividend, point) // atom.divisor * factor
+        elif isinstance(atom, Remainder):
+            total += at(atom.dividend, point) % atom.divisor * factor
+        else:
+            total += Sum({atom: factor})
     return total
 
 

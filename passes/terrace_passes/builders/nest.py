@@ -79,15 +79,15 @@ class NestBuilder:
         with ir.InsertionPoint(self.block):
             bindings.create("linalg.yield", [element(current)])
         count, rank = len(self._extents), self._rank
-        positions = [read.position for read in self._reads] + [list(map(index.loop, range(rank)))]
-        kinds = ["parallel"] * rank + ["reduction"] * (count - rank)
+        positions = [read.position for read in self._reads] + [tuple(map(index.loop, range(rank)))]
+        context = ir.Context.current
         op = bindings.create(
             "linalg.generic",
             [*(read.source for read in self._reads), destination],
             [destination.type],
             regions=1,
-            indexing_maps=[_indexing_map(count, position) for position in positions],
-            iterator_types=[ir.Attribute.parse(f"#linalg.iterator_type<{kind}>") for kind in kinds],
+            indexing_maps=[_indexing_map(count, position, context) for position in positions],
+            iterator_types=_iterator_types(rank, count, context),
             operandSegmentSizes=ir.DenseI32ArrayAttr.get([len(self._reads), 1]),
         )
         self.block.append_to(op.regions[0])
@@ -104,8 +104,10 @@ class NestBuilder:
 
 
 def bare_loop(position: Index) -> int | None:
-    loops = index.loops_in(position)
-    return next((loop for loop in loops if position == index.loop(loop)), None)
+    if isinstance(position, int) or position.constant or len(position.terms) > 1:
+        return None
+    ((atom, factor),) = position.terms.items()
+    return atom.position if isinstance(atom, Loop) and factor == 1 else None
 
 
 def _is_tileable(position: Index) -> bool:
@@ -122,7 +124,21 @@ def _is_tileable(position: Index) -> bool:
     return position.constant >= 0
 
 
-def _indexing_map(loops: int, position: Sequence[Index]) -> ir.Attribute:
+@bindings.remembered
+def _positions_of(maps: ir.Attribute) -> list[tuple[Index, ...]]:
+    mappings = [attribute.value for attribute in maps]
+    loops = list(map(index.loop, range(mappings[0].n_dims)))
+    return [tuple(index.from_affine(x, loops) for x in own.results) for own in mappings]
+
+
+@bindings.remembered
+def _iterator_types(rank: int, loops: int, context: ir.Context) -> ir.Attribute:
+    kinds = ["parallel"] * rank + ["reduction"] * (loops - rank)
+    return ir.ArrayAttr.get([ir.Attribute.parse(f"#linalg.iterator_type<{x}>") for x in kinds])
+
+
+@bindings.remembered
+def _indexing_map(loops: int, position: tuple[Index, ...], context: ir.Context) -> ir.Attribute:
     variables: dict[index.Atom, ir.AffineExpr] = {
         Loop(i): ir.AffineDimExpr.get(i) for i in range(loops)
     }
@@ -175,12 +191,7 @@ class Nest:
     @cached_property
     def reads(self) -> list[Read]:
         """One for each input, in terms of `Loop` atoms."""
-        loops = [index.loop(position) for position in range(self.loop_count)]
-        maps = [attribute.value for attribute in self.op.attributes["indexing_maps"]]
-        return [
-            Read(source, tuple(index.from_affine(result, loops) for result in mapping.results))
-            for source, mapping in zip(self.inputs, maps, strict=False)
-        ]
+        return list(map(Read, self.inputs, _positions_of(self.op.attributes["indexing_maps"])))
 
     @cached_property
     def data_reads(self) -> list[Read]:
@@ -246,6 +257,10 @@ class Nest:
         return [sources[loop] for loop in range(self.loop_count)]
 
     def static_extents(self) -> list[int]:
+        return list(self._static_extents)
+
+    @cached_property
+    def _static_extents(self) -> list[int]:
         return [operand.type.shape[axis] for operand, axis in self.extent_sources()]
 
     def extents(self) -> list[Index]:

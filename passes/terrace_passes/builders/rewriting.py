@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 from torch_mlir import ir
@@ -16,7 +17,8 @@ Pattern = Callable[[Any], Tensor | None]
 @contextmanager
 def before(op: ir.OpView, location: ir.Location | None = None) -> Iterator[None]:
     """Build in front of `op`, under its source location unless another is given."""
-    with ir.InsertionPoint(op), location or op.location, focus.on(op.location):
+    own = op.location
+    with ir.InsertionPoint(op), location or own, focus.on(own):
         yield
 
 
@@ -32,9 +34,13 @@ def rewrite(module: ir.Module, patterns: Mapping[type, Pattern]) -> None:
     A pattern returns a replacement, or None before it has built anything. New ops are not
     offered again, so one sweep must be enough: operands have already been rewritten.
     """
+
+    @cache
+    def pattern_for(own: type) -> Pattern | None:
+        return next((patterns[kind] for kind in own.__mro__ if kind in patterns), None)
+
     for op in bindings.walk(module.operation):
-        pattern = next((patterns[kind] for kind in type(op).__mro__ if kind in patterns), None)
-        if pattern is None:
+        if (pattern := pattern_for(type(op))) is None:  # type: ignore[arg-type]
             continue
         with before(op):
             replacement = pattern(op)
@@ -45,6 +51,17 @@ def rewrite(module: ir.Module, patterns: Mapping[type, Pattern]) -> None:
 def replace_and_prune(op: ir.OpView, replacement: Tensor) -> None:
     """Dead producers go at once, so that later patterns can trust the number of uses."""
     op.result.replace_all_uses_with(replacement.value)
+    _prune(op)
+
+
+def set_operand(op: ir.OpView, position: int, new: Tensor) -> None:
+    old = bindings.producer(op.operands[position])
+    op.operands[position] = new.value
+    if _is_pure(old) and bindings.is_unused(old):
+        _prune(old)
+
+
+def _prune(op: ir.OpView) -> None:
     pending = [op]
     while pending:
         dead = pending.pop()
@@ -54,7 +71,7 @@ def replace_and_prune(op: ir.OpView, replacement: Tensor) -> None:
 
 
 def _is_pure(op: ir.OpView | None) -> bool:
-    return isinstance(op, ops.TensorOp | ops.WeightOp) and not isinstance(op, ops.NonZeroOp)
+    return isinstance(op, ops.TensorOp | ops.AnyWeight) and not isinstance(op, ops.NonZeroOp)
 
 
 def folded(tensor: Tensor) -> Tensor:
@@ -65,9 +82,9 @@ def folded(tensor: Tensor) -> Tensor:
     operands = list(map(Tensor, op.operands))
     if not all(map(ops.is_constant, operands)):
         return tensor
-    if (value := ops.fold(op, list(map(ops.known_value, operands)))) is None:
+    if (arrays := ops.fold_layers(op, list(map(ops.layer_values, operands)))) is None:
         return tensor
-    constant = ops.constant(value, tensor.dtype, ops.weight_name(*operands))
+    constant = ops.layer_constant(arrays, tensor.dtype, ops.weight_names(*operands))
     if bindings.is_unused(op):
         op.erase()
     return constant

@@ -12,7 +12,7 @@ from terrace_dialects import bindings
 def width_of(value: ir.Value) -> int | None:
     """The number of lanes, or None for a scalar."""
     kind = value.type
-    return kind.shape[0] if isinstance(kind, ir.VectorType) else None
+    return kind.get_dim_size(0) if type(kind) is ir.VectorType else None
 
 
 def element_type(value: ir.Value) -> ir.Type:
@@ -34,10 +34,12 @@ def apply(
 
     The result's element type defaults to that of the last operand.
     """
-    width = next(filter(None, map(width_of, operands)), None)
+    widths = list(map(width_of, operands))
     result = element_type(operands[-1]) if result is None else result
-    if width:
-        operands, result = [splat(x, width) for x in operands], ir.VectorType.get([width], result)
+    if width := next(filter(None, widths), None):
+        pairs = zip(operands, widths, strict=True)
+        operands = [x if own else splat(x, width) for x, own in pairs]
+        result = ir.VectorType.get([width], result)
     return bindings.create(name, operands, [result], **attributes).result
 
 

@@ -8,6 +8,7 @@ from terrace_passes.analysis import host
 from terrace_passes.analysis.attention import Attending
 from terrace_passes.analysis.step import scheduled_steps
 from terrace_passes.builders.rewriting import before
+from terrace_passes.cpu.registers import vacate
 from terrace_passes.cpu.schedule import SCHEDULE
 from terrace_passes.cpu.steps import kind_of
 from terrace_passes.cpu.steps.attention import Attention
@@ -35,6 +36,8 @@ def build_register_tiles(module: ir.Module) -> None:
                 schedule = SCHEDULE.get(step.first.op)
                 assert schedule
                 with before(step.last.op):
+                    if len(steps) > 1:
+                        vacate(target)
                     kind_of(step, target).emit(Task(step, schedule, target))
         for op in [op for step in steps for op in step.ops]:
             op.erase()

@@ -1,6 +1,7 @@
 """Estimates of time, in cycles of one core. Only their ratios decide anything.
 
-They were fitted on a processor with two FMA units, and assume that a target is as well balanced.
+A cycle is as long as two vector FMAs take to start. Where that is two clocks, loads and stores
+are as much slower, but weights that are fetched ahead arrive twice as fast.
 """
 
 import math
@@ -8,10 +9,12 @@ import math
 from terrace_dialects.dtypes import F32
 from terrace_passes.cpu.target import CpuTarget
 
-MEMORY_CYCLES_PER_BYTE = 0.25
-SHARED_CACHE_CYCLES_PER_BYTE = 0.1
-SHARED_CACHE_BYTES = 8 * 2**20
+_MEMORY_CYCLES_PER_BYTE = 0.25
+_SHARED_CACHE_CYCLES_PER_BYTE = 0.1
+SHARED_CACHE_BYTES = 4 * 2**20
 """What a model's activations can count on of the last cache, which weights pass through too."""
+ROW_CYCLES = 4
+"""To start and finish one row of a register tile."""
 TRANSFORM_CYCLES = 10
 """For one vector into, or out of, Winograd's domain."""
 LINE_TRANSFORM_CYCLES = 4
@@ -31,11 +34,16 @@ def rows_cycles(count: int, rows: int, target: CpuTarget) -> float:
     return math.ceil(count / rows) * (max(multiplying, 4) + 0.6)
 
 
+def reading_cycles(size: int, target: CpuTarget) -> float:
+    """For weights, which come from memory."""
+    return size * _MEMORY_CYCLES_PER_BYTE / target.clocks_per_cycle
+
+
 def round_trip_cycles(size: int, working_set: int, target: CpuTarget) -> float:
     """To write `size` bytes and read them back, with `working_set` bytes touched in between."""
     beyond_own = max(1 - target.l2_bytes / 2 / max(working_set, 1), 0)
     beyond_shared = max(1 - SHARED_CACHE_BYTES / max(working_set, 1), 0)
-    per_byte = beyond_own * SHARED_CACHE_CYCLES_PER_BYTE + beyond_shared * MEMORY_CYCLES_PER_BYTE
+    per_byte = beyond_own * _SHARED_CACHE_CYCLES_PER_BYTE + beyond_shared * _MEMORY_CYCLES_PER_BYTE
     return 2 * size * per_byte
 
 

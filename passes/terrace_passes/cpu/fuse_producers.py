@@ -1,6 +1,7 @@
 from torch_mlir import ir
 
-from terrace_dialects import bindings
+from terrace_dialects import bindings, ops
+from terrace_dialects.dtypes import F32
 from terrace_passes.analysis.attention import are_scores, is_cheap_for_each_head, is_in_attention
 from terrace_passes.analysis.contraction import Contraction
 from terrace_passes.analysis.extents import is_strided
@@ -39,9 +40,9 @@ def _decoders(panel: ir.Value) -> set[ir.Value]:
     """The results of the nests that make it from stored weights, if that is all that they do."""
     found, pending = set[ir.Value](), [panel]
     for value in pending:
-        if bindings.producer_name(value) in ("terrace.weight", "arith.constant"):
-            continue
         op = bindings.producer(value)
+        if isinstance(op, ops.AnyWeight) or bindings.producer_name(value) == "arith.constant":
+            continue
         if not is_nest(op) or LABEL.get(op) not in _DECODING or len(found) == MAX_EVALUATIONS:
             return set()
         found.add(value)
@@ -59,7 +60,7 @@ def _admits(root: Nest, producer: Nest) -> bool | None:
     if contraction is None:
         return LABEL.get(producer.op) == "unpack" or None
     if is_depthwise(root):
-        return False
+        return contraction.total_type == F32 and LABEL.get(producer.op) == "pad"
     if any(producer.op.result in _decoders(x.source) for x in contraction.right.reads.values()):
         return contraction.op.terms == 1 or LABEL.get(producer.op) == "unpack"
     if contraction.panel is None:

@@ -3,7 +3,7 @@ from functools import partial
 
 from torch_mlir import ir
 
-from terrace_dialects import bindings
+from terrace_dialects import bindings, locations
 from terrace_passes.analysis.attention import Attending
 from terrace_passes.analysis.chain import Chain
 from terrace_passes.analysis.contraction import panel_of
@@ -12,6 +12,7 @@ from terrace_passes.cpu import chain_costs
 from terrace_passes.cpu.steps import kind_of
 from terrace_passes.cpu.steps.contractions import PanelProduct
 from terrace_passes.cpu.target import CpuTarget
+from terrace_passes.decisions import Decider, plausible
 from terrace_passes.framework import module_pass
 from terrace_passes.fuse.chaining import Kernel, mark_chains
 
@@ -32,7 +33,9 @@ def _may_be_quadratic(chain: Chain) -> bool:
     return any(chain.repeats_long_sums(at) for at, n in enumerate(sizes) if n == bindings.DYNAMIC)
 
 
-def _joins(step: Step, kernel: Kernel, target: CpuTarget, known: dict[str, float]) -> bool:
+def _joins(
+    step: Step, kernel: Kernel, target: CpuTarget, known: dict[str, float], decide: Decider
+) -> bool:
     if attending := Attending.of(kernel.steps[-1].first):
         return attending.scores.source == step.last.op.result
     if Attending.of(step.first) or any(
@@ -52,9 +55,10 @@ def _joins(step: Step, kernel: Kernel, target: CpuTarget, known: dict[str, float
     key = f"{chain.signature} {[len(s.last.body_ops) for s in chain.steps]}"
     if key not in known:  # A network repeats its layers, and the search takes time.
         known[key] = chain_costs.best_tile(chain, target)[1]
-    if (together := known[key]) >= apart:
+    location = locations.merge(x.first.op.location for x in chain.steps)
+    if not decide(f"Fusing {key}", plausible({0: apart, 1: known[key]}), location):
         return False
-    kernel.cycles = together
+    kernel.cycles = known[key]
     return True
 
 
@@ -65,4 +69,5 @@ def fuse_tiles(module: ir.Module) -> None:
     They then stay in cache. That fuses softmax, norms and attention however they were written,
     Winograd's three steps, and a convolution with the next, at the price of any overlap of windows.
     """
-    mark_chains(module, partial(_joins, target=CpuTarget.of(module), known={}))
+    target, decide = CpuTarget.of(module), Decider(module)
+    mark_chains(module, partial(_joins, target=target, known={}, decide=decide))

@@ -3,11 +3,13 @@ from functools import partial
 from torch_mlir import ir
 
 from terrace_dialects import ops
+from terrace_dialects.dtypes import F32
 from terrace_dialects.shapes import dims
 from terrace_dialects.tensor import Tensor
 from terrace_passes.builders.rewriting import rewrite
 from terrace_passes.cpu.products import LEAST_COLUMNS, Product, dot_product_for, groups_of
 from terrace_passes.cpu.target import CpuTarget
+from terrace_passes.decisions import Decider
 from terrace_passes.framework import module_pass
 
 
@@ -25,6 +27,17 @@ def _panel_width(op: Product, target: CpuTarget, is_a_dot_product: bool) -> int:
     return max(n for n in widths if columns // groups % n == 0)
 
 
+def _tuned_width(op: Product, usual: int, target: CpuTarget, decide: Decider) -> int:
+    """A register tile of floats may also have twice the columns, or half, and rows to match."""
+    columns, right = op.shape[-1], Tensor(op.operands[1])
+    is_usual = usual == target.panel_width(F32) and right.dtype == op.dtype == F32
+    if op.packed or not is_usual or groups_of(op) > 1 or not isinstance(columns, int):
+        return usual
+    others = [width for width in (2 * usual, usual // 2) if columns % width == 0]
+    question = f"The panels of {right.type} for {op.tensor.type}"
+    return decide(question, [usual, *others], op.location)
+
+
 def _extended(tensor: Tensor, axis: int, size: dims.Dim) -> Tensor:
     """With zeros. An image gets them in the same step as its padding, whose fill will do too."""
     axis, none, op = tensor.axis(axis), (0,) * tensor.rank, tensor.producer
@@ -39,11 +52,11 @@ def _extended(tensor: Tensor, axis: int, size: dims.Dim) -> Tensor:
     return ops.pad(tensor, none, ops.replaced(none, axis, amount))
 
 
-def _pack(op: Product, target: CpuTarget) -> Tensor | None:
+def _pack(op: Product, target: CpuTarget, decide: Decider) -> Tensor | None:
     """conv(x, w) -> conv(x, pack(w)), and likewise for a matmul's right operand"""
     (left, right), instruction = map(Tensor, op.operands), dot_product_for(op, target)
     terms = instruction.terms if instruction and instruction.factors == left.dtype else 1
-    width = _panel_width(op, target, terms > 1)
+    width = _tuned_width(op, _panel_width(op, target, terms > 1), target, decide)
     if op.packed or width == 1:  # A depthwise convolution already reads its weights in order.
         return None
     axis = 0 if isinstance(op, ops.ConvOp) else right.rank - 2
@@ -65,5 +78,5 @@ def pack_weights(module: ir.Module) -> None:
     For a dot product, the terms that one lane takes in lie side by side. `fold-constants` then
     packs weights at compile time. Any other operand is packed by a kernel.
     """
-    pattern = partial(_pack, target=CpuTarget.of(module))
+    pattern = partial(_pack, target=CpuTarget.of(module), decide=Decider(module))
     rewrite(module, {ops.ConvOp: pattern, ops.MatmulOp: pattern})

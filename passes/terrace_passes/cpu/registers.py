@@ -6,6 +6,7 @@ from torch_mlir import ir
 from torch_mlir.dialects import llvm, vector
 
 from terrace_passes.builders import values
+from terrace_passes.cpu.target import CpuTarget
 
 
 def part(whole: ir.Value, lanes: Sequence[int]) -> ir.Value:
@@ -32,6 +33,16 @@ def viewed(bits: ir.Value, element: ir.Type) -> ir.Value:
 
 def intrinsic(name: str, result: ir.Type, *operands: ir.Value) -> ir.Value:
     return llvm.call_intrinsic(result, f"llvm.{name}", operands, [], [])
+
+
+def vacate(target: CpuTarget) -> None:
+    """Let no value stay in a vector register past here.
+
+    LLVM would keep the constants of a deeply nested step there, and spill another step's totals.
+    """
+    prefix = "xmm" if target.has("sse2") else "v"
+    clobbers = ",".join(f"~{{{prefix}{number}}}" for number in range(target.vector_registers))
+    llvm.InlineAsmOp(None, [], "", clobbers, has_side_effects=True)
 
 
 def _halves(first: ir.Value, second: ir.Value, distance: int) -> tuple[ir.Value, ir.Value]:

@@ -17,6 +17,8 @@ TAIL = Attribute("tail", int, NEST)
 # and short enough that threads finish together.
 _TASK_MULTIPLY_ADDS = 2**20
 _TASK_ELEMENTS = 2**15
+_LEAST_TASKS = 32
+"""A small contraction has shorter tasks, down to a quarter, to make up this many."""
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,9 @@ def _rows_cost(count: int, rows: int, target: CpuTarget) -> float:
 
 
 def most_rows(width: int, element_bytes: int, target: CpuTarget) -> int:
-    return 6 if width > target.lanes(element_bytes) else 8
+    """Their totals fill at most three quarters of the registers."""
+    registers = -(-width // target.lanes(element_bytes))
+    return min(6 if registers > 1 else 8, max(target.vector_registers * 3 // 4 // registers, 3))
 
 
 def best_rows(count: int, width: int, element_bytes: int, target: CpuTarget) -> int:
@@ -146,8 +150,10 @@ def schedule_contraction(
     for loop, size in zip(row_loops, row_tiles, strict=True):
         tile[loop] = size
     points = math.prod(min(tile[loop], result[loop].size) for loop in row_loops)
+    share = math.prod(extent.size for extent in result) * depth // _LEAST_TASKS
+    work = min(max(share, _TASK_MULTIPLY_ADDS // 4), _TASK_MULTIPLY_ADDS)
     # With few rows, the time goes into reading the weights and not into multiplying.
-    wanted = _TASK_MULTIPLY_ADDS // (max(points, 8) * depth)
+    wanted = work // (max(points, 8) * depth)
     tile[columns] = _even_tile(result[columns], wanted, width)
 
     # Threads take neighbouring tasks. Have them split the larger operand, and share the smaller.

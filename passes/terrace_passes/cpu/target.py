@@ -38,6 +38,8 @@ _BOUNDS = {"vpmaddubsw": 64}
 """It saturates a sum of two products at 32,767, which 2 * 255 * 64 stays below."""
 _SLOW_BF16 = ("cooperlake", "sapphirerapids", "emeraldrapids", "graniterapids")
 """These take at least as long over `vdpbf16ps` as over two FMAs. With `+amx`, it is needed."""
+_HALF_WIDTH = ("znver4", "icelake-client", "tigerlake", "rocketlake")
+"""These start one FMA of 512 bits in a clock, where others start two."""
 _TILE_PRODUCTS = {
     "amx-int8": CpuInstruction("tdpbusd", U8, I32, (16, 16, 64), ("k",), 1024, I8),
     "amx-bf16": CpuInstruction("tdpbf16ps", BF16, F32, (16, 16, 32), ("k",), 512, BF16),
@@ -108,6 +110,11 @@ class CpuTarget(Target):
     def integer_lanes(self) -> int:
         """Of 32 bits. The first processors with AVX, and with AVX-512, widened only floats."""
         return 16 if self.has("avx512bw") else 8 if self.has("avx2") else 4
+
+    @property
+    def clocks_per_cycle(self) -> int:
+        """To the cost model, a cycle is the time in which two vectors' FMAs start."""
+        return 2 if self.vector_bytes == 64 and self.cpu in _HALF_WIDTH else 1
 
     def lanes(self, element_bytes: int) -> int:
         return self.vector_bytes // element_bytes

@@ -1,7 +1,6 @@
 import math
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, astuple, dataclass
 
-import numpy as np
 from torch_mlir import ir
 
 from terrace_dialects import dtypes, ops, program
@@ -11,10 +10,11 @@ from terrace_dialects.shapes import dims
 from terrace_dialects.shapes.dims import Dim
 from terrace_dialects.tensor import Tensor
 from terrace_passes.analysis.moves import Moved
-from terrace_passes.analysis.stored_weights import decoded, is_known
+from terrace_passes.analysis.stored_weights import is_finite
 from terrace_passes.builders.rewriting import rewrite
 from terrace_passes.cpu import costs
 from terrace_passes.cpu.target import CpuTarget
+from terrace_passes.decisions import Decider, plausible
 from terrace_passes.framework import module_pass
 
 WINOGRAD = Attribute("winograd", bool, MODULE)
@@ -46,18 +46,21 @@ class Layer:
         words = -(-self.channels // 2) if self.is_integer else self.channels
         steps_of_panels = products * words * -(-self.filters // width)
         multiplying = steps_of_panels * costs.rows_cycles(rows, 6, target)
+        sums = rows * (products if tile > 1 else 1) * -(-self.filters // width)
+        multiplying += sums * costs.ROW_CYCLES
         word_bytes = 2 if self.is_integer and tile == 1 else 4
-        reading = steps_of_panels * width * word_bytes * costs.MEMORY_CYCLES_PER_BYTE
+        reading = costs.reading_cycles(steps_of_panels * width * word_bytes, target)
         lanes = target.lanes(4)
         vectors = rows * products * (-(-words // lanes) + -(-self.filters // lanes))
         transforming = vectors * costs.TRANSFORM_CYCLES * min(phases, 2) if tile > 1 else 0
         return max(multiplying, reading) + min(multiplying, reading) / 4 + transforming
 
-    def best_tile(self, target: CpuTarget, phases: int = 1) -> int:
+    def tiles(self, target: CpuTarget, phases: int = 1) -> list[int]:
+        """Those that are worth a thought, the best first."""
         tiles = [2] if self.is_integer else list(winograd.POINTS)
         times = {tile: self.cycles(tile, target, phases) * LEAST_GAIN for tile in tiles}
         times[1] = self.cycles(1, target)
-        return min(times, key=times.__getitem__)
+        return plausible(times)
 
 
 def extended(source: Tensor, *sizes: Dim) -> Tensor:
@@ -76,9 +79,8 @@ def extended(source: Tensor, *sizes: Dim) -> Tensor:
 def _transformed(weights: Tensor, tile: int) -> Tensor:
     """Weights that are stored narrow stay so in the saved model, and kernels transform them."""
     matrix, shape = winograd.filter_transform(tile), (tile + 2, tile + 2, 1, 1, *weights.shape[2:])
-    if weights.dtype == dtypes.F32 and (array := ops.known_value(weights)) is not None:
-        filters = (matrix @ array.reshape(9, -1)).reshape(*shape[:4], *array.shape[2:])
-        return ops.constant(filters, name=ops.weight_name(weights))
+    if weights.dtype == dtypes.F32 and ops.is_constant(weights):
+        return ops.derived(lambda x: (matrix @ x.reshape(9, -1)).reshape(shape), weights)
     rows = ops.reshape(weights, (9, -1))
     if weights.dtype == dtypes.F32:
         return ops.reshape(ops.matmul(ops.constant(matrix), rows), shape)
@@ -111,8 +113,7 @@ def _can_be_transformed(op: ops.ConvOp) -> bool:
     if (source.dtype, weights.dtype, op.dtype) == (dtypes.I16, dtypes.I8, dtypes.I32):
         fits = dims.less_equal(source.shape[-1], _MOST_INTEGER_CHANNELS) == 1
         return fits and ops.is_constant(weights) and _is_widened_from_bytes(source)
-    is_f32 = weights.dtype == dtypes.F32 and is_known(weights)
-    return is_f32 and bool(np.isfinite(np.asarray(decoded(weights))).all())
+    return weights.dtype == dtypes.F32 and is_finite(weights)
 
 
 def _convolve_phases(op: ops.ConvOp, tile: int, step: int) -> Tensor:
@@ -145,6 +146,7 @@ def use_winograd(module: ir.Module) -> None:
     Expects constant weights that are not yet packed.
     """
     target, typical = CpuTarget.of(module), program.typical_sizes(module)
+    decide = Decider(module)
 
     def convert(op: ops.ConvOp) -> Tensor | None:
         """conv(x, w) -> winograd_output(matmul(winograd_input(x), G w G'))"""
@@ -156,8 +158,9 @@ def use_winograd(module: ir.Module) -> None:
         sizes = (
             program.typical_size(size, typical) for size in (*op.shape[:3], *weights.shape[2:])
         )
-        tile = Layer(*sizes, is_integer=op.dtype == dtypes.I32).best_tile(target, step)
-        if tile == 1:
+        layer = Layer(*sizes, is_integer=op.dtype == dtypes.I32)
+        question = f"Winograd's tile for {astuple(layer)}, dilated by {step}"
+        if (tile := decide(question, layer.tiles(target, step), op.location)) == 1:
             return None
         return (
             _convolve(op.source, weights, tile) if step == 1 else _convolve_phases(op, tile, step)

@@ -5,10 +5,12 @@ from terrace_dialects import dtypes, ops, program
 from terrace_dialects.ops import winograd
 from terrace_dialects.shapes import dims
 from terrace_dialects.tensor import Tensor
+from terrace_passes.analysis.stored_weights import is_finite
 from terrace_passes.builders.rewriting import rewrite
 from terrace_passes.cpu import costs
 from terrace_passes.cpu.target import CpuTarget
 from terrace_passes.cpu.use_winograd import LEAST_GAIN, WINOGRAD, extended
+from terrace_passes.decisions import Decider, plausible
 from terrace_passes.framework import module_pass
 
 _POINTS = winograd.LINE_PRODUCTS
@@ -26,23 +28,26 @@ def _cycles(op: ops.ConvOp, rows: int, taps: int | None, target: CpuTarget) -> f
         vectors = rows * (terms + _POINTS * filters) / target.lanes(4)
     steps = terms * -(-filters // width)
     multiplying = steps * costs.rows_cycles(rows, 6, target)
-    reading = steps * width * 4 * costs.MEMORY_CYCLES_PER_BYTE
+    reading = costs.reading_cycles(steps * width * 4, target)
     transforming = vectors * costs.LINE_TRANSFORM_CYCLES
     return max(multiplying, reading) + min(multiplying, reading) / 4 + transforming
 
 
-def _convolve(op: ops.ConvOp, weights: np.ndarray, taps: int) -> Tensor:
-    (window, channels, filters), (dilation,) = weights.shape, op.dilations
+def _transformed(weights: np.ndarray, taps: int) -> np.ndarray:
+    whole = np.pad(weights, [(0, -len(weights) % taps), (0, 0), (0, 0)])
+    by_tap = whole.reshape(len(whole) // taps, taps, -1).swapaxes(0, 1).reshape(taps, -1)
+    right = winograd.line_matrices(taps).filter @ by_tap
+    return right.reshape(_POINTS, 1, 1, -1, weights.shape[-1])
+
+
+def _convolve(op: ops.ConvOp, taps: int) -> Tensor:
+    (window, channels, _), (dilation,) = op.weights.type.static_shape, op.dilations
     tile, pieces = _POINTS + 1 - taps, -(-window // taps)
-    whole = np.pad(weights, [(0, pieces * taps - window), (0, 0), (0, 0)])
-    by_tap = whole.reshape(pieces, taps, -1).swapaxes(0, 1).reshape(taps, -1)
-    right = (winograd.line_matrices(taps).filter @ by_tap).astype(dtypes.F32)
-    right = right.reshape(_POINTS, 1, 1, pieces * channels, filters)
     tiles = dims.ceildiv(op.shape[1], tile * dilation)
     source = extended(op.source, (tiles * tile + pieces * taps - 1) * dilation)
     shape = (_POINTS, op.shape[0], tiles, dilation, pieces * channels)
     left = winograd.WinogradInput1dOp.build(source=source, taps=taps, shape=shape)
-    products = ops.matmul(left, ops.constant(right, name=ops.weight_name(op.weights)))
+    products = ops.matmul(left, ops.derived(lambda x: _transformed(x, taps), op.weights))
     return winograd.WinogradOutput1dOp.build(source=products, taps=taps, shape=op.shape)
 
 
@@ -54,15 +59,15 @@ def use_winograd_1d(module: ir.Module) -> None:
     Expects constant weights that are not yet packed.
     """
     target, typical = CpuTarget.of(module), program.typical_sizes(module)
+    decide = Decider(module)
 
     def convert(op: ops.ConvOp) -> Tensor | None:
         """conv(x, w) -> winograd_output_1d(matmul(winograd_input_1d(x), G w))"""
         if (op.strides, op.groups, op.packed, op.weights.dtype) != ((1,), 1, False, dtypes.F32):
             return None
-        weights = ops.known_value(op.weights)
-        if weights is None or not np.isfinite(weights).all():
+        if not ops.is_constant(op.weights) or not is_finite(op.weights):
             return None
-        window, channels, _ = weights.shape
+        window, channels, _ = op.weights.type.static_shape
         # A vector must not span two pieces.
         longest = window if channels % (2 * target.lanes(4)) else 3
         choices = [taps for taps in winograd.LINE_TAPS if taps >= longest]
@@ -70,9 +75,12 @@ def use_winograd_1d(module: ir.Module) -> None:
         if rows < _LEAST_ROWS:
             return None
         times = {taps: _cycles(op, rows, taps, target) * LEAST_GAIN for taps in choices}
-        if min(times.values(), default=np.inf) >= _cycles(op, rows, None, target):
-            return None
-        return _convolve(op, weights, min(times, key=times.__getitem__))
+        times = {0: _cycles(op, rows, None, target), **times}
+        question = (
+            f"Winograd's taps for {rows} rows by {op.weights.shape}, dilated by {op.dilations}"
+        )
+        taps = decide(question, plausible(times), op.location)
+        return _convolve(op, taps) if taps else None
 
     if WINOGRAD.get(module) is not False:
         rewrite(module, {ops.ConvOp: convert})

@@ -1,4 +1,5 @@
 from terrace_passes.backend import Backend
+from terrace_passes.fuse.unroll_layers import unroll_layers
 from terrace_passes.gpu.align_factors import align_factors
 from terrace_passes.gpu.build_block_tiles import build_block_tiles
 from terrace_passes.gpu.choose_block_tiles import choose_block_tiles
@@ -28,7 +29,8 @@ from terrace_passes.simplify.recognize_attention import recognize_attention
 
 GPU = Backend(
     GpuTarget,
-    prepare_layouts=[recognize_attention, expand_attention, hoist_transposes],
+    # A residual sum shares a kernel with the next layer's norm.
+    prepare_layouts=[unroll_layers, recognize_attention, expand_attention, hoist_transposes],
     prepare_contractions=[
         merge_products,
         hoist_reshapes,

@@ -57,8 +57,10 @@ class _GpuHost(Host):
     def _launch_on_gpu(self, op: gpu.LaunchFuncOp) -> None:
         name, arguments = op.kernel.value[-1], list(op.kernelOperands)
         kernel = self._kernels[name]
-        about = [*self._about(kernel.label, arguments), self._symbols.string(name)]
-        packed = [*packed_words(arguments), *map(self._symbols.string, kernel.messages)]
+        site, label, flops = self._about(kernel.label, arguments)
+        string = self._symbols.string
+        about = string(site), string(label), to_word(flops), string(name)
+        packed = [*packed_words(arguments), *map(string, kernel.messages)]
         shared = 0 if op.dynamicSharedMemorySize is None else index.of(op.dynamicSharedMemorySize)
         numbers = len(packed), len(kernel.messages), op.gridSizeX, op.blockSizeX, shared
         self._attempt("device_launch", *about, self._words.write(packed), *map(to_word, numbers))

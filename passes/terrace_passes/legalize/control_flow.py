@@ -53,11 +53,12 @@ def _generalize(to: Lowering, op: ops.GeneralizeOp) -> ir.Value:
 
 @lowers(scf.IfOp)
 @lowers(scf.WhileOp)
-def _control_flow(to: Lowering, op: scf.IfOp | scf.WhileOp) -> Sequence[ir.Value]:
+@lowers(ops.RepeatOp)
+def _control_flow(to: Lowering, op: ir.OpView) -> Sequence[ir.Value]:
     operands = [to.value(Tensor(operand)) for operand in op.operands]
-    new = bindings.create(
-        bindings.op_name(op), operands, list(map(lowered_type, op.results)), regions=2
-    )
+    results = list(map(lowered_type, op.results))
+    attributes = {name: op.attributes[name] for name in op.attributes}
+    new = bindings.create(bindings.op_name(op), operands, results, len(op.regions), **attributes)
     for old, region in zip(bindings.blocks_in(op), new.regions, strict=False):
         block = region.blocks.append(*map(lowered_type, old.arguments))
         with ir.InsertionPoint(block), to.size.scope():

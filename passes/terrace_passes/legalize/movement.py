@@ -24,10 +24,11 @@ def _constant(to: Lowering, op: ops.ConstantOp) -> ir.Value:
 
 
 @lowers(ops.WeightOp)
-def _weight(to: Lowering, op: ops.WeightOp) -> ir.Value:
+@lowers(ops.LayerWeightOp)
+def _weight(to: Lowering, op: ops.AnyWeight) -> ir.Value:
     weight = Tensor(op.result).type
     stored = shaped.tensor_type(weight.static_shape, dtypes.to_storage(weight.dtype))
-    return ops.WeightOp.create([stored], key=op.key).result
+    return op.create([stored], **op.fields()).result
 
 
 @lowers(ops.SizesOp)

@@ -31,29 +31,37 @@ def _function_type(result: ir.Type | None, arguments: Sequence[ir.Type]) -> ir.A
     return ir.TypeAttr.get(ir.Type.parse(spelled))
 
 
+def c_string(text: str) -> bytes:
+    return text.replace("\0", "\\0").encode(errors="backslashreplace") + b"\0"
+
+
 class Symbols:
-    """The module's strings and declarations, each made when it is first needed."""
+    """The module's constants and declarations, each made when it is first needed."""
 
     def __init__(self, module: ir.Module) -> None:
         self._module = module
-        self._strings: dict[str, str] = {}
+        self._data: dict[bytes, str] = {}
         self._declared: set[str] = set()
         self._kernels: dict[str, llvm.LLVMFuncOp] = {}
         self._kernel_symbols: dict[str, str] = {}
 
-    def string(self, text: str) -> ir.Value:
-        if text not in self._strings:
-            name = self._strings[text] = f"text.{len(self._strings)}"
-            data = text.replace("\0", "\\0").encode(errors="backslashreplace") + b"\0"
+    def data(self, content: bytes) -> ir.Value:
+        """Its address, which is that of a whole word."""
+        if content not in self._data:
+            name = self._data[content] = f"data.{len(self._data)}"
             with ir.InsertionPoint(self._module.body):
                 llvm.GlobalOp(
-                    ir.Type.parse(f"!llvm.array<{len(data)} x i8>"),
+                    ir.Type.parse(f"!llvm.array<{len(content)} x i8>"),
                     name,
                     ir.Attribute.parse("#llvm.linkage<private>"),
                     constant=True,
-                    value=ir.StringAttr.get(data),
+                    value=ir.StringAttr.get(content),
+                    alignment=8,
                 )
-        return llvm.mlir_addressof(pointer(), self._strings[text])
+        return llvm.mlir_addressof(pointer(), self._data[content])
+
+    def string(self, text: str) -> ir.Value:
+        return self.data(c_string(text))
 
     def define(
         self, name: str, result: ir.Type | None, arguments: Sequence[ir.Type], linkage: str

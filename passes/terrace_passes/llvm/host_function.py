@@ -19,6 +19,7 @@ from terrace_passes.builders.values import integer
 from terrace_passes.fuse.count_flops import Term, flop_terms, flops_of
 from terrace_passes.llvm import abi
 from terrace_passes.llvm.abi import Symbols, Words, pointer, to_word
+from terrace_passes.llvm.launch_list import LaunchList, is_pure
 from terrace_passes.llvm.task_functions import lower_task_function
 
 ENTRY_SYMBOL = "terrace_main"
@@ -61,7 +62,7 @@ class Host:
         self._flops = flops
         self._symbols, self._signature, self._words = symbols, signature, words
         self._call, self._region = block.arguments[0], block.region
-        self.block = block
+        self.block, self._launches = block, LaunchList(symbols)
         self._exit = self._region.blocks.append()
         with ir.InsertionPoint(self._exit):
             llvm.ReturnOp(arg=self._runtime("status", integer(32)))
@@ -145,17 +146,26 @@ class Host:
         block = bindings.op_name(op).removeprefix("terrace.")
         return self._runtime(block, pointer(), to_word(sizes[0]))
 
-    def _about(self, name: str, arguments: Sequence[ir.Value]) -> list[ir.Value]:
-        """For errors and for profiles."""
-        label = json.dumps([name, *locations.source_names(ir.Location.current)])
-        flops = flops_of(self._flops.get(name, []), arguments)
-        return [self._site(), self._symbols.string(label), to_word(flops)]
+    def _about(self, name: str, arguments: Sequence[ir.Value]) -> tuple[str, str, Index]:
+        """A launch's site, for errors, and its label and count of operations, for profiles."""
+        location = ir.Location.current
+        label = json.dumps([name, *locations.source_names(location)])
+        return locations.describe(location), label, flops_of(self._flops.get(name, []), arguments)
 
     def _launch(self, op: ops.LaunchOp) -> None:
-        name, arguments = op.call.callee.value, list(op.call.operands)[:-1]
-        about, kernel = self._about(name, arguments), self._symbols.address_of_kernel(name)
-        packed = self._words.write(packed_words(arguments))
-        self._attempt("call_launch", *about, kernel, packed, to_word(op.tasks))
+        call = op.call
+        name, arguments = call.callee.value, list(call.operands)[:-1]
+        site, label, flops = self._about(name, arguments)
+        self._launches.add(site, label, name, [flops, op.tasks, *packed_words(arguments)])
+
+    def launch_ahead_of(self, op: ir.OpView) -> None:
+        """Make the launches that have gathered."""
+        if self._launches:
+            with ir.InsertionPoint(op):
+                address, computed = self._launches.emit()
+                self._attempt("call_launch", address, self._words.write(computed))
+            self._launches = LaunchList(self._symbols)
+            self.block.append(op)
 
 
 def lower_host(module: ir.Module, new_host: Callable[..., Host] = Host) -> None:
@@ -194,6 +204,10 @@ def lower_host(module: ir.Module, new_host: Callable[..., Host] = Host) -> None:
                 lowering.block = block
             for op in body:
                 lowering.block.append(op)
+                if is_pure(op):
+                    continue
+                if not isinstance(op, ops.LaunchOp):
+                    lowering.launch_ahead_of(op)
                 with before(op):
                     results = lowering.lower(op)
                 if results is not None:
@@ -201,3 +215,4 @@ def lower_host(module: ir.Module, new_host: Callable[..., Host] = Host) -> None:
 
     abi.with_stack_words(first, move_body)
     function.erase()
+    bindings.run_upstream("trivial-dce", entry)

@@ -12,9 +12,9 @@ from terrace_passes.framework import module_pass
 def _fits(tensor: Tensor, half: DType) -> bool:
     if tensor.dtype == half or not ops.is_constant(tensor):
         return tensor.dtype == half
-    array = np.asarray(ops.known_value(tensor))
+    arrays = ops.layer_values(tensor)
     with np.errstate(over="ignore"):
-        return np.array_equal(array.astype(half).astype(array.dtype), array)
+        return all(np.array_equal(x.astype(half).astype(x.dtype), x) for x in arrays)
 
 
 def _narrow(op: ops.ConvOp | ops.MatmulOp) -> Tensor | None:

@@ -9,6 +9,7 @@ from terrace_dialects.dtypes import DType
 from terrace_dialects.tensor import Tensor
 from terrace_passes.analysis.concats import parts_of
 from terrace_passes.analysis.moves import FACTORS, factors_of
+from terrace_passes.builders import layers
 from terrace_passes.builders.rewriting import rewrite
 from terrace_passes.framework import module_pass
 
@@ -59,5 +60,6 @@ def apply_precision(module: ir.Module) -> None:
     `Options(precision=...)` asks for one.
     """
     if precision := PRECISION.get(module):
+        layers.unroll(module)  # A layer's input is rounded by the last kernel of the one before.
         rewrite(module, dict.fromkeys(FACTORS, partial(_round_factors, half=_TYPES[precision])))
         rewrite(module, {ops.CastOp: partial(_round_parts, half=_TYPES[precision])})

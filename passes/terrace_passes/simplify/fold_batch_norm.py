@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -5,6 +6,7 @@ from torch_mlir import ir
 
 from terrace_dialects import dtypes, locations, ops
 from terrace_dialects.tensor import Tensor
+from terrace_passes.analysis.stored_weights import is_finite
 from terrace_passes.builders.rewriting import has_one_use, rewrite
 from terrace_passes.framework import module_pass
 
@@ -25,8 +27,7 @@ def _split_per_channel(op: ops.ElementwiseOp) -> tuple[Tensor, Tensor] | None:
     """The other operand, and a finite constant that varies along the last axis only."""
     for other, factor in (op.inputs, reversed(op.inputs)):
         if ops.is_constant(factor) and all(size == 1 for size in factor.shape[:-1]):
-            finite = np.isfinite(np.asarray(ops.known_value(factor))).all()
-            return (other, factor) if finite and other.shape == op.tensor.shape else None
+            return (other, factor) if is_finite(factor) and other.shape == op.tensor.shape else None
     return None
 
 
@@ -51,43 +52,46 @@ def _fold_into_layer(op: ops.ElementwiseOp) -> Tensor | None:
     if not split or not layer:
         return None
     factor, given = split[1], getattr(layer.op, layer.weights_field)
-    if layer.bias is not None and _swamps(layer.bias, given):
+    if layer.bias is not None and _in_any_layer(_swamps, layer.bias, given):
         return None
     if op.kind == "add":
         return None if layer.bias is None else layer.op.tensor + _folded("add", layer.bias, factor)
-    if not all(_stays_in_range(x, factor) for x in (given, layer.bias) if x is not None):
+    if any(_in_any_layer(_leaves_range, x, factor) for x in (given, layer.bias) if x is not None):
         return None
     with locations.merge([layer.op.location, op.location]):
         product = layer.op.rebuild(**{layer.weights_field: _folded("mul", given, factor)})
     return product if layer.bias is None else product + _folded("mul", layer.bias, factor)
 
 
-def _sizes(tensor: Tensor) -> np.ndarray:
+def _in_any_layer(holds: Callable[..., bool], *constants: Tensor) -> bool:
+    return any(holds(*arrays) for arrays in ops.by_layer(*map(ops.layer_values, constants)))
+
+
+def _sizes(array: np.ndarray) -> np.ndarray:
     """As a matrix with a column for each channel."""
-    array = np.abs(np.atleast_1d(np.asarray(ops.known_value(tensor))))
+    array = np.abs(np.atleast_1d(array))
     return array.reshape(-1, array.shape[-1]) if array.size else np.zeros((1, 1))
 
 
-def _swamps(bias: Tensor, weights: Tensor) -> bool:
+def _swamps(bias: np.ndarray, weights: np.ndarray) -> bool:
     """Then later steps must see how it rounds the sums, as in `(x + 2**23) - 2**23`."""
     largest = float(_sizes(bias).max()) / _SWAMPING
-    if largest <= np.abs(np.asarray(ops.known_value(weights)).flat[:1024]).max(initial=0):
+    if largest <= np.abs(weights.flat[:1024]).max(initial=0):
         return False  # A few weights settle it for most layers.
     return largest > _sizes(weights).sum(0, np.float64).max()
 
 
-def _stays_in_range(constant: Tensor, factor: Tensor) -> bool:
-    """Whether the largest product is far from both ends of its type, as a trained layer's is."""
+def _leaves_range(constant: np.ndarray, factor: np.ndarray) -> bool:
+    """Whether the largest product is near an end of its type, as no trained layer's is."""
     limit = float(np.finfo(constant.dtype).max) ** 0.5
     with np.errstate(over="ignore"):
         largest = (_sizes(constant).max(0).astype(np.float64) * _sizes(factor)).max()
-    return largest == 0 or 1 / limit < largest < limit
+    return not (largest == 0 or 1 / limit < largest < limit)
 
 
 def _folded(kind: str, left: Tensor, right: Tensor) -> Tensor:
     """Compute now, so that the next op of a chain sees a layer with constant operands again."""
-    result = ops.KINDS[kind].on_arrays(ops.known_value(left), ops.known_value(right))
-    return ops.constant(result, left.dtype, ops.weight_name(left))
+    return ops.derived(ops.KINDS[kind].on_arrays, left, right)
 
 
 @module_pass

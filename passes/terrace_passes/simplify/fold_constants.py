@@ -24,7 +24,8 @@ def _elements(tensor: Tensor) -> int:
 
 
 def _limit_of(module: ir.Module) -> int:
-    weights = (op for op in bindings.walk(module.operation) if isinstance(op, ops.WeightOp))
+    kinds = ops.WeightOp, ops.LayerWeightOp
+    weights = (op for kind in kinds for op in bindings.ops_of(kind, module.operation))
     given = sum(_elements(Tensor(op.result)) for op in weights)
     limit = max(_MOST_ELEMENTS, _MAX_GROWTH * given)
     return _LIMIT.get(module) or limit
@@ -49,11 +50,11 @@ def _fold(op: ops.TensorOp, module: ir.Module, limit: int) -> Tensor | None:
         # A later run would take what this one has folded for the model's own weights.
         _LIMIT.set(module, limit)
         return None
-    folded = ops.fold(op, list(map(decoded, operands)))
+    folded = ops.fold_layers(op, list(map(decoded, operands)))
     if folded is None:
         return None
-    name = ops.weight_name(*(x if (own := stored_form(x)) is None else own for x in operands))
-    return ops.constant(folded, result.dtype, name)
+    names = ops.weight_names(*(x if (own := stored_form(x)) is None else own for x in operands))
+    return ops.layer_constant(folded, result.dtype, names)
 
 
 @module_pass

@@ -9,7 +9,7 @@ from terrace_dialects import ops
 from terrace_dialects.shapes import dims
 from terrace_dialects.shapes.dims import Dim, Shape
 from terrace_dialects.tensor import Tensor
-from terrace_passes.builders.rewriting import rewrite
+from terrace_passes.builders.rewriting import Pattern, rewrite, set_operand
 from terrace_passes.framework import module_pass
 
 
@@ -79,6 +79,16 @@ def _sink_through_unary(op: ops.CastOp | ops.PadOp | ops.SliceOp | ops.ReduceOp)
     return layout.leave(op.rebuild(source=layout.enter(op.source), **changes))
 
 
+def _sink_through_selection(op: ops.GatherOp) -> Tensor | None:
+    """transpose(x, p)[i] -> transpose(x[i]), which moves only the part that is selected"""
+    layout = _layout_of(op.source)
+    if layout is None or op.indices.rank:
+        return None
+    gone = layout.permutation[op.axis]
+    part = op.rebuild(source=layout.enter(op.source), axis=gone)
+    return ops.transpose(part, [i - (i > gone) for i in layout.permutation if i != gone])
+
+
 def _runs(shape: Shape, cuts: Container[Dim]) -> dict[Dim, list[int]]:
     """The axes that are longer than 1, split wherever the product so far is one of `cuts`."""
     runs: dict[Dim, list[int]] = {}
@@ -112,6 +122,33 @@ def _sink_through_reshape(op: ops.ReshapeOp) -> Tensor | None:
     return ops.transpose(reshaped, [order.index(axis) for axis in range(len(new))])
 
 
+def _retype(value: ir.Value, like: Tensor, layout: _Layout, place: ir.InsertionPoint) -> None:
+    """Its users get the tensor that they had."""
+    value.set_type(like.value.type)
+    with place:
+        restored = ops.TransposeOp.build(source=Tensor(value), permutation=layout.permutation)
+    value.replace_all_uses_except(restored.value, restored.value.owner.operation)
+
+
+def _through_layers() -> dict[type, Pattern]:
+    """repeat(transpose(x, p)) -> transpose(repeat(x), p), whose layers pass on the layout of x"""
+    layouts: dict[ir.Value, _Layout] = {}
+
+    def enter(op: ops.RepeatOp) -> None:
+        if layout := _layout_of(op.source):
+            layouts[op.result] = layout
+            set_operand(op, 0, layout.enter(op.source))
+            start = ir.InsertionPoint.at_block_begin(op.block)
+            _retype(op.block.arguments[0], op.source, layout, start)
+            _retype(op.result, op.source, layout, ir.InsertionPoint.after(op))
+
+    def leave(op: ops.YieldOp) -> None:
+        if layout := layouts.get(op.operation.parent.result):
+            set_operand(op, 0, layout.enter(op.source))
+
+    return {ops.RepeatOp: enter, ops.YieldOp: leave}
+
+
 @module_pass
 def propagate_layouts(module: ir.Module) -> None:
     """Sink transposes until they cancel, so that tensors stay channels-last between layers.
@@ -126,7 +163,9 @@ def propagate_layouts(module: ir.Module) -> None:
             ops.TransposeOp: _merge,
             ops.ElementwiseOp: _sink_through_elementwise,
             ops.ReshapeOp: _sink_through_reshape,
+            ops.GatherOp: _sink_through_selection,
             ops.ConcatOp: _sink_through_concat,
             **dict.fromkeys(unary, _sink_through_unary),
+            **_through_layers(),
         },
     )

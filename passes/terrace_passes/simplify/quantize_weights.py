@@ -8,6 +8,7 @@ from terrace_dialects.attributes import MODULE, Attribute
 from terrace_dialects.dtypes import F16, F32, DType
 from terrace_dialects.tensor import Tensor
 from terrace_passes.analysis.stored_weights import decoded, is_known, stored_form
+from terrace_passes.builders import layers
 from terrace_passes.builders.rewriting import rewrite
 from terrace_passes.framework import target_pass
 from terrace_passes.simplify.sink_conversions import sink_conversions
@@ -58,7 +59,7 @@ def _matrix_of(weights: Tensor) -> np.ndarray | None:
     stored = stored_form(weights) if is_known(weights) and not ops.is_constant(weights) else weights
     if stored is None or not ops.is_constant(stored) or stored.dtype not in (F32, F16, dtypes.BF16):
         return None
-    array = np.asarray(decoded(weights))
+    (array,) = decoded(weights) or []
     if array.size < _LEAST_ELEMENTS or array.size != np.prod(array.shape[-2:]) or array.ndim < 2:
         return None
     return array.reshape(array.shape[-2:]) if np.isfinite(array).all() else None
@@ -104,6 +105,7 @@ def quantize_weights(module: ir.Module, target: Target) -> None:
     """
     if not (wanted := WEIGHTS.get(module)):
         return
+    layers.unroll(module)
     byte = target.weight_levels
     usual = byte if wanted == "int8" else dtypes.U4
     last = last_layer(module)

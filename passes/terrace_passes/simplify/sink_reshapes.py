@@ -24,27 +24,29 @@ def sink_reshapes(module: ir.Module) -> None:
 
     They can then be its epilogue. Exporters wrap a linear layer in reshapes, for `Gemm`.
     """
-    products: set[ir.Value] = set()
+    products: dict[ir.Value, int] = {}
+    """For each product and what follows it, a number that is higher for a later product."""
 
     def note(op: ops.MatmulOp | ops.ConvOp) -> None:
-        products.add(op.result)
+        products[op.result] = len(products)
 
     def sink(op: ops.ElementwiseOp) -> Tensor | None:
         """f(reshape(x), y) -> reshape(f(x, reshape(y)))"""
         inputs, after = op.inputs, op.tensor.shape
         whole = [x for x in inputs if x.shape == after]
-        if any(x.value in products for x in whole):
-            products.add(op.result)
-            return None
         sources = [x.producer.source for x in whole if isinstance(x.producer, ops.ReshapeOp)]
-        source = next((x for x in sources if x.value in products), None)
-        if source is None:
+        followed = [x for x in (*whole, *sources) if x.value in products]
+        if not followed:
+            return None
+        source = max(followed, key=lambda x: products[x.value])  # The other is a residual.
+        if source in whole:
+            products[op.result] = products[source.value]
             return None
         shapes = [_shape_before(x, after, source.shape) for x in inputs]
         if None in shapes:
             return None
         result = op.applied_to(*map(reshaped, inputs, shapes))  # type: ignore[arg-type]
-        products.add(result.value)
+        products[result.value] = products[source.value]
         return reshaped(result, after)
 
     rewrite(module, {ops.MatmulOp: note, ops.ConvOp: note, ops.ElementwiseOp: sink})

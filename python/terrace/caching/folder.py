@@ -1,15 +1,15 @@
 """Where the cache is, which compiler filled it, and how it is kept small."""
 
+import glob
 import hashlib
 import os
 import shutil
+from contextlib import suppress
 from functools import cache
 from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
 
-import terrace_dialects
-import terrace_passes
-from terrace import errors
 from terrace.loading import native
 from terrace.loading.manifest import HEADER
 
@@ -22,10 +22,8 @@ def location() -> Path:
 @cache
 def compiler_fingerprint() -> bytes:
     """The compiler's own source, so that an edited checkout never finds a stale result."""
-    roots = [
-        Path(str(file)).parent
-        for file in (terrace_dialects.__file__, terrace_passes.__file__, errors.__file__)
-    ]
+    specs = map(find_spec, ("terrace_dialects", "terrace_passes", "terrace.errors"))
+    roots = [Path(spec.origin).parent for spec in specs if spec and spec.origin]
     digest = hashlib.sha256()
     sources = sorted(path for root in roots for path in root.rglob("*.py"))
     sources += sorted(native.runtime_file(HEADER).parent.rglob("*.[ach]"))
@@ -33,6 +31,15 @@ def compiler_fingerprint() -> bytes:
         digest.update(path.read_bytes())
     digest.update(repr([metadata.version(name) for name in ("torch-mlir", "llvmlite")]).encode())
     return digest.digest()
+
+
+def tuning_digest() -> str:
+    """It changes when any tuning result does, for any processor."""
+    digest = hashlib.sha256()
+    for name in sorted(glob.glob("tuning/*/*.json", root_dir=location())):
+        with suppress(OSError):  # One that cannot be read counts as absent.
+            digest.update(repr((name, (location() / name).read_bytes())).encode())
+    return digest.hexdigest()
 
 
 def key_of(*facts: object) -> str:

@@ -1,31 +1,20 @@
 """Whole compiled models, by their imported IR and their weights."""
 
 import contextlib
-import hashlib
 import os
 import shutil
+from collections.abc import Callable
 from pathlib import Path
-
-import numpy as np
-from torch_mlir import ir
+from typing import TypeVar
 
 from terrace.caching.folder import evict, location
 from terrace.errors import InvalidModelError
 from terrace.loading import native
+from terrace.loading.model import Model
 from terrace.loading.scratch import scratch_folder
-from terrace_dialects import program
-from terrace_dialects.workspace import Workspace
 
 LIMIT_BYTES = 4 * 2**30
-
-
-def digest_of(module: ir.Module) -> str:
-    """The imported IR states the model, its shapes and its target. Only the weights are missing."""
-    digest = hashlib.sha256(program.to_text(module).encode())
-    for key, array in Workspace.current().weights.items():
-        digest.update(repr((key, array.shape, array.dtype.name)).encode())
-        digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
-    return digest.hexdigest()
+Result = TypeVar("Result")
 
 
 def _link_or_copy(source: str, destination: str) -> None:
@@ -35,19 +24,38 @@ def _link_or_copy(source: str, destination: str) -> None:
         shutil.copyfile(source, destination)
 
 
-def fetch(key: str, destination: Path) -> bool:
+def _take(key: str, destination: Path, check: Callable[[], Result]) -> Result | None:
     """Give `destination` its own links to an entry, which another process may evict at any time."""
     entry = location() / "models" / key
     try:
         shutil.copytree(entry, destination, copy_function=_link_or_copy)
-        native.check_folder(destination)
+        result = check()
     except (OSError, InvalidModelError):
         shutil.rmtree(destination, ignore_errors=True)
         shutil.rmtree(entry, ignore_errors=True)
-        return False
+        return None
     with contextlib.suppress(OSError):  # A cache that is read-only still serves.
         os.utime(entry)
-    return True
+    return result
+
+
+def fetch(key: str, destination: Path) -> bool:
+    def check() -> bool:
+        native.check_folder(destination)
+        return True
+
+    return bool(_take(key, destination, check))
+
+
+def load(key: str, destination: Path, threads: int | None) -> Model | None:
+    """Loading checks every file, unless the model cannot run here."""
+
+    def check() -> Model:
+        if (model := Model(destination, threads)).target is None:
+            native.check_folder(destination)
+        return model
+
+    return _take(key, destination, check)
 
 
 def store(key: str, source: Path) -> None:

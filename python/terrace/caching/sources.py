@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+from concurrent.futures import Future, ThreadPoolExecutor
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 from terrace.caching import folder, records
 
@@ -20,28 +22,39 @@ class SourceEntry:
     """It leads to a model's key, for as long as the files beside the source are the same too."""
 
     def __init__(self, path: Path, *surroundings: object) -> None:
-        self._beside, self._folder = path.parent, folder.location() / "sources"
-        self._files = {path.name: _digest(path)}
+        self._path, self._folder = path, folder.location() / "sources"
+        self._files = dict[str, str | None]()
+        self._as_read: Future[Any] | None = None
         readers = [metadata.version(name) for name in ("onnx", "numpy", "ml_dtypes")]
-        self._key = folder.key_of(self._files[path.name], path.suffix, readers, surroundings)
+        self._kind = folder.key_of(path.stat().st_size, path.suffix, readers, surroundings)
+        """It has a record of its own, so that a file of a new size is not hashed in vain."""
 
     def _are_unchanged(self, files: dict[str, str | None]) -> bool:
-        paths = {self._beside / name: digest for name, digest in files.items()}
+        paths = {self._path.parent / name: digest for name, digest in files.items()}
         return all(path.is_file() and _digest(path) == digest for path, digest in paths.items())
 
     def model_key(self) -> str | None:
-        if (record := records.read(self._folder, self._key)) is None:
+        if records.read(self._folder, self._kind) is None:
+            return None
+        own = folder.key_of(self._kind, _digest(self._path))
+        if (record := records.read(self._folder, own)) is None:
             return None
         key, others = json.loads(record)
         return key if self._are_unchanged(others) else None
 
+    def note_source(self, content: memoryview) -> None:
+        """As the importer has read it, which may not be as it was. It is hashed meanwhile."""
+        hashing = ThreadPoolExecutor(1)
+        self._as_read = hashing.submit(hashlib.sha256, content)
+        hashing.shutdown(wait=False)
+
     def note_file(self, name: str) -> None:
         """Of one that the importer is about to read."""
-        self._files.setdefault(name, _digest(self._beside / name))
+        self._files.setdefault(name, _digest(self._path.parent / name))
 
     def lead_to(self, model_key: str) -> None:
-        """Unless a file changed while it was being compiled."""
-        if None not in self._files.values() and self._are_unchanged(self._files):
-            _, *others = self._files.items()
-            record = json.dumps([model_key, dict(others)])
-            records.write(self._folder, {self._key: record.encode()})
+        """Unless a file beside the source changed while it was being compiled."""
+        if self._as_read and None not in self._files.values() and self._are_unchanged(self._files):
+            own = folder.key_of(self._kind, self._as_read.result().hexdigest())
+            record = json.dumps([model_key, self._files]).encode()
+            records.write(self._folder, {self._kind: b"", own: record})

@@ -5,9 +5,10 @@ import pickle
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from queue import Empty, SimpleQueue
-from typing import Self
+from typing import IO, Self
 
 from terrace.codegen import llvm_worker
 from terrace.loading.native import usable_cores
@@ -80,9 +81,21 @@ class Assembler:
             assert worker.stdin and worker.stdout
             try:
                 pickle.load(worker.stdout)  # It says when it is ready.
-                for key in iter(self._waiting.get, None):
-                    pickle.dump(self._texts[key], worker.stdin)
-                    worker.stdin.flush()
-                    self._objects[key] = pickle.load(worker.stdout)
+                self._exchange(worker.stdin, worker.stdout)
             finally:
                 worker.kill()
+
+    def _exchange(self, jobs: IO[bytes], results: IO[bytes]) -> None:
+        """The worker has its next job at hand, since this thread waits long for Python's lock."""
+        with ThreadPoolExecutor(1) as reader:
+            earlier = None
+            for key in iter(self._waiting.get, None):
+                answer = reader.submit(self._receive, key, results)
+                pickle.dump(self._texts[key], jobs)
+                jobs.flush()
+                if earlier:
+                    earlier.result()
+                earlier = answer
+
+    def _receive(self, key: str, results: IO[bytes]) -> None:
+        self._objects[key] = pickle.load(results)

@@ -5,6 +5,7 @@ newer one restores the older spelling.
 """
 
 import re
+from functools import lru_cache
 
 import ml_dtypes
 import numpy as np
@@ -47,9 +48,16 @@ def _respell_line(line: str) -> str:
             current = token["type"]
         if token["type"] or token[0].startswith('"'):
             return token[0]
-        return _spell(_bits(token, current), current)
+        return _respelled(token[0], current)
 
     return _TOKEN.sub(respell, line)
+
+
+@lru_cache(maxsize=4096)
+def _respelled(literal: str, kind: str) -> str:
+    token = _TOKEN.fullmatch(literal)
+    assert token
+    return _spell(_bits(token, kind), kind)
 
 
 def _bits(token: re.Match[str], kind: str) -> int:

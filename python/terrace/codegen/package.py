@@ -7,15 +7,14 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from torch_mlir import ir
 
 from terrace.caching.objects import ObjectCache
 from terrace.codegen import emulation, gpu_code, linking, machine_code, targets
 from terrace.codegen.summary import Launch, summary_of
+from terrace.codegen.weight_file import write_weights
 from terrace.errors import InvalidModelError
 from terrace.loading.manifest import (
-    CHUNK_BYTES,
     HEADER,
     STARTS,
     WEIGHTS,
@@ -34,31 +33,9 @@ from terrace_dialects.program import Port, Signature
 from terrace_dialects.states import block_bytes, states_of
 from terrace_dialects.workspace import Workspace
 from terrace_passes import pipeline
-from terrace_passes.bufferize.place_weights import weight_layout
 from terrace_passes.gpu.insert_transfers import host_work
 from terrace_passes.gpu.kernels import gpu_module
 from terrace_passes.gpu.target import GpuTarget
-
-
-def _write_weights(module: ir.Module, path: Path) -> None:
-    """In whole, aligned chunks, which lets the page cache hold the file in huge pages."""
-    weights = Workspace.current().weights
-    with path.open("wb") as file:
-        block = bytearray()
-        for place in weight_layout(module):
-            array = np.ascontiguousarray(weights[place.key])
-            if array.nbytes != place.size:
-                raise InvalidModelError(
-                    f"the weight {place.key!r} has {array.nbytes} bytes, not {place.size}"
-                )
-            block += bytes(place.offset - file.tell() - len(block))
-            rest = array.reshape(-1).view(np.uint8).data
-            while len(block) + len(rest) >= CHUNK_BYTES:
-                room = CHUNK_BYTES - len(block)
-                file.write(block + rest[:room] if block else rest[:room])
-                block, rest = bytearray(), rest[room:]
-            block += rest
-        file.write(block)
 
 
 def _write_state(module: ir.Module, folder: Path) -> list[dict[str, Any]]:
@@ -121,7 +98,7 @@ def write(
     loader = linking.loader(machine, linking.cross_compiler(machine))
     (folder / loader_name(machine)).write_bytes(loader)
     shutil.copyfile(runtime_file(HEADER), folder / HEADER)
-    _write_weights(module, folder / WEIGHTS)
+    written = {WEIGHTS: write_weights(module, folder / WEIGHTS)}
     gpu = (
         _write_gpu_files(module, folder, dump_dir, emulate)
         if isinstance(target, GpuTarget)
@@ -145,7 +122,7 @@ def write(
     inputs, outputs = (list(map(spec_of, ports)) for ports in (signature.inputs, signature.outputs))
     structure = signature.structure or flat_structure([x.name for x in inputs], len(outputs))
     state = _write_state(module, folder), block_bytes(module)
-    files = {path.name: FileFacts.of(path) for path in sorted(folder.iterdir())}
+    files = {x.name: written.get(x.name) or FileFacts.of(x) for x in sorted(folder.iterdir())}
     write_manifest(
         Manifest(__version__, inputs, outputs, structure, [build], files, *state), folder
     )

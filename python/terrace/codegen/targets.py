@@ -6,10 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import chain
-from pathlib import Path
 
-import llvmlite.binding as llvm
-
+from terrace.codegen import host
 from terrace.errors import InputError, UnsupportedError
 from terrace_passes.cpu.target import CpuTarget
 from terrace_passes.gpu.target import MULTIPROCESSORS, GpuTarget
@@ -63,8 +61,8 @@ _GPUS = tuple(MULTIPROCESSORS)
 def describe(name: str) -> Target:
     kind, _, cpu = name.partition(":")
     if name == "cpu":
-        return replace(_host(), l2_bytes=_host_l2_bytes())
-    if name == "cpu+amx" and not all(map(llvm.get_host_cpu_features().get, _AMX)):
+        return _host()
+    if name == "cpu+amx" and not all(map(host.processor().features.get, _AMX)):
         raise UnsupportedError(
             "this processor has no AMX; use cpu, or cpu:sapphirerapids+amx for one that has"
         )
@@ -73,8 +71,8 @@ def describe(name: str) -> Target:
         words = [word for word in plain.features.split(",") if word[1:] not in _AMX]
         return replace(plain, features=",".join([*words, *(f"+{x}" for x in _AMX)]))
     if name == "cuda" or (kind == "cuda" and cpu in _GPUS):
-        host = describe("cpu:x86-64-v3" if platform.machine() == "x86_64" else "cpu:aarch64")
-        return GpuTarget(host.triple, host.cpu, host.features, cpu or "sm_80,sm_90")
+        plain = describe("cpu:x86-64-v3" if platform.machine() == "x86_64" else "cpu:aarch64")
+        return GpuTarget(plain.triple, plain.cpu, plain.features, cpu or "sm_80,sm_90")
     if kind == "cpu" and cpu in _ARM_CPUS:
         return _arm(cpu, _ARM_CPUS[cpu])
     if kind == "cpu" and cpu in _X86_CPUS:
@@ -106,10 +104,12 @@ def best_first(given: str | Sequence[str]) -> list[str]:
 
 
 def _host() -> CpuTarget:
-    cpu, features = llvm.get_host_cpu_name(), dict(llvm.get_host_cpu_features())
+    cpu, features, l2_bytes = host.processor()
     if platform.machine() == "x86_64":
-        return _x86(cpu, {x: on and not _X86_UNCHECKED.fullmatch(x) for x, on in features.items()})
-    return _arm(cpu, [feature for feature in _ARMV8_6 if features.get(feature)])
+        own = _x86(cpu, {x: on and not _X86_UNCHECKED.fullmatch(x) for x, on in features.items()})
+    else:
+        own = _arm(cpu, [feature for feature in _ARMV8_6 if features.get(feature)])
+    return replace(own, l2_bytes=l2_bytes or own.l2_bytes)
 
 
 def _x86(cpu: str, features: dict[str, bool]) -> CpuTarget:
@@ -124,14 +124,6 @@ def _x86(cpu: str, features: dict[str, bool]) -> CpuTarget:
 def _arm(cpu: str, features: list[str]) -> CpuTarget:
     words = ",".join(f"+{feature}" for feature in features)
     return CpuTarget("aarch64-unknown-linux-gnu", cpu, words, 16, 32)
-
-
-def _host_l2_bytes() -> int:
-    try:
-        size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text().strip()
-        return int(size.removesuffix("K")) * 1024
-    except (OSError, ValueError):
-        return CpuTarget.l2_bytes
 
 
 def machine_of(target: Target) -> str:

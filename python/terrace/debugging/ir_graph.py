@@ -116,7 +116,7 @@ class IrGraph(SourceGraph):
 
         feed = {f"input{number}": np.asarray(x) for number, x in enumerate(arrays.values())}
         ports = [program.Port(name, TensorType(x.shape, x.dtype)) for name, x in feed.items()]
-        with compiling(self._workspace), probes.borrowed_weights():
+        with compiling(self._workspace), self._workspace.borrowed_weights():
             module = build_module(Request(None), ports, body)
             program.drop_unused_weights(module)
             program.save(module, folder / "model.mlir")

@@ -13,7 +13,7 @@ from onnx.reference import ReferenceEvaluator
 
 from terrace.debugging.exact_products import with_unsigned_factors
 from terrace.debugging.graph import Selection, SourceGraph, SourceTensor, Values, reached_from
-from terrace.frontends.onnx import protos
+from terrace.frontends.onnx import model_file, protos
 from terrace.frontends.onnx.importer import OnnxTrace
 from terrace.frontends.onnx.node_order import needed_nodes
 from terrace_dialects import dtypes, ops
@@ -86,14 +86,16 @@ class OnnxGraph(SourceGraph):
                     numpy_helper.from_array((self._fixed | arrays)[name], name)
                 )
             elif isinstance(stored := self._initializers[name], onnx.TensorProto):
-                graph.initializer.append(stored)
+                graph.initializer.append(model_file.as_written(stored, self._trace.external))
             else:
                 graph.initializer.append(numpy_helper.from_array(protos.array_of(stored), name))
         return model, feed
 
     def _with_its_data(self, model: onnx.ModelProto) -> onnx.ModelProto:
-        if self._trace.folder is not None:
-            external_data_helper.load_external_data_for_model(model, str(self._trace.folder))
+        if self._trace.external:
+            external_data_helper.load_external_data_for_model(
+                model, str(self._trace.external.folder)
+            )
         return model
 
     def _in_onnx_runtime(self, model: onnx.ModelProto, feed: Any) -> list[Any]:
@@ -102,9 +104,9 @@ class OnnxGraph(SourceGraph):
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.log_severity_level = 4
-        if self._trace.folder is not None:
+        if self._trace.external:
             key = "session.model_external_initializers_file_folder_path"
-            options.add_session_config_entry(key, str(self._trace.folder))
+            options.add_session_config_entry(key, str(self._trace.external.folder))
         providers = ["CPUExecutionProvider"]
         exact = with_unsigned_factors(model, self._signed)
         session = onnxruntime.InferenceSession(exact.SerializeToString(), options, providers)

@@ -18,6 +18,7 @@ from terrace.driver.compiler import Settings
 from terrace.driver.sample_inputs import typical_feed
 from terrace.errors import InputError
 from terrace.frontends.request import Imported, Request
+from terrace.frontends.sources import import_apart
 from terrace.loading.model import Model
 from terrace_dialects import bindings, ops
 from terrace_dialects.program import Signature
@@ -52,6 +53,10 @@ class Subject:
         self.settings, self._workspace = settings, Workspace()
         with compiler.compiling(self._workspace):
             imported = compiler.import_model(request, settings)
+            self._as_compiled = imported.module
+            if bindings.ops_of(ops.RepeatOp, imported.module.operation):
+                imported = import_apart(request)
+                compiler.attach(settings, imported.module)
             self._module = imported.module
             signature = Signature.of(self._module)
             assert signature
@@ -118,9 +123,13 @@ class Subject:
 
     def build(self, wanted: Sequence[SourceTensor]) -> Model:
         """The model's own outputs give the very build that `terrace.compile` makes."""
-        outputs = {tensor.name: tensor.value for tensor in wanted}
         with self.active():
-            return probes.build(self._module, outputs, self.settings, list(wanted) == self.outputs)
+            if list(wanted) != self.outputs:
+                outputs = {tensor.name: tensor.value for tensor in wanted}
+                return probes.build(self._module, outputs, self.settings, is_whole=False)
+            returned = probes.returned(self._as_compiled)
+            outputs = {self.ports[name].name: value for name, value in returned.items()}
+            return probes.build(self._as_compiled, outputs, self.settings)
 
     def _run(self, model: Model) -> dict[str, np.ndarray]:
         try:

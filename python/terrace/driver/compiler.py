@@ -16,6 +16,7 @@ from terrace.caching.objects import ObjectCache
 from terrace.caching.sources import SourceEntry
 from terrace.codegen import cuda_toolkit, linking, package, targets
 from terrace.codegen.summary import launches_of, summary_of
+from terrace.driver.digests import ModelDigest
 from terrace.driver.failures import lower_or_leave_reproducer
 from terrace.driver.sample_inputs import typical_feed
 from terrace.errors import (
@@ -27,7 +28,7 @@ from terrace.errors import (
 )
 from terrace.frontends.assembly import Refused
 from terrace.frontends.request import Imported, Request
-from terrace.frontends.sources import import_source, onnx_file
+from terrace.frontends.sources import import_source
 from terrace.loading.manifest import TensorSpec
 from terrace.loading.model import Model, as_path
 from terrace.loading.scratch import scratch_folder
@@ -134,7 +135,9 @@ def _tuning_results(module: ir.Module, settings: Settings) -> Store:
 
 def _lower(module: ir.Module, until: str, settings: Settings, observer: Observer | None) -> None:
     def run(module: ir.Module, observer: Observer | None, verify_each: bool) -> None:
-        """Stored tuning results go in between the phases that make kernels and that tile them."""
+        """Stored tuning results go in before the phases that make kernels, and that tile them."""
+        if _is_before(finished_phase(module), "fuse") and until != finished_phase(module):
+            _tuning_results(module, settings).answer_for(module)
         tiles = _is_before(finished_phase(module), "tile") and not _is_before(until, "tile")
         if tiles:
             pipeline.lower(module, "fuse", observer, verify_each)
@@ -172,13 +175,14 @@ def _tune(
     observer: Observer | None,
     seconds: float,
 ) -> None:
-    from terrace.tuning.search import Search
+    from terrace.tuning.trials import Trials
+    from terrace.tuning.tuner import tune
 
     if not _is_before(finished_phase(module), "tile"):
         raise InputError("IR that is already tiled cannot be tuned")
-    _lower(module, "fuse", settings, observer)
-    store, feed = _tuning_results(module, settings), typical_feed(module, request)
-    Search(module, store, settings.objects, feed, settings.threads, settings.device).run(seconds)
+    feed, store = typical_feed(module, request), _tuning_results(module, settings)
+    trials = Trials(settings.objects, feed, settings.threads, settings.device, settings.emulate)
+    tune(module, store, trials, seconds, lambda: _lower(module, "fuse", settings, observer))
 
 
 def lower(
@@ -244,17 +248,21 @@ def _write_target(
     use_cache: bool,
     tune: float,
 ) -> str | None:
-    """Gives the model's key in the cache."""
+    """Gives the model's key in the cache, if it is there."""
     attach(settings, module)
-    digest = models.digest_of(module) if use_cache else None
+    digest = ModelDigest(module) if use_cache else None
     observer = _dumper(module, settings)
     if tune:
         _tune(module, request, settings, observer, tune)
-    key = digest and key_of(digest, _surroundings(module, settings))
-    if not key or not models.fetch(key, folder):
+    if digest is None:
         write_model(module, folder, settings, observer)
-        if key:
-            models.store(key, folder)
+        return None
+    key = key_of(digest.text, _surroundings(module, settings))
+    if not models.fetch(key, folder):
+        write_model(module, folder, settings, observer)
+        if not digest.still_holds():
+            return None
+        models.store(key, folder)
     return key
 
 
@@ -273,29 +281,23 @@ def _write_targets(
     package.merge(parts, folder)
 
 
-def _source_entry(request: Request, settings: Settings) -> SourceEntry | None:
-    """For an ONNX file, unless the request holds values, which only importing can read."""
-    path = onnx_file(request.source)
-    values = request.example_inputs, request.example_kwargs, request.constants
-    if path is None or any(values) or request.decompositions:
-        return None
-    attach(settings, blank := ir.Module.create())
-    asked = request.shapes, request.symbols, request.outputs, request.state, request.seed
-    return SourceEntry(path, asked, program.to_text(blank), _surroundings(blank, settings))
-
-
-def build(request: Request, settings: Settings, use_cache: bool, tune: float) -> Model:
+def build(
+    request: Request,
+    settings: Settings,
+    use_cache: bool,
+    tune: float,
+    entry: SourceEntry | None = None,
+) -> Model:
+    """`entry` is made to lead to the model."""
     has_several = len(targets.best_first(settings.target)) > 1
     if has_several and tune:
         raise InputError("tune one target at a time; a compile for several then uses the results")
     use_cache = use_cache and settings.dump_dir is None
     settings = replace(settings, objects=ObjectCache(use_cache))
     with compiling(), scratch_folder() as scratch:
-        folder, is_plain = scratch / "model", use_cache and not (has_several or tune)
-        if entry := is_plain and _source_entry(request, settings):
-            if (key := entry.model_key()) and models.fetch(key, folder):
-                return Model(folder, settings.threads, device=settings.device)
-            request.before_reading = entry.note_file
+        folder = scratch / "model"
+        if entry:
+            request.after_reading, request.before_reading = entry.note_source, entry.note_file
         imported = import_source(request)
         module, rebuild_result = imported.module, imported.rebuild_result
         del imported  # Its trace holds a whole copy of the source.

@@ -1,7 +1,6 @@
 """Building a module with any of its tensors as the outputs, and leaving it as it was."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 
 from torch_mlir import ir
 from torch_mlir.dialects import func
@@ -53,17 +52,6 @@ def _drop_later_ops(function: func.FuncOp) -> None:
         op.erase()
 
 
-@contextmanager
-def borrowed_weights() -> Iterator[None]:
-    """For work on another module, which may add weights and drop them."""
-    workspace = Workspace.current()
-    weights, workspace.weights = workspace.weights, workspace.weights.copy()
-    try:
-        yield
-    finally:
-        workspace.weights = weights
-
-
 def build(
     module: ir.Module, outputs: Mapping[str, Tensor], settings: Settings, is_whole: bool = True
 ) -> Model:
@@ -71,7 +59,7 @@ def build(
     copy = _copy_returning(module, outputs)
     if not is_whole:
         _drop_later_ops(program.entry_function(copy))
-    with borrowed_weights(), scratch_folder() as scratch:
+    with Workspace.current().borrowed_weights(), scratch_folder() as scratch:
         compiler.attach(settings, copy)
         compiler.write_model(copy, folder := scratch / "model", settings)
         return Model(folder, settings.threads, device=settings.device)

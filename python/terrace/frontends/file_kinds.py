@@ -4,9 +4,11 @@ import os
 import re
 import stat
 from pathlib import Path
+from typing import Any
 
 from terrace.errors import InvalidModelError
 from terrace.loading.manifest import MANIFEST
+from terrace.loading.model import as_path
 
 _WEIGHTS_ONLY = "it holds weights but no graph; load them into the module, and pass that"
 _UNPACK = "unpack it first"
@@ -71,6 +73,18 @@ def checked_start(path: Path) -> bytes:
         if re.match(pattern, start, re.DOTALL):
             raise InvalidModelError(f"{path} is {kind}")
     return start
+
+
+def onnx_file(source: Any) -> Path | None:
+    """The source's path, if it is a file that can only be ONNX."""
+    if not isinstance(source, str | os.PathLike):
+        return None
+    path = as_path(source, "the source")
+    return path if is_onnx(path, checked_start(path)) else None
+
+
+def is_onnx(path: Path, start: bytes) -> bool:
+    return path.suffix.lower() != ".mlir" and not start.startswith(b"PK\x03\x04")
 
 
 def is_text(start: bytes) -> bool:

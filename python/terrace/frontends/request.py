@@ -76,6 +76,10 @@ class Request:
         self.outputs = None if outputs is None else _read_outputs(outputs)
         self.decompositions = dict(decompositions or {})
         self.state, self.seed = dict(state or {}), checked_seed(seed)
+        self.repeats_layers = True
+        """Whether a repeated layer may be imported once, which leaves gaps in the trace."""
+        self.after_reading: Callable[[memoryview], None] = lambda content: None
+        """It is given the bytes of an ONNX file."""
         self.before_reading: Callable[[str], None] = lambda name: None
         """It is told of each file beside the source that importing reads."""
 
@@ -143,4 +147,4 @@ class Request:
             raise InputError(
                 f"constants[{name!r}] has shape {array.shape}, but that input is {declared}"
             )
-        return array
+        return array.copy()

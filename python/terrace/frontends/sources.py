@@ -19,11 +19,22 @@ from terrace.loading.model import as_path
 from terrace.quantized import QuantizedModel
 from terrace_dialects import program
 from terrace_dialects.errors import IllFormed
+from terrace_dialects.workspace import Workspace
+from terrace_passes.builders import layers
 
 
 def import_source(request: Request) -> Imported:
     imported = _import(request)
     return tie_state(imported, request) if request.state else imported
+
+
+def import_apart(request: Request) -> Imported:
+    """With every layer spelled out, for whoever needs each of the source's tensors."""
+    request.repeats_layers = False
+    Workspace.current().symbol_count = 0  # Random ops then draw what they did in an earlier import.
+    imported = import_source(request)
+    layers.unroll(imported.module)  # IR may come with them repeated.
+    return imported
 
 
 def _import(request: Request) -> Imported:
@@ -72,29 +83,12 @@ def _naming(path: Path) -> Iterator[None]:
         raise InvalidModelError(f"{path}: {error}") from None
 
 
-def onnx_file(source: Any) -> Path | None:
-    """The source's path, if it is a file that can only be ONNX."""
-    if not isinstance(source, str | os.PathLike):
-        return None
-    path = as_path(source, "the source")
-    return path if _is_onnx(path, file_kinds.checked_start(path)) else None
-
-
-def _is_onnx(path: Path, start: bytes) -> bool:
-    return path.suffix.lower() != ".mlir" and not start.startswith(b"PK\x03\x04")
-
-
 def _import_file(request: Request, path: Path) -> Imported:
     start = file_kinds.checked_start(path)
     if path.suffix.lower() == ".mlir":
         return _import_ir(request, path)
-    if _is_onnx(path, start):
-        from terrace.frontends.onnx.importer import import_onnx
-        from terrace.frontends.onnx.protos import read_model
-
-        model = read_model(path, file_kinds.is_text(start))
-        with _naming(path):
-            return import_onnx(model, request)
+    if file_kinds.is_onnx(path, start):
+        return _import_onnx_file(request, path, file_kinds.is_text(start))
     is_script = _is_torchscript(path)
     if not all(map(importlib.util.find_spec, ("torch", "torchvision"))):
         raise ResourceError(f"reading {path} needs PyTorch; install Terrace with its `torch` extra")
@@ -104,6 +98,19 @@ def _import_file(request: Request, path: Path) -> Imported:
     source = (read_script if is_script else read_program)(path)
     with _naming(path):
         return _import_pytorch(source, request)
+
+
+def _import_onnx_file(request: Request, path: Path, is_text: bool) -> Imported:
+    from terrace.frontends.onnx import model_file
+    from terrace.frontends.onnx.external_data import ExternalData
+    from terrace.frontends.onnx.importer import import_onnx
+
+    request.after_reading(content := model_file.read_bytes(path))
+    model = model_file.parse(content, path, is_text)
+    if not model_file.needs_its_file(model):
+        content = memoryview(b"")
+    with _naming(path):
+        return import_onnx(model, request, ExternalData(path, content, request.before_reading))
 
 
 def _is_torchscript(path: Path) -> bool:

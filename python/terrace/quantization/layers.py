@@ -38,7 +38,8 @@ class Layer:
 
     @property
     def array(self) -> np.ndarray:
-        return np.asarray(decoded(self.weights))
+        (array,) = decoded(self.weights) or []
+        return array
 
     def is_named(self, pattern: str) -> bool:
         """A module's path also names what is inside it."""

@@ -7,7 +7,7 @@ from rich.progress import Progress
 
 from terrace.driver.compiler import Settings, compiling
 from terrace.frontends.request import Request
-from terrace.frontends.sources import import_source
+from terrace.frontends.sources import import_apart
 from terrace.quantization import preparation
 from terrace.quantization.activations import find_activations
 from terrace.quantization.batches import Batches
@@ -44,7 +44,7 @@ def quantize(
     request: Request, batches: Batches, keep_float: Any, settings: Settings
 ) -> QuantizedModel:
     with compiling(), _progress() as progress:
-        imported = import_source(request)
+        imported = import_apart(request)
         module, rebuild_result = imported.module, imported.rebuild_result
         del imported  # Its trace holds a whole copy of the source.
         attributes.verify(module)
@@ -69,5 +69,6 @@ def quantize(
         ]
         report = QuantizationReport(entries, calibration.output_errors(), len(feeds))
         preparation.tidy(module)
-        weights = dict(Workspace.current().weights.items())
+        # A view would keep the source's memory alive, and change with it.
+        weights = {key: array.copy() for key, array in Workspace.current().weights.items()}
         return QuantizedModel(program.to_text(module), weights, rebuild_result, report)

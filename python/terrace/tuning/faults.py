@@ -1,4 +1,4 @@
-"""Reporting a schedule that changes a model's outputs, which none may."""
+"""Checking a trial's outputs, and reporting a schedule that changes them, which none may."""
 
 import shlex
 import tempfile
@@ -6,13 +6,30 @@ import warnings
 from collections.abc import Mapping
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 from torch_mlir import ir
 
 from terrace.errors import ResourceError
 from terrace.loading.arrays import write_npz
-from terrace_dialects import program
+from terrace_dialects import dtypes, program
 from terrace_passes import pipeline
+
+_ROUNDING = 1e-4
+"""Of an output's largest value. Algorithms differ by about a hundredth of that."""
+
+
+def are_close(ours: Mapping[str, np.ndarray], expected: Mapping[str, np.ndarray]) -> bool:
+    """A narrow float may be off by its last places too, and an integer must be the same."""
+    for name, right in expected.items():
+        found, wide = ours[name].astype(np.float64), right.astype(np.float64)
+        share = 0.0
+        if dtypes.is_float(right.dtype):
+            share = max(_ROUNDING, 4 * float(ml_dtypes.finfo(right.dtype).eps))
+        allowed = share * np.abs(wide[np.isfinite(wide)]).max(initial=0)
+        if found.shape != wide.shape or not np.allclose(found, wide, 0, allowed, equal_nan=True):
+            return False
+    return True
 
 
 def difference(ours: Mapping[str, np.ndarray], expected: Mapping[str, np.ndarray]) -> str | None:

@@ -1,54 +1,37 @@
-"""The search. Each round builds the whole model, with a new schedule for every costly kernel.
-
-So a kernel is timed on its real operands, with the caches as the model leaves them.
+"""The search among schedules. Each round builds the whole model, with a new one for every costly
+kernel. So a kernel is timed on its real operands, with the caches as the model leaves them.
 """
 
 import random
-import statistics
 import time
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 
 import numpy as np
-from rich.console import Console
-from rich.progress import Progress
 from torch_mlir import ir
 
-from terrace.caching.objects import ObjectCache
-from terrace.codegen import package
 from terrace.errors import InputError
 from terrace.loading.manifest import WEIGHTS
-from terrace.loading.model import Model, time_kernels
+from terrace.loading.model import Model
+from terrace.loading.native import Timing
 from terrace.loading.scratch import scratch_folder
 from terrace.tuning import faults
 from terrace.tuning.store import Store
+from terrace.tuning.trials import MEASURING_SECONDS, Trials
 from terrace_dialects import program
-from terrace_passes import pipeline
 from terrace_passes.backend import Choice
 
 LEAST_GAIN = 0.03
 """Of a kernel's time, in each of two separate measurements. Less could be noise."""
 _TUNED_SHARE = 0.95
-_MEASURING_SECONDS = 1.0
-_LEAST_PAIRS = 5
 
 Choices = dict[str, Choice]
 
 
 class Search:
-    def __init__(
-        self,
-        module: ir.Module,
-        store: Store,
-        objects: ObjectCache,
-        feed: Mapping[str, np.ndarray],
-        threads: int | None,
-        device: int = 0,
-    ) -> None:
+    def __init__(self, module: ir.Module, store: Store, trials: Trials) -> None:
         """`module` has been through `fuse`, and is left as it is."""
-        self._text, self._feed, self._threads = program.to_text(module), feed, threads
-        self._objects, self._device = objects, device
+        self._text, self._trials = program.to_text(module), trials
         self._store, self._random = store, random.Random(time.time_ns())
         self._tunables = store.tuning.tunables(module)
         self._key_of = {name: key for key, x in self._tunables.items() for name in x.kernels}
@@ -58,37 +41,23 @@ class Search:
         self._ratios = dict.fromkeys(self._best, 1.0)
         """Each best schedule's time, over that of the one that the search began with."""
 
-    def run(self, seconds: float) -> None:
-        with _progress(seconds) as progress, scratch_folder() as room:
+    def run(self, deadline: float, report: Callable[[float], None]) -> None:
+        """`report` is told the share of the time that is left, after each round."""
+        with scratch_folder() as room:
             self._weights = room / WEIGHTS
             started, first = time.monotonic(), dict(self._best)
             with self._built(first) as baseline:
-                expected, times = self._outputs(baseline), self._times(baseline)
-                length = time.monotonic() - started + 2 * _MEASURING_SECONDS
+                expected = self._trials.outputs(baseline)
+                times = self._trials.times(baseline, self._key_of_launch)
+                length = time.monotonic() - started + 2 * MEASURING_SECONDS
                 # Time for one more round, and for the last check.
-                while (
-                    now := time.monotonic()
-                ) + 2 * length < started + seconds or not self._has_tried:
+                while (now := time.monotonic()) + 2 * length < deadline or not self._has_tried:
                     if not (choices := self._candidates(times)):
                         break
                     self._try(choices, baseline, expected)
                     length = time.monotonic() - now
-                    left = sum(self._ratios[k] * t for k, t in times.items()) / sum(times.values())
-                    progress.update(
-                        progress.task_ids[0],
-                        completed=time.monotonic() - started,
-                        description=f"Tuning: {1 - left:.1%} saved",
-                    )
+                    report(sum(self._ratios[k] * t for k, t in times.items()) / sum(times.values()))
                 self._confirm(first, baseline)
-
-    def _outputs(self, model: Model) -> dict[str, np.ndarray]:
-        try:
-            return model.run(self._feed)
-        except InputError as error:
-            raise InputError(
-                f"tuning must run the model, but {error}. Give example_inputs, or each "
-                "symbol's size as terrace.Dim(name, typical=...)"
-            ) from None
 
     def _confirm(self, first: Choices, baseline: Model) -> None:
         """Of many trials some win by luck, so the winners are timed once more, all together."""
@@ -132,7 +101,7 @@ class Search:
 
     def _fault_of(self, trial: Model, expected: dict[str, np.ndarray]) -> str | None:
         try:
-            return faults.difference(trial.run(self._feed), expected)
+            return faults.difference(trial.run(self._trials.feed), expected)
         except InputError as error:
             return f"makes the model fail ({error})"
 
@@ -147,26 +116,15 @@ class Search:
         named = (f"{x} of {', '.join(self._tunables[key].kernels)}" for key, x in suspects)
         right, wrong = map(self._scheduled, (self._best, self._best | dict(suspects)))
         what = f"the schedule {' with '.join(named)} {fault}"
-        faults.warn(what, {"usual": right, "changed": wrong}, self._feed, self._store.emulate)
+        faults.warn(
+            what, {"usual": right, "changed": wrong}, self._trials.feed, self._trials.emulate
+        )
 
-    def _times(self, model: Model) -> dict[str, float]:
-        totals: dict[str, float] = defaultdict(float)
-        for timing in time_kernels(model, self._feed):
-            if timing.kernel in self._key_of:
-                totals[self._key_of[timing.kernel]] += max(timing.seconds, 1e-9)
-        return totals
+    def _key_of_launch(self, timing: Timing) -> str | None:
+        return self._key_of.get(timing.kernel)
 
     def _compare(self, trial: Model, baseline: Model) -> dict[str, float]:
-        """The two take turns, so that a change in the machine's speed meets both."""
-        pairs: list[tuple[dict[str, float], dict[str, float]]] = []
-        deadline = time.monotonic() + _MEASURING_SECONDS
-        while len(pairs) < _LEAST_PAIRS or (time.monotonic() < deadline and len(pairs) < 100):
-            pairs.append((self._settled_times(trial), self._settled_times(baseline)))
-        return {key: statistics.median(a[key] / b[key] for a, b in pairs) for key in pairs[0][1]}
-
-    def _settled_times(self, model: Model) -> dict[str, float]:
-        time.sleep(0.001)  # Until the other model's threads have stopped spinning.
-        return self._times(model)
+        return self._trials.ratios(trial, baseline, self._key_of_launch)
 
     def _scheduled(self, choices: Choices) -> ir.Module:
         module = ir.Module.parse(self._text)
@@ -174,31 +132,10 @@ class Search:
             tunable.apply(choices[key])
         return module
 
-    @contextmanager
-    def _built(self, choices: Choices) -> Iterator[Model]:
-        module = self._scheduled(choices)
-        pipeline.lower(module, pipeline.backend_of(module).last_whole_phase)
-        with scratch_folder() as scratch:
-            folder = scratch / "model"
-            package.write(module, folder, self._objects, None, self._store.emulate)
-            # Where in memory a copy of the weights lies changes the time by more than most tiles.
-            if self._weights.exists():
-                (folder / WEIGHTS).unlink()
-            else:
-                (folder / WEIGHTS).rename(self._weights)
-            (folder / WEIGHTS).symlink_to(self._weights)
-            with Model(folder, self._threads, device=self._device) as model:
-                yield model
+    def _built(self, choices: Choices) -> AbstractContextManager[Model]:
+        return self._trials.built(self._scheduled(choices), self._weights)
 
 
 def _halves(items: list[tuple[str, Choice]]) -> list[list[tuple[str, Choice]]]:
     middle = len(items) // 2
     return [items[:middle], items[middle:]] if middle else []
-
-
-@contextmanager
-def _progress(seconds: float) -> Iterator[Progress]:
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
-        progress.add_task("Tuning", total=seconds)
-        yield progress

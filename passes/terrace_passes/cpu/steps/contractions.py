@@ -16,11 +16,14 @@ from terrace_passes.cpu import costs
 from terrace_passes.cpu.multipliers import MULTIPLIERS
 from terrace_passes.cpu.schedule import Schedule, best_rows, most_rows, schedule_contraction
 from terrace_passes.cpu.steps.maps import Map
+from terrace_passes.cpu.steps.row_blocks import RowBlocks
 from terrace_passes.cpu.steps.task import CACHE_LINE, Task
 from terrace_passes.cpu.target import CpuInstruction
 
-_ROW_CYCLES, _SCATTERED_ROW_CYCLES = 4, 24
-"""To start and finish one row of a register tile, by whether rows follow each other in memory."""
+_SCATTERED_ROW_CYCLES = 24
+"""To start and finish a row of a register tile, where rows do not follow each other in memory."""
+_WAITING = 1 / 12
+"""The share of a round trip that a panel costs. It only comes in, and is fetched ahead."""
 _PANEL_CYCLES = 1.5
 """To bring one row of a panel into the first cache."""
 _LARGE_MATRIX = 2**14
@@ -77,11 +80,12 @@ class PanelProduct(Map):
         whole = math.prod(typical) // math.prod(typical[loop] for loop in self._row_loops)
         size = shaped.element_bytes(self._panel.source.type)
         row_bytes = size * width * self._instruction.terms
-        fetching = costs.round_trip_cycles(row_bytes, size * whole, self.target) / 4
+        waiting = _WAITING / self.target.clocks_per_cycle
+        fetching = costs.round_trip_cycles(row_bytes, size * whole, self.target) * waiting
         blocks = min(costs.rows_cycles(rows, count, self.target) for count in (4, 5, 6))
         moving = [loop for loop in self._row_loops if sizes[loop] > 1]
         is_one_run = all(sizes[loop] == typical[loop] for loop in moving[1:])
-        finding = _ROW_CYCLES if is_one_run else _SCATTERED_ROW_CYCLES
+        finding = costs.ROW_CYCLES if is_one_run else _SCATTERED_ROW_CYCLES
         return panels * (depth * (blocks + fetching + _PANEL_CYCLES) + finding * rows)
 
     def schedule(self) -> Schedule:
@@ -117,30 +121,39 @@ class PanelProduct(Map):
         task.coalesce_loops()
         row_loops = [loop for loop in self._row_loops if task.extents[loop] != 1]
         row_extents = [task.extents[loop] for loop in row_loops]
-        row_count = index.computed(index.product(row_extents))
-        blocks = index.computed(index.ceildiv(row_count, task.schedule.rows))
+        terms = index.product(task.extents[task.rank : self._loop_count])
+        several = RowBlocks(row_extents, task.schedule.rows, terms)
 
-        def in_blocks(point: Point, size: int, count: Index) -> State:
+        def compute(point: Point, rows: list[Point], number: Index, blocks: RowBlocks) -> None:
+            points = [placed(point, row_loops, x) for x in rows]
+            task.lanes.finish(self.step, points, self._contract(task, points, number, blocks.count))
+
+        def in_blocks(point: Point, blocks: RowBlocks) -> State:
             def block(number: Index, _: State) -> State:
-                points = [
-                    placed(point, row_loops, x) for x in _rows(size, number, row_count, row_extents)
-                ]
-                task.lanes.finish(self.step, points, self._contract(task, points, number, count))
+                compute(point, blocks.points(number), number, blocks)
                 return []
 
-            return control.affine_for(count, [], block)
+            return control.affine_for(blocks.count, [], block)
+
+        def across_groups(number: Index, _: State) -> State:
+            """Panels read channels of their own, so a block passes along its rows just once."""
+            rows = several.points(number)
+            task.around(task.extents, row_loops, lambda x: compute(x, rows, number, several))
+            return []
 
         def along_rows(point: Point) -> None:
             """A lone row has a form of its own, which multiplies no copies of it."""
-            usual = partial(in_blocks, point, task.schedule.rows, blocks)
-            if isinstance(row_count, int) or not self.may_have_one_row:
-                usual()
+            if isinstance(several.rows, int) or not self.may_have_one_row:
+                in_blocks(point, several)
             else:
-                control.if_else(
-                    index.compare("eq", row_count, 1), partial(in_blocks, point, 1, 1), usual
-                )
+                lone = RowBlocks([1] * len(row_loops), 1, terms)
+                forms = (partial(in_blocks, point, blocks) for blocks in (lone, several))
+                control.if_else(index.compare("eq", several.rows, 1), *forms)
 
-        task.around(task.extents, row_loops, along_rows)
+        if 0 < self._contraction.op.group <= task.lanes.width:
+            control.affine_for(several.count, [], across_groups)
+        else:
+            task.around(task.extents, row_loops, along_rows)
 
     def _contract(self, task: Task, points: list[Point], block: Index, blocks: Index) -> State:
         """Each block of rows fetches its share of the next panel, so memory is read evenly."""
@@ -188,28 +201,3 @@ def _fetch_for_the_epilogue(task: Task, points: list[Point]) -> None:
         for point in points:
             for skipped in range(0, task.lanes.width, CACHE_LINE // buffer.element_bytes):
                 buffer.prefetch(index.without_lanes(buffer.address(point)) + skipped)
-
-
-def _next_row(row: Point, extents: Sequence[Index]) -> Point:
-    """Counting on is cheaper than dividing by extents that are not constants."""
-    row = [*row[:-1], row[-1] + 1]
-    for axis in reversed(range(1, len(row))):
-        wraps = index.compare("eq", row[axis], extents[axis])
-        row[axis - 1] += index.select(wraps, 1, 0)
-        row[axis] = index.select(wraps, 0, row[axis])
-    return row
-
-
-def _rows(size: int, block: Index, count: Index, extents: list[Index]) -> list[Point]:
-    """A last, partial block computes its last row again, so one body serves every count."""
-    certain = (count % size or size) if isinstance(count, int) else 1
-    numbers = [block * size + row for row in range(size)]
-    if all(isinstance(extent, int) for extent in extents[1:]):
-        numbers[certain:] = [index.minimum(n, count - 1) for n in numbers[certain:]]
-        return [index.unravel(number, extents) for number in numbers]
-    rows = [index.unravel(numbers[0], extents)]
-    for number in numbers[1:]:
-        exists = index.compare("slt", number, count)
-        pairs = zip(_next_row(rows[-1], extents), rows[-1], strict=True)
-        rows.append([index.select(exists, new, old) for new, old in pairs])
-    return rows

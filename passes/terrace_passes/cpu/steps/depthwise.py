@@ -15,13 +15,13 @@ from terrace_passes.builders.nest import Nest
 from terrace_passes.cpu.multipliers import ChannelProducts, Multiplier
 from terrace_passes.cpu.schedule import Schedule, schedule_map
 from terrace_passes.cpu.steps.maps import Map
+from terrace_passes.cpu.steps.padded_rows import PaddedRows
+from terrace_passes.cpu.steps.row_blocks import block_start
 from terrace_passes.cpu.steps.task import Task
 
 _MOST_POINTS = 8
 _UNROLLED_COLUMNS = 8
 """A wider row of the window is taken in parts."""
-_NARROWEST_FOR_FLOATS = 7
-"""Below this, it gains more to read the unpadded source in place."""
 
 
 def is_depthwise(nest: Nest) -> bool:
@@ -30,7 +30,7 @@ def is_depthwise(nest: Nest) -> bool:
         return False
     columns = nest.static_extents()[-1] if nest.loop_count > nest.rank else 0
     if contraction.total_type == F32:
-        return columns >= _NARROWEST_FOR_FLOATS
+        return columns > 1
     are_bytes = contraction.left.dtype.itemsize == contraction.right.dtype.itemsize == 1
     return are_bytes and contraction.total_type == I32 and columns > 0
 
@@ -81,11 +81,16 @@ class Depthwise(Map):
             return task.lanes.over(task.extents[-1 + task.rank], [], channels, task.tail_size, True)
 
         def line(outer: Point, _: State) -> State:
+            if isinstance(count, int):
+                size = min(rows, count)
+                return control.affine_for(
+                    -(-count // size),
+                    [],
+                    lambda i, _: windows(block_start(i, size, count), size, outer),
+                )
             control.affine_for(count // rows, [], lambda i, _: windows(i * rows, rows, outer))
-            done, left = count // rows * rows, count % rows
-            if not isinstance(left, int):
-                return control.affine_for(left, [], lambda i, _: windows(done + i, 1, outer))
-            return windows(done, left, outer) if left else []
+            done = count // rows * rows
+            return control.affine_for(count % rows, [], lambda i, _: windows(done + i, 1, outer))
 
         control.nested_loops(task.extents[:along], [], line)
 
@@ -97,16 +102,25 @@ class Depthwise(Map):
         assert isinstance(columns, int)
         parts = -(-columns // _UNROLLED_COLUMNS)
         size = -(-columns // parts)
+        padded = PaddedRows.of(self._contraction, task, len(points))
 
         def take_in(inner: Point, first: Index, count: int, held: State) -> State:
-            for column in range(count):
-                held = multiplier.multiply([[*x, *inner, first + column] for x in points], held)
+            windows = [[[*x, *inner, first + i] for x in points] for i in range(count)]
+            if padded:
+                return padded.multiply(windows, held)
+            for column in windows:
+                held = multiplier.multiply(column, held)
             return held
 
         def row(inner: Point, held: State) -> State:
-            whole = columns // size
-            held = control.affine_for(whole, held, lambda i, s: take_in(inner, i * size, size, s))
-            return take_in(inner, whole * size, columns % size, held)
+            def across() -> State:
+                whole = columns // size
+                own = control.affine_for(
+                    whole, held, lambda i, s: take_in(inner, i * size, size, s)
+                )
+                return take_in(inner, whole * size, columns % size, own)
+
+            return padded.along([*points[0], *inner], across, held) if padded else across()
 
         held = control.nested_loops(outer, multiplier.start(task.start(len(points))), row)
         return multiplier.finish(held, len(points))

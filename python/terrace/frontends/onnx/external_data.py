@@ -1,6 +1,7 @@
 """Tensors that a model keeps in files beside it. They are mapped, not read."""
 
 import os
+import uuid
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -9,13 +10,18 @@ import numpy as np
 from terrace_dialects.definition import expect
 from terrace_dialects.errors import IllFormed
 
+OWN_FILE = uuid.uuid4().hex
+"""The location that `model_file` gives to data in the model's own file. No model can name it."""
+
 
 class ExternalData:
-    def __init__(self, model_path: Path, before_reading: Callable[[str], None]) -> None:
-        self._folder, self._before_reading = model_path.parent, before_reading
+    def __init__(
+        self, model_path: Path, content: memoryview, before_reading: Callable[[str], None]
+    ) -> None:
+        self.folder, self._before_reading = model_path.parent, before_reading
         # Download caches link both a model and its data into one store of files.
-        self._allowed = {self._folder.resolve(), model_path.resolve().parent}
-        self._files: dict[str, np.ndarray] = {}
+        self._allowed = {self.folder.resolve(), model_path.resolve().parent}
+        self._files = {OWN_FILE: np.frombuffer(content, np.uint8)}
 
     def read(self, name: str, entries: Mapping[str, str], size: int) -> np.ndarray:
         """The `size` bytes that a tensor's `external_data` entries point to."""
@@ -32,7 +38,7 @@ class ExternalData:
 
     def _map(self, location: str, what: str) -> np.ndarray:
         """A model must not be able to copy any other file of its user into its weights."""
-        path = Path(os.path.realpath(self._folder / location))
+        path = Path(os.path.realpath(self.folder / location))
         climbs = os.path.isabs(location) or Path(os.path.normpath(location)).parts[:1] == ("..",)
         is_inside = not climbs and any(map(path.is_relative_to, self._allowed))
         expect(is_inside, f"{what} is outside the model's folder")

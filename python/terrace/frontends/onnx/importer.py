@@ -1,11 +1,9 @@
 """An ONNX model as a module: its inputs, its outputs, and the graph between them."""
 
 import itertools
-import os
 from collections import ChainMap, Counter
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -35,7 +33,7 @@ _UNNAMED = ("", "?", "-1", "None")
 @dataclass(frozen=True)
 class OnnxTrace:
     model: onnx.ModelProto
-    folder: Path | None
+    external: ExternalData | None
     outputs: list[str]
     values: dict[str, Any]
     """By the names of the main graph."""
@@ -157,7 +155,9 @@ def _structure(inputs: list[Input], results: list[Tree]) -> Tree:
     }
 
 
-def import_onnx(model: onnx.ModelProto, request: Request) -> Imported:
+def import_onnx(
+    model: onnx.ModelProto, request: Request, external: ExternalData | None = None
+) -> Imported:
     graph, opset = model.graph, protos.default_opset(model.opset_import)
     check_opset(opset)
     taken = _taken_symbols(graph, request)
@@ -168,13 +168,9 @@ def import_onnx(model: onnx.ModelProto, request: Request) -> Imported:
     for name, count in Counter(port.name for port in ports).items():
         if count > 1:
             raise UnsupportedError(f"the input {name!r} has the name of a part of another")
-    is_file = isinstance(request.source, str | os.PathLike)
-    external = (
-        ExternalData(Path(os.fsdecode(request.source)), request.before_reading) if is_file else None
-    )
     decompositions = Decompositions(request.decompositions)
     walker = Walker(model, [name for name, _ in owned], external, decompositions)
-    trace = OnnxTrace(model, Path(request.source).parent if is_file else None, outputs, {})
+    trace = OnnxTrace(model, external, outputs, {})
     results, trees = Outputs(list(map(protos.text, outputs))), dict[str, Tree]()
 
     def body(arguments: list[Tensor]) -> dict[str, Tensor]:
@@ -187,7 +183,8 @@ def import_onnx(model: onnx.ModelProto, request: Request) -> Imported:
             values[name] = _constant(declared[name], request)
         spelled = ((value.name, protos.text(value.name)) for value in graph.input)
         trace.values.update({own: values[name] for own, name in spelled if name in values})
-        found = walker.run_graph(graph, Frame(ChainMap(trace.values), opset, is_main=True), outputs)
+        frame = Frame(ChainMap(trace.values), opset, is_main=True)
+        found = walker.run_graph(graph, frame, outputs, request.repeats_layers)
         walker.refusals.raise_if_any()
         for name, value in dict(zip(outputs, found, strict=True)).items():
             trees[name] = results.add(protos.text(name), value)

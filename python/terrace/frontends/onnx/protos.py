@@ -1,20 +1,14 @@
-"""Reading ONNX's messages: files, tensors, types and attributes."""
+"""Reading ONNX's messages: tensors, types and attributes."""
 
 import math
-import textwrap
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 import onnx
-import onnx.parser
-from google.protobuf import json_format, text_format
-from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 
-from terrace.errors import InvalidModelError
 from terrace.frontends.onnx.external_data import ExternalData
 from terrace_dialects import dtypes, limits
 from terrace_dialects.definition import expect
@@ -26,17 +20,6 @@ FunctionKey = tuple[str, str, str]
 """A function's domain, name and overload."""
 
 _SPARSE_ELEMENTS = 2**28
-_SYNTAX_ERRORS = (
-    json_format.Error,
-    text_format.Error,
-    onnx.parser.ParseError,
-    IndexError,
-    RecursionError,
-    RuntimeError,
-    TypeError,
-    ValueError,
-)
-"""ONNX's parser lets some errors of C++ through, such as that of a number which is too large."""
 _ML_DTYPES: dict[int, DType] = {
     code: np.dtype(getattr(ml_dtypes, name))
     for code, name in enumerate(
@@ -46,38 +29,6 @@ _ML_DTYPES: dict[int, DType] = {
     )
 }
 """The types that NumPy lacks, for which onnx before 1.19 gives wider ones, or mere bits."""
-
-
-def read_model(path: Path, is_text: bool = False) -> onnx.ModelProto:
-    """Data in other files stays there, to be mapped when a node needs it."""
-    if path.stat().st_size > onnx.checker.MAXIMUM_PROTOBUF:
-        raise InvalidModelError(f"{path} is not an ONNX model: those have at most 2 GB in one file")
-    try:
-        model = _read_text(path) if is_text else onnx.load(path, "protobuf", False)
-    except DecodeError:
-        raise InvalidModelError(f"{path} is not an ONNX model, or is truncated") from None
-    if not model.HasField("graph"):
-        raise InvalidModelError(f"{path} is not an ONNX model: it has no graph")
-    return model
-
-
-def _read_text(path: Path) -> onnx.ModelProto:
-    """As for `onnx.load`, the suffix says which of the text forms it is in."""
-    form = onnx.serialization.registry.get_format_from_file_extension(path.suffix.lower())
-    if form in (None, "protobuf"):
-        raise InvalidModelError(
-            f"{path} is text, not an ONNX model. A model in one of ONNX's text forms needs the "
-            "suffix .onnxtxt, .textproto or .json"
-        )
-    try:
-        source = path.read_text("utf-8-sig")
-        if form == "onnxtxt":  # `onnx.load` would warn that the form is experimental.
-            return onnx.parser.parse_model(source)
-        return onnx.load_model_from_string(source, form)
-    except _SYNTAX_ERRORS as error:
-        said = error.args[0] if len(error.args) == 1 else error
-        reason = textwrap.shorten(text(said if isinstance(said, bytes) else str(said)), 300)
-        raise InvalidModelError(f"{path} is not an ONNX model in {form} form: {reason}") from None
 
 
 def text(name: str | bytes) -> str:
@@ -136,6 +87,14 @@ def initializers(graph: onnx.GraphProto) -> dict[str, Initializer]:
     return {**sparse, **{tensor.name: tensor for tensor in graph.initializer}}
 
 
+def byte_size(tensor: onnx.TensorProto) -> int:
+    return (math.prod(tensor.dims) * dtypes.bits(dtype_of(tensor.data_type)) + 7) // 8
+
+
+def external_entries(tensor: onnx.TensorProto) -> dict[str, str]:
+    return {text(entry.key): text(entry.value) for entry in tensor.external_data}
+
+
 def array_of(tensor: Initializer, external: ExternalData | None = None) -> np.ndarray:
     if isinstance(tensor, onnx.SparseTensorProto):
         return _densify(tensor, external)
@@ -143,12 +102,10 @@ def array_of(tensor: Initializer, external: ExternalData | None = None) -> np.nd
     expect(all(size >= 0 for size in tensor.dims), f"the tensor {name!r} has a negative size")
     try:
         count, bits = math.prod(tensor.dims), dtypes.bits(dtype)
-        size = (count * bits + 7) // 8
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             if external is None:
                 raise IllFormed(f"the data of {name!r} is in another file; pass the model's path")
-            entries = {text(entry.key): text(entry.value) for entry in tensor.external_data}
-            data = external.read(name, entries, size)
+            data = external.read(name, external_entries(tensor), byte_size(tensor))
         elif tensor.data_type not in _ML_DTYPES:
             return numpy_helper.to_array(tensor)
         elif tensor.HasField("raw_data"):

@@ -1,5 +1,6 @@
 """Walking a graph: each node is built by its rule, or by the function that defines its op."""
 
+import copy
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -9,14 +10,15 @@ from typing import Any
 import onnx
 from onnx.defs import OpSchema
 
-from terrace.errors import CompileError
+from terrace.errors import CompileError, TerraceError
 from terrace.frontends.assembly import Refusals, SubgraphRefused, Unknown
 from terrace.frontends.onnx import protos, rules, schemas  # noqa: F401  # This registers the rules.
 from terrace.frontends.onnx.branches import Branches, PathFails, RanksDiffer
 from terrace.frontends.onnx.budget import CALL_DEPTH, Budget
-from terrace.frontends.onnx.containers import TensorList, Value
+from terrace.frontends.onnx.containers import TensorList, Value, as_tensor
 from terrace.frontends.onnx.custom_ops import Decompositions
 from terrace.frontends.onnx.external_data import ExternalData
+from terrace.frontends.onnx.layers import Layers
 from terrace.frontends.onnx.node_order import needed_nodes
 from terrace.frontends.onnx.origins import NotConstant
 from terrace.frontends.onnx.registry import (
@@ -28,10 +30,12 @@ from terrace.frontends.onnx.registry import (
     find_rule,
     qualified,
 )
+from terrace.frontends.stacks import Stack
 from terrace.loading.text import printable
 from terrace_dialects import locations, ops
 from terrace_dialects.definition import expect
 from terrace_dialects.errors import IllFormed, NotSupported
+from terrace_dialects.tensor import Tensor
 
 _SLIPS = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
 _OUT_OF_SCOPE = {
@@ -117,10 +121,13 @@ class Walker:
         self.is_hopeless = False
         """Whether something was refused that no input's value would help."""
 
-    def run_graph(self, graph: onnx.GraphProto, frame: Frame, outputs: Sequence[str]) -> list[Any]:
+    def run_graph(
+        self, graph: onnx.GraphProto, frame: Frame, outputs: Sequence[str], repeats: bool = False
+    ) -> list[Any]:
+        """With `repeats`, a layer that comes many times in a row is imported once."""
         for name, tensor in protos.initializers(graph).items():
             frame.scope.maps[0].setdefault(name, tensor)
-        return self._run(graph.node, frame, outputs)
+        return self._run(graph.node, frame, outputs, repeats)
 
     def refuse(self, what: str, place: str, error: NotSupported) -> None:
         reason, inputs = str(error), []
@@ -131,11 +138,22 @@ class Walker:
         self.refusals.add(f"{what}: {reason}", locations.source_location(place))
 
     def _run(
-        self, nodes: Sequence[onnx.NodeProto], frame: Frame, outputs: Sequence[str]
+        self,
+        nodes: Sequence[onnx.NodeProto],
+        frame: Frame,
+        outputs: Sequence[str],
+        repeats: bool = False,
     ) -> list[Any]:
         needed = needed_nodes(list(nodes), frame.scope.maps[0], outputs)
         self._budget.spend(len(needed))
+        layers = Layers(needed, frame.scope, outputs, self._external) if repeats else None
+        resumed = 0
         for position, node in enumerate(needed):
+            stack = layers and layers.stacks.get(position)
+            if layers and stack and self._repeat(layers, stack, frame):
+                resumed = layers.end_of(stack)
+            if position < resumed:
+                continue
             op, place = protos.op_of(node), frame.place_of(node)
             if frame.defined_op:
                 op = f"{frame.defined_op} (through {op})"
@@ -153,6 +171,31 @@ class Walker:
         values = [self._look_up(name, frame) for name in outputs]
         expect(all(value is not None for value in values), "an omitted input is used as an output")
         return values
+
+    def _repeat(self, layers: Layers, stack: Stack, frame: Frame) -> bool:
+        """False if its layers must be imported one by one, which also reports their faults."""
+        source, step, result = frame.scope[stack.passed[0]], stack.passed[1], stack.passed[-1]
+        if self.refusals or not isinstance(source, Tensor):
+            return False
+        trial, nodes = copy.copy(self), list(map(layers.nodes_of, stack.layers))
+        trial.refusals, trial.wanted_inputs = Refusals(), {}
+
+        def layer(argument: Tensor) -> Any:
+            given = {name: layers.constant(own) for name, own in stack.constants.items()}
+            scope = frame.scope.new_child(given | {stack.passed[0]: argument})
+            (value,) = trial._run(nodes[0], replace(frame, scope=scope, is_main=False), [step])
+            trial.refusals.raise_if_any()
+            return as_tensor(value, "a layer's result")
+
+        names = [list(map(frame.place_of, own)) for own in nodes]
+        try:
+            frame.scope[result] = ops.repeat_layer(source, names, layer)
+        except (IllFormed, NotSupported, RanksDiffer, TerraceError):
+            return False
+        frame.scope.update(
+            {x: own for x, own in layers.stated_in(stack).items() if x not in frame.scope}
+        )
+        return True
 
     def _fork(
         self, differ: RanksDiffer, rest: list[onnx.NodeProto], frame: Frame, outputs: Sequence[str]

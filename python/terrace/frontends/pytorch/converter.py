@@ -9,6 +9,7 @@ import torch
 from torch_mlir import ir
 from torch_mlir.dialects import builtin
 
+from terrace.errors import TerraceError
 from terrace.frontends.assembly import Refusals, SubgraphRefused, Unknown
 from terrace.frontends.pytorch import control_flow, guards, registry, rules  # noqa: F401  # Importing registers the rules.
 from terrace.frontends.pytorch.complex_values import (
@@ -18,6 +19,7 @@ from terrace.frontends.pytorch.complex_values import (
     stored,
     stored_type,
 )
+from terrace.frontends.pytorch.layers import Layers
 from terrace.frontends.pytorch.sizes import Sizes, expression_of
 from terrace.frontends.pytorch.torch_dialect import (
     TorchFunction,
@@ -30,11 +32,12 @@ from terrace.frontends.pytorch.torch_dialect import (
     value_inputs,
 )
 from terrace.frontends.pytorch.types import converted
+from terrace.frontends.stacks import Stack
 from terrace.loading import arrays
 from terrace.loading.complex_ports import as_pairs
 from terrace_dialects import bindings, dtypes, ops
 from terrace_dialects.composites.complex_numbers import Complex
-from terrace_dialects.errors import NotSupported
+from terrace_dialects.errors import IllFormed, NotSupported
 from terrace_dialects.shapes import dims
 from terrace_dialects.tensor import Tensor
 from terrace_dialects.workspace import Workspace
@@ -71,43 +74,78 @@ class Converter:
         self._values: dict[ir.Value, Any] = {}
         self.refusals = Refusals()
 
-    def run(self, arguments: Sequence[Any], needed: Container[torch.fx.Node]) -> list[Any]:
-        parameters = bindings.body_of(self._source.function).arguments
-        arguments = [
-            Complex.unstacked(x) if isinstance(x, Tensor) and "complex<" in str(own.type) else x
-            for x, own in zip(arguments, parameters, strict=True)
-        ]
-        return self._run(self._source.function, arguments, needed)
+    def run(
+        self, arguments: Sequence[Any], needed: Container[torch.fx.Node], layers: Layers | None
+    ) -> list[Any]:
+        """With `layers`, one that comes many times in a row is converted once."""
+        block = bindings.body_of(self._source.function)
+        for x, own in zip(arguments, block.arguments, strict=True):
+            is_complex = isinstance(x, Tensor) and "complex<" in str(own.type)
+            self._values[own] = Complex.unstacked(x) if is_complex else x
+        *body, end = block.operations
+        skipped = layers.weight_ops() if layers else set()
+        for op in body:
+            if layers and op in layers.stacks and self._repeat(layers, layers.stacks[op], needed):
+                skipped |= layers.ops_in(layers.stacks[op])
+            if op not in skipped:
+                self._run([op], needed)
+        return [stored(self._value(operand)) for operand in end.operands]
+
+    def _value(self, value: ir.Value) -> Any:
+        """A weight of a repeated layer is only converted if something else needs it."""
+        if value not in self._values:
+            self._run([value.owner], ())
+        return self._values[value]
 
     def value_of(self, node: torch.fx.Node) -> Any:
         return stored(self._values.get(self._source.values.get(node)))
+
+    def _repeat(self, layers: Layers, stack: Stack, needed: Container[torch.fx.Node]) -> bool:
+        """False if its layers must be converted one by one, which also reports their faults."""
+        source, step, result = self._values[stack.passed[0]], stack.passed[1], stack.passed[-1]
+        if self.refusals or not isinstance(source, Tensor):
+            return False
+        trial = Converter(self._source, self._sizes, self._states)
+
+        def layer(argument: Tensor) -> Any:
+            given = {value: layers.constant(own) for value, own in stack.constants.items()}
+            trial._values = self._values | given | {stack.passed[0]: argument}
+            trial._run(layers.ops_of(stack.layers[0]), needed)
+            trial.refusals.raise_if_any()
+            if not isinstance(trial._values[step], Tensor):
+                raise NotSupported("a layer's result must be a real tensor")
+            return trial._values[step]
+
+        try:
+            with self._sizes.scope():
+                self._values[result] = ops.repeat_layer(source, layers.names_in(stack), layer)
+        except (IllFormed, NotSupported, TerraceError):
+            return False
+        return True
 
     def _run_subgraph(self, graph: torch.fx.Graph, arguments: Sequence[Any]) -> list[Any]:
         with self._sizes.scope():
             expected = [node.meta.get("val") for node in graph.find_nodes(op="placeholder")]
             arguments = list(map(self._adopt, map(loaded, arguments, expected), expected))
-            results = self._run(self._source.subgraph(graph), arguments, set(graph.nodes))
+            block = bindings.body_of(self._source.subgraph(graph))
+            self._values.update(zip(block.arguments, arguments, strict=True))
+            *body, end = block.operations
+            self._run(body, set(graph.nodes))
+            results = [stored(self._values[operand]) for operand in end.operands]
         if _holds_unknown(results):
             raise SubgraphRefused
         return results
 
-    def _run(
-        self, function: ir.OpView, arguments: Sequence[Any], needed: Container[torch.fx.Node]
-    ) -> list[Any]:
-        block = bindings.body_of(function)
-        self._values.update(zip(block.arguments, arguments, strict=True))
-        *body, end = block.operations
+    def _run(self, body: Sequence[ir.OpView], needed: Container[torch.fx.Node]) -> None:
         for op in body:
-            position = bindings.get_attribute(op, "origin")
-            origin = None if position is None else self._source.origins[position]
+            origin = self._source.origin_of(op)
             is_node = isinstance(origin, torch.fx.Node)
             results = self._convert_or_refuse(op, origin) if not is_node or origin in needed else []
             padded = [*results, *[Unknown] * len(op.results)]
             self._values.update(zip(op.results, padded, strict=False))
-        return [stored(self._values[operand]) for operand in end.operands]
 
     def _convert_or_refuse(self, op: ir.OpView, origin: Any) -> Sequence[Any]:
-        operands = [self._values[operand] for operand in op.operands]
+        operands = list(map(self._value, op.operands))
         is_node = isinstance(origin, torch.fx.Node)
         name = op_of(origin) if is_node else "a weight" if origin else bindings.op_name(op)
         with self.refusals.importing(name, op.location):

@@ -2,8 +2,10 @@
 
 import inspect
 import traceback
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,7 @@ from torch.utils import _pytree as pytree
 
 from terrace.errors import InputError, InvalidModelError, UnsupportedError
 from terrace.frontends.pytorch import assignments, calling, cuda_ops, devices, quantized, records
+from terrace.frontends.pytorch.abridging import by_layers
 from terrace.frontends.pytorch.aliasing import observes_view_or_copy
 from terrace.frontends.pytorch.custom_ops import Decomposing, decomposition_table
 from terrace.frontends.pytorch.decompositions import DECOMPOSITIONS
@@ -72,6 +75,31 @@ def _resized(
     return example if sizes == list(example.shape) else example.new_zeros(sizes)
 
 
+def _equating_sizes(
+    module: torch.nn.Module, shapes: list[dims.Shape]
+) -> AbstractContextManager[Any]:
+    """Export gives each free size a symbol of its own, which would tell a decoder's layers apart.
+
+    `shapes` has one for each leaf of the arguments.
+    """
+    places = defaultdict[dims.Dim, list[tuple[int, int]]](list)
+    for leaf, shape in enumerate(shapes):
+        for axis in (axis for axis, dim in enumerate(shape) if isinstance(dim, dims.Expr)):
+            places[shape[axis]].append((leaf, axis))
+    pairs = [(first, other) for first, *others in places.values() for other in others]
+
+    def equate(_: Any, args: Any, kwargs: Any) -> None:
+        leaves = pytree.tree_leaves((args, kwargs))
+        hook.remove()  # A module may call itself.
+        for pair in pairs:
+            first, other = (leaves[leaf].shape[axis] for leaf, axis in pair)
+            torch._check(first == other)
+
+    if not pairs or type(module).__call__ is not torch.nn.Module.__call__:  # It may reorder them.
+        return nullcontext()
+    return (hook := module.register_forward_pre_hook(equate, prepend=True, with_kwargs=True))
+
+
 @contextmanager
 def _naming_the_op() -> Iterator[None]:
     """PyTorch's errors seldom say which op was being traced, but its dispatchers' frames do."""
@@ -117,6 +145,7 @@ def export(module: torch.nn.Module, request: Request) -> ExportedProgram:
         with (
             tracing(guard_aliasing, module),
             respelling(),
+            _equating_sizes(module, [request.shapes.get(name, ()) for name in examples]),
             assignments.keeping_assignments(module),
             records.returning_records(module),
             decomposing if request.decompositions else nullcontext(),
@@ -151,6 +180,10 @@ def decompose(program: ExportedProgram, request: Request) -> ExportedProgram:
     """This also removes mutation, so it is needed even when every op has a rule."""
     for node in program.graph.nodes:
         _check_dense(node.meta.get("val"), f"the result of {op_of(node)}")
+    return by_layers(program, partial(_decompose, request=request))
+
+
+def _decompose(program: ExportedProgram, request: Request) -> ExportedProgram:
     defaults: Mapping[Any, Any] = torch.export.default_decompositions().materialize()
     table = {op: function for op, function in defaults.items() if str(op) not in RULES}
     table |= DECOMPOSITIONS

@@ -24,6 +24,7 @@ from terrace.frontends.pytorch import (
 )
 from terrace.frontends.pytorch.converter import Converter, nodes_needed_for
 from terrace.frontends.pytorch.export import decompose, export
+from terrace.frontends.pytorch.layers import Layers
 from terrace.frontends.pytorch.results import Results
 from terrace.frontends.pytorch.sizes import Sizes, expression_of
 from terrace.frontends.pytorch.torch_dialect import TorchFunction, is_python, location_of, op_of
@@ -219,7 +220,9 @@ def _import(source: torch.nn.Module | ExportedProgram, request: Request) -> Impo
         for name, reason in inputs.refused.items():
             converter.refusals.add(f"an input: {reason}", locations.source_location(name))
         values = [Unknown if name in inputs.refused else x for name, x in tensors.items()]
-        results = dict(zip(names, converter.run(values, needed), strict=True))
+        assigned = [*updates.values(), *changed.values()]
+        layers = Layers(function, needed, kept, assigned) if request.repeats_layers else None
+        results = dict(zip(names, converter.run(values, needed, layers), strict=True))
         converter.refusals.raise_if_any()
         trace.values.update((node, converter.value_of(node)) for node in needed)
         trace.values.update((inputs.nodes[name], tensor) for name, tensor in tensors.items())

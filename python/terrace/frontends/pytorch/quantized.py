@@ -98,7 +98,7 @@ def _as_in_aten(x: torch.Tensor, scales: Any, zero_points: Any, *settings: int) 
     return torch.fake_quantize_per_channel_affine(x, scales.float(), zero_points.int(), *settings)
 
 
-def _substitute(call: torch.fx.Node, program: ExportedProgram) -> Callable[..., Any] | None:
+def substitute_for(call: torch.fx.Node, program: ExportedProgram) -> Callable[..., Any] | None:
     if call.target is _OPS.fake_quant_per_channel.default:
         return _as_in_aten  # Its autograd kernel would spell it out as arithmetic.
     if call.target is not aten.fused_moving_avg_obs_fake_quant.default:
@@ -115,7 +115,7 @@ def substituting(program: ExportedProgram) -> Iterator[None]:
     """Replace the ops for which a decomposition would come too late, and then put them back."""
     with ExitStack() as changes:
         for call in program.graph.nodes:
-            if substitute := _substitute(call, program):
+            if substitute := substitute_for(call, program):
                 changes.callback(setattr, call, "target", call.target)
                 call.target = substitute
         yield

@@ -174,6 +174,11 @@ class TorchFunction:
             self._subgraphs[graph] = self._importer.import_stateless_graph(graph, func_name=name)
         return self._subgraphs[graph]
 
+    def origin_of(self, op: ir.OpView) -> Any:
+        """None for an op that only spells an argument."""
+        position = bindings.get_attribute(op, "origin")
+        return None if position is None else self.origins[position]
+
     def _tag(self, op: ir.OpView, origin: torch.fx.Node | Weight | complex) -> None:
         bindings.set_attribute(op, "origin", len(self.origins))
         self.origins.append(origin)

@@ -65,8 +65,7 @@ def _narrowed(values: Tensor, dtype: DType) -> Tensor:
     source = op.source if isinstance(op, ops.CastOp | ops.BroadcastOp) else values
     if not np.can_cast(source.dtype, values.dtype):
         source = values
-    if ops.is_constant(source):
-        known = np.asarray(ops.known_value(source))
+    if ops.is_constant(source) and (known := ops.known_value(source)) is not None:
         with np.errstate(all="ignore"):
             narrow = known.astype(dtype)
         if known.dtype != dtype and (narrow == known).all():
