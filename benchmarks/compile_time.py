@@ -1,6 +1,6 @@
 """Seconds to compile, by phase, as a Markdown table. Each compile has a new process.
 
-Loading the compiler's own modules is left out. "export" is PyTorch's tracing and decomposing, and
+Loading the compiler's own modules is left out. "export" and "decompose" are PyTorch's own work, and
 "rest" is reading the source, the cache, LLVM, linking, and writing and loading the model.
 """
 
@@ -92,7 +92,10 @@ def main() -> None:
     parser.add_argument("--baseline", help="a Python that has an earlier Terrace, to compare with")
     parser.add_argument("--rounds", type=int, default=3, help="the quickest of them is given")
     arguments = parser.parse_args()
-    pythons, parts = [sys.executable, arguments.baseline], ["export", *PHASE_NAMES, "rest"]
+    pythons, parts = (
+        [sys.executable, arguments.baseline],
+        ["export", "decompose", *PHASE_NAMES, "rest"],
+    )
     columns = ["Case", *parts, "Total", *["Baseline", "Ratio"] * bool(arguments.baseline)]
     print(f"Seconds on {harness.describe_machine()}\n")
     print(f"| {' | '.join(columns)} |\n|{' --- |' * len(columns)}")
@@ -102,7 +105,7 @@ def main() -> None:
         ours, *earlier = (min(runs, key=Counter.total) for runs in zip(*rounds, strict=True))
         cells = [*(ours[part] for part in parts), ours.total()]
         cells += [n for other in earlier for n in (other.total(), other.total() / ours.total())]
-        print(f"| {name} | {' | '.join(f'{n:.1f}' for n in cells)} |", flush=True)
+        print(f"| {name} | {' | '.join(f'{n:.2f}' for n in cells)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """Each engine, ready to run a subject on its feed. A call gives the outputs, in order."""
 
+import subprocess
+import tempfile
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +18,15 @@ def running(model: terrace.Model, feed: dict[str, np.ndarray]) -> Engine:
 
 def compiled(subject: Subject, threads: int, **options: Any) -> terrace.Model:
     return terrace.compile(subject.path, shapes=subject.shapes, threads=threads, **options)
+
+
+def earlier_release(subject: Subject, threads: int, python: str) -> Engine:
+    """As the Terrace of another Python compiles it. The saved model brings its own runtime."""
+    with tempfile.TemporaryDirectory() as scratch:
+        saved, arguments = f"{scratch}/model", f"{str(subject.path)!r}, shapes={subject.shapes}"
+        script = f"import terrace; terrace.compile({arguments}, cache=False).save({saved!r})"
+        subprocess.run([python, "-c", script], check=True)
+        return running(terrace.load(saved, threads=threads), subject.feed)
 
 
 def onnx_runtime(subject: Subject, threads: int) -> Engine:

@@ -7,6 +7,7 @@ import argparse
 import math
 import statistics
 import time
+from functools import partial
 from pathlib import Path
 
 import chart
@@ -38,6 +39,7 @@ def main() -> None:
     known = ", ".join([*models.GROUPS, *models.subjects()])
     parser.add_argument("models", nargs="*", default=["suite"], help=f"{known}, or a classifier")
     parser.add_argument("--peers", nargs="*", choices=("eager", "inductor"), default=["eager"])
+    parser.add_argument("--baseline", help="a Python that has an earlier Terrace, to compare with")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=10)
     parser.add_argument("--chart", type=Path, help="an SVG file to draw the scores in")
@@ -45,6 +47,9 @@ def main() -> None:
     harness.use_an_empty_cache()
 
     peers, scores = [*RIVALS, *arguments.peers], {}
+    if arguments.baseline:
+        peers.append("baseline")
+        engines.PEERS["baseline"] = partial(engines.earlier_release, python=arguments.baseline)
     print(
         f"Median milliseconds with {arguments.threads} threads, on {harness.describe_machine()}\n"
     )
@@ -54,7 +59,7 @@ def main() -> None:
         subject = models.find(name)
         able = [peer for peer in peers if peer not in subject.unable]
         row = measure(subject, able, arguments.threads, arguments.rounds)
-        times = [f"{row['times'][p]:.1f}" if p in row["times"] else "" for p in ("terrace", *peers)]
+        times = [f"{row['times'][p]:.2f}" if p in row["times"] else "" for p in ("terrace", *peers)]
         facts = f"{row['score']:.2f} | {row['error']:.0e} | {row['compiling']:.1f} s"
         print(f"| {name} | {' | '.join(times)} | {facts} |", flush=True)
         scores[name] = row["score"]

@@ -44,7 +44,7 @@ def decoder_compile(name: str) -> Callable[[], Any]:
     source.config.use_cache = False
     time_calls(terrace.frontends.pytorch.importer, "import_pytorch", lambda *_: "import")
     time_calls(torch.export, "export", lambda *_: "export")
-    time_calls(torch.export.ExportedProgram, "run_decompositions", lambda *_: "export")
+    time_calls(torch.export.ExportedProgram, "run_decompositions", lambda *_: "decompose")
     example = torch.zeros((1, 16), dtype=torch.int64)
     return lambda: terrace.compile(source, (example,), shapes={"input_ids": (1, "length")})
 
