@@ -39,6 +39,7 @@ from terrace_passes.simplify.share_concats import share_concats
 from terrace_passes.simplify.share_weights import share_weights
 from terrace_passes.simplify.sink_conversions import sink_conversions
 from terrace_passes.simplify.sink_reshapes import sink_reshapes
+from terrace_passes.simplify.skip_unread_rows import skip_unread_rows
 from terrace_passes.simplify.stabilize_log_sums import stabilize_log_sums
 from terrace_passes.simplify.tabulate_levels import tabulate_levels
 from terrace_passes.simplify.update_state_by_rows import update_state_by_rows
@@ -91,6 +92,7 @@ def phases(backend: Backend) -> list[Phase]:
                 absorb_casts,
                 fold_constants,
                 fit_attention,
+                skip_unread_rows,
                 *backend.prepare_contractions,
                 fold_constants,
                 share_weights,
