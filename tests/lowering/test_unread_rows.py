@@ -45,7 +45,12 @@ def has_only_a_few_rows(text):
 
 
 @pytest.mark.parametrize(
-    ("model", "read"), [(causal, "last"), (causal, "last three"), (biased, "first")]
+    ("model", "read"),
+    [
+        (causal, "last three"),
+        pytest.param(causal, "last", marks=pytest.mark.slow),
+        pytest.param(biased, "first", marks=pytest.mark.slow),
+    ],
 )
 def test_a_layer_computes_only_the_tokens_that_are_read(model, read):
     def whole(x):
@@ -81,6 +86,20 @@ def test_a_missing_row_is_an_error_before_it_is_read():
     model = assert_matches_eager(whole, (tensor(2, 9, 16),), (tensor(2, 3, 16),), shapes=SHAPES)
     with pytest.raises(terrace.InputError):
         model(tensor(2, 2, 16))
+
+
+def test_a_head_that_moves_does_not_take_the_last_layers_precision():
+    values, words, x = tensor(128, 32), tensor(128, 64, seed=1), tensor(9, 128)
+
+    def heads(x):
+        value, logits = x @ values, x @ words
+        return value[-1], logits
+
+    options = terrace.Options(weights="int8")
+    both, alone = (
+        terrace.compile(Function(f), (x,), options=options) for f in (heads, lambda x: x @ words)
+    )
+    assert torch.equal(both(x)[1], alone(x))
 
 
 def gathering(index):

@@ -16,6 +16,8 @@ from terrace_passes.target import Target
 
 _NAMES: Any = Literal["int8", "int4"]
 WEIGHTS: Attribute[str] = Attribute("weights", _NAMES, MODULE)
+_LAST_WEIGHTS = Attribute("last_weights", str, MODULE)
+"""The key of the last layer's, since `skip-unread-rows` may move another product behind it."""
 BLOCK = 32
 _LEAST_ELEMENTS = 4096
 _BLOCKS_AT_ONCE = 2048
@@ -90,10 +92,16 @@ def _name_of(weights: Tensor) -> str:
     return ops.weight_name(weights if (stored := stored_form(weights)) is None else stored)
 
 
+def _key_of(weights: Tensor) -> str:
+    stored = stored_form(weights)
+    return "" if stored is None else stored.value.owner.key
+
+
 def last_layer(module: ir.Module) -> list[ir.Value]:
     """The result of the last matmul with weights, if there is one."""
     products = (op for op in bindings.walk(module.operation) if isinstance(op, ops.MatmulOp))
-    return [op.result for op in products if is_known(op.right)][-1:]
+    key, known = _LAST_WEIGHTS.get(module), [op for op in products if is_known(op.right)]
+    return [op.result for op in known if key in (None, _key_of(op.right))][-1:]
 
 
 @target_pass
@@ -129,3 +137,5 @@ def quantize_weights(module: ir.Module, target: Target) -> None:
 
     rewrite(module, {ops.MatmulOp: in_a_product, ops.GatherOp: in_an_embedding})
     sink_conversions.apply(module)
+    for result in last_layer(module):
+        _LAST_WEIGHTS.set(module, _key_of(result.owner.right))
